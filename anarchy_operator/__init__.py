@@ -1,0 +1,1 @@
+"""An operator for writing Kubernetes operators in Ansible."""

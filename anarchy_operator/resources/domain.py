@@ -1,0 +1,42 @@
+"""Every name that depends on `ANARCHY_DOMAIN`: kinds, labels, annotations and finalizers."""
+
+from anarchy_operator.resources.kinds import Kind
+
+DEFAULT_DOMAIN = "anarchy.gpte.redhat.com"
+
+
+class Domain:
+    def __init__(self, name: str = DEFAULT_DOMAIN) -> None:
+        self.name = name
+
+        self.governors = Kind(name, "v1", "AnarchyGovernor", "anarchygovernors")
+        self.subjects = Kind(name, "v1", "AnarchySubject", "anarchysubjects")
+        self.actions = Kind(name, "v1", "AnarchyAction", "anarchyactions")
+        self.runs = Kind(name, "v1", "AnarchyRun", "anarchyruns")
+        self.runners = Kind(name, "v1", "AnarchyRunner", "anarchyrunners")
+        self.kinds = (self.governors, self.subjects, self.actions, self.runs, self.runners)
+
+        self.action_label = f"{name}/action"
+        self.canceled_label = f"{name}/canceled"
+        self.delete_handler_label = f"{name}/delete-handler"
+        self.event_label = f"{name}/event"
+        self.finished_label = f"{name}/finished"
+        self.governor_label = f"{name}/governor"
+        self.ignore_label = f"{name}/ignore"
+        self.keep_label = f"{name}/keep"
+        self.runner_label = f"{name}/runner"
+        self.runner_terminating_label = f"{name}/runner-terminating"
+        self.subject_label = f"{name}/subject"
+
+        self.generation_annotation = f"{name}/subject-generation"
+        self.ignore_pods_annotation = f"{name}/ignore-pod-management"
+        self.kill_annotation = f"{name}/kill"
+        self.received_annotation = f"{name}/received"
+        self.rerun_delete_annotation = f"{name}/rerun-delete"
+        self.scheduled_by_annotation = f"{name}/scheduled-by"
+        self.sequence_annotation = f"{name}/sequence"
+        self.spec_hash_annotation = f"{name}/spec-sha256"
+
+        self.subject_finalizer = f"{name}/subject"
+        # Anarchy v0.25 put this one on every object.
+        self.legacy_finalizer = name
