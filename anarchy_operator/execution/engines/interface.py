@@ -1,0 +1,57 @@
+"""What the runner needs from whatever starts a play."""
+
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, Protocol
+
+from anarchy_operator.resources.kinds import Json
+
+
+@dataclass(frozen=True)
+class Environment:
+    """One installation of Ansible with its settings. Ansible reads all of this at import."""
+
+    python: Path
+    # Over the runner's own: PATH, VIRTUAL_ENV, ANSIBLE_COLLECTIONS_PATH, ANSIBLE_ROLES_PATH and the like.
+    variables: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Play:
+    environment: Environment
+    # ansible-runner's private data folder. The caller fills it and removes it.
+    directory: Path
+    # Absolute, or relative to `directory/project`.
+    playbook: str
+    timeout: float
+    # This play's own environment variables. They are not saved in any artifact.
+    variables: Mapping[str, str] = field(default_factory=dict)
+    # For `ansible-playbook`.
+    arguments: tuple[str, ...] = ()
+    verbosity: int = 0
+    # `directory/inventory` unless given.
+    inventory: str | None = None
+    # Where to keep ansible-runner's artifacts (`stdout`, `rc`, `status`, `job_events/`), if anywhere.
+    artifacts: Path | None = None
+    engine: Literal["warm", "stock"] = "warm"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Literal["successful", "failed", "timeout", "canceled"]
+    rc: int
+
+
+class Engine(Protocol):
+    def run(self, play: Play, on_event: Callable[[Json], None], stop: threading.Event) -> Outcome:
+        """Play it, passing on each ansible-runner event, and return once none of its processes is left.
+
+        Safe to call from several threads at once. Setting `stop` ends the play as canceled.
+        """
+
+    def prepare(self, environment: Environment) -> None:
+        """Get ready for plays in this environment, so that the first one starts quickly."""
+
+    def close(self) -> None: ...
