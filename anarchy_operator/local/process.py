@@ -1,0 +1,80 @@
+"""A child process that logs to a file and cannot outlive its parent."""
+
+import contextlib
+import os
+import random
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from anarchy_operator.local import LocalError
+
+# The shell becomes the program, leaving behind a watcher that kills their process group when the pipe
+# from the parent closes. Unlike PR_SET_PDEATHSIG, this does not depend on which thread started it.
+_TIED_TO_PARENT = 'exec 3<&0; (read -r _ <&3; kill -KILL 0) & exec "$@" </dev/null 3<&-'
+
+
+class Process:
+    def __init__(
+        self,
+        name: str,
+        command: Sequence[str | Path],
+        directory: Path,
+        environment: Mapping[str, str] | None = None,
+    ) -> None:
+        self.name = name
+        self.log = directory / f"{name}.log"
+        with self.log.open("wb") as log:
+            self._child = subprocess.Popen(
+                ["/bin/sh", "-c", _TIED_TO_PARENT, name, *command],
+                cwd=directory,
+                env=environment,
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        self.pid = self._child.pid
+
+    def check(self) -> None:
+        """Raise, with the end of the log, if the process has ended."""
+        if self._child.poll() is not None:
+            raise self._error(f"ended with status {self._child.returncode}")
+
+    def wait_until(self, ready: Callable[[], bool], timeout: float = 180) -> None:
+        deadline = time.monotonic() + timeout
+        while not ready():
+            self.check()
+            if time.monotonic() > deadline:
+                raise self._error(f"was not ready within {timeout:g} seconds")
+            time.sleep(0.1)
+
+    def stop(self, grace: float = 0) -> None:
+        """Send SIGTERM, and after `grace` seconds kill whatever is left of the process group."""
+        try:
+            self._child.terminate()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._child.wait(grace)
+        finally:
+            watcher = self._child.stdin
+            if watcher and not watcher.closed:
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(self.pid, signal.SIGKILL)
+                watcher.close()
+            self._child.wait()
+
+    def _error(self, what: str) -> LocalError:
+        tail = "\n".join(self.log.read_text(errors="replace").splitlines()[-15:])
+        return LocalError(f"{self.name} {what}. The end of {self.log}:\n{tail}")
+
+
+def free_port() -> int:
+    """A loopback port below the ephemeral range, where no outgoing connection takes it in the meantime."""
+    for port in random.SystemRandom().sample(range(20000, 32000), 100):
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
+    raise LocalError("Found no free port on 127.0.0.1.")
