@@ -37,7 +37,9 @@ def parse_interval(value: object) -> timedelta:
     match = _INTERVAL.fullmatch(text) if text else None
     if not match:
         raise ValueError(f"{value!r} is not an interval like 1d2h3m4s or a number of seconds")
-    seconds = sum(float(n or 0) * unit for n, unit in zip(match.groups(), _UNIT_SECONDS.values(), strict=True))
+    seconds = sum(
+        float(n or 0) * unit for n, unit in zip(match.groups(), _UNIT_SECONDS.values(), strict=True)
+    )
     if seconds > _LONGEST_INTERVAL.total_seconds():
         raise ValueError(f"{value!r} is longer than 1,000 years")
     return timedelta(seconds=seconds)

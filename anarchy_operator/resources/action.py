@@ -1,0 +1,63 @@
+"""AnarchyAction."""
+
+from datetime import datetime
+from functools import cached_property
+
+from anarchy_operator.resources.view import as_mapping, as_time
+from anarchy_operator.resources.work import Work
+
+_OPEN_RUN_STATES = ("run queued", "run pending", "run failed", "run lost")
+
+
+class Action(Work):
+    @property
+    def type(self) -> str:
+        return str(self.spec.get("action", ""))
+
+    @property
+    def subject_name(self) -> str:
+        return str(as_mapping(self.spec.get("subjectRef")).get("name", ""))
+
+    @property
+    def callback_token(self) -> str:
+        return str(self.spec.get("callbackToken", ""))
+
+    @cached_property
+    def after(self) -> datetime | None:
+        """When it is due, or None if `spec.after` cannot be read."""
+        return as_time(self.spec["after"]) if self.spec.get("after") else self.created
+
+    @property
+    def state(self) -> str | None:
+        return self.status.get("state")
+
+    @property
+    def finished(self) -> bool:
+        return "finishedTimestamp" in self.status or self.domain.finished_label in self.labels
+
+    @property
+    def finished_at(self) -> datetime:
+        return as_time(self.status.get("finishedTimestamp")) or self.created
+
+    @property
+    def run_name(self) -> str | None:
+        return as_mapping(self.status.get("runRef")).get("name")
+
+    @property
+    def started(self) -> bool:
+        return "runRef" in self.status or "runScheduled" in self.status
+
+    @property
+    def owed_run(self) -> bool:
+        """Whether a run of its own is still to be created: the first, or a continuation."""
+        return "runScheduled" not in self.status
+
+    @property
+    def run_open(self) -> bool:
+        """Whether its latest run has yet to succeed. This tells a deleted run from a pruned one."""
+        return not self.owed_run and (bool(self.status.get("runOpen")) or self.state in _OPEN_RUN_STATES)
+
+    @property
+    def scheduled_by(self) -> list[str]:
+        """The calls of `anarchy_schedule_action` that this action answers, as `<run uid>/<call number>`."""
+        return self.annotations.get(self.domain.scheduled_by_annotation, "").split()

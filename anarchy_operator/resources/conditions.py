@@ -1,0 +1,39 @@
+"""Status conditions."""
+
+from datetime import datetime
+
+from anarchy_operator.resources.kinds import Json
+from anarchy_operator.resources.times import format_time
+from anarchy_operator.resources.view import View
+
+READY = "Ready"
+_MAX_MESSAGE_LENGTH = 1024
+
+
+def shorten(message: str) -> str:
+    return message if len(message) <= _MAX_MESSAGE_LENGTH else message[: _MAX_MESSAGE_LENGTH - 1] + "…"
+
+
+def _conditions(status: Json) -> list[Json]:
+    found = status.get("conditions")
+    return [each for each in found if isinstance(each, dict)] if isinstance(found, list) else []
+
+
+def ready_condition(status: Json) -> Json:
+    return next((each for each in _conditions(status) if each.get("type") == READY), {})
+
+
+def with_ready(view: View, ready: bool, reason: str, message: str, now: datetime) -> list[Json]:
+    """The object's conditions with Ready set. Its time moves only when its status does."""
+    earlier = ready_condition(view.status)
+    status = str(ready)
+    since = earlier.get("lastTransitionTime") if earlier.get("status") == status else None
+    condition = {
+        "type": READY,
+        "status": status,
+        "reason": reason,
+        "message": shorten(message),
+        "observedGeneration": view.generation,
+        "lastTransitionTime": since or format_time(now),
+    }
+    return [condition, *(each for each in _conditions(view.status) if each is not earlier)]

@@ -1,0 +1,158 @@
+"""The CustomResourceDefinitions of the five kinds."""
+
+from anarchy_operator.resources import specs
+from anarchy_operator.resources.domain import Domain
+from anarchy_operator.resources.kinds import CRD, Json, Kind
+from anarchy_operator.resources.names import MAX_NAME_LENGTH
+
+_KEEP_UNKNOWN = {"x-kubernetes-preserve-unknown-fields": True}
+_READY = '.status.conditions[?(@.type=="Ready")]'
+
+# Status fields are described for `kubectl explain` but not typed, so that no stored status is ever refused.
+_GOVERNOR_STATUS = {
+    "conditions": "Ready says whether the governor is valid.",
+    "capacity": "Each count against its limit.",
+}
+_SUBJECT_STATUS = {
+    "conditions": "Ready says whether the subject is at rest, and otherwise what it waits for.",
+    "activeAction": "The action in progress.",
+    "pendingActions": "The actions that wait their turn, earliest first.",
+    "runs": "Under active, the unfinished runs in order.",
+    "runStatus": "How the last attempt ended.",
+    "runStatusMessage": "Why the last attempt failed.",
+    "supportedActions": "The governor's action types.",
+    "claim": "The attempt that a runner is playing now.",
+    "deletion": "How far the delete handler has come.",
+    "diffBase": "The last spec that was handled, as JSON.",
+}
+_ACTION_STATUS = {
+    "state": "Where the action stands, and in the end its finish state.",
+    "message": "What the action waits for, or why it ended.",
+    "runRef": "The action's latest own run.",
+    "runScheduled": "When that run was created.",
+    "finishedTimestamp": "When the action finished.",
+}
+_RUN_STATUS = {
+    "result": "The last attempt's outcome and log.",
+    "failures": "How many attempts have failed.",
+    "retryAfter": "When the next attempt is due.",
+    "runPostTimestamp": "When the last attempt ended.",
+    "runner": "The pool that took the last attempt.",
+    "runnerPod": "The pod that took the last attempt.",
+    "message": "Why the run was canceled or cannot start.",
+}
+_RUNNER_STATUS = {
+    "pods": "Each pod with its run and counts.",
+    "pendingRuns": "The first 100 runs that wait for a slot.",
+    "lastScaleUpTimestamp": "When pods were last added.",
+}
+
+
+def crds(domain: Domain) -> list[Json]:
+    def label(name: str) -> str:
+        return ".metadata.labels." + name.replace(".", r"\.")
+
+    governor_columns = {"Ready": f"{_READY}.status", "Message": f"{_READY}.message"}
+    subject_columns = {
+        "Governor": ".spec.governor",
+        "Current State": ".spec.vars.current_state",
+        "Desired State": ".spec.vars.desired_state",
+        "Ready": f"{_READY}.status",
+        "Reason": f"{_READY}.reason",
+    }
+    action_columns = {
+        "Governor": ".spec.governorRef.name",
+        "Subject": ".spec.subjectRef.name",
+        "Action": ".spec.action",
+        "After": ".spec.after",
+        "Run": ".status.runRef.name",
+        "State": ".status.state",
+        "Finished": ".status.finishedTimestamp",
+    }
+    run_columns = {
+        "Governor": ".spec.governor.name",
+        "Subject": ".spec.subject.name",
+        "Action": ".spec.action.name",
+        "Event": label(domain.event_label),
+        "Runner": label(domain.runner_label),
+    }
+    runner_columns = {"Ready": f"{_READY}.status", "Message": f"{_READY}.message"}
+    return [
+        _crd(domain.governors, "agov", specs.GovernorSpec, _GOVERNOR_STATUS, governor_columns),
+        _crd(domain.subjects, "asub", specs.SubjectSpec, _SUBJECT_STATUS, subject_columns),
+        _crd(domain.actions, "aact", specs.ActionSpec, _ACTION_STATUS, action_columns),
+        _crd(domain.runs, "arun", specs.RunSpec, _RUN_STATUS, run_columns),
+        _crd(domain.runners, "apool", specs.RunnerSpec, _RUNNER_STATUS, runner_columns),
+    ]
+
+
+def _crd(
+    kind: Kind, short_name: str, spec: type[specs.Spec], status: dict[str, str], columns: dict[str, str]
+) -> Json:
+    printed = [{"name": name, "type": "string", "jsonPath": path} for name, path in columns.items()]
+    printed.append({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"})
+    version = {
+        "name": kind.version,
+        "served": True,
+        "storage": True,
+        "subresources": {"status": {}},
+        "additionalPrinterColumns": printed,
+        "schema": {"openAPIV3Schema": _object_schema(spec, status)},
+    }
+    names = {
+        "kind": kind.name,
+        "plural": kind.plural,
+        "singular": kind.name.lower(),
+        "shortNames": [short_name],
+        "categories": ["anarchy"],
+    }
+    return {
+        "apiVersion": CRD.api_version,
+        "kind": CRD.name,
+        "metadata": {"name": kind.resource},
+        "spec": {"group": kind.group, "scope": "Namespaced", "names": names, "versions": [version]},
+    }
+
+
+def _object_schema(spec: type[specs.Spec], status: dict[str, str]) -> Json:
+    generated = spec.model_json_schema()
+    spec_schema = _structural(generated, generated.get("$defs", {}))
+    properties = {
+        "apiVersion": {"type": "string"},
+        "kind": {"type": "string"},
+        "metadata": {
+            "type": "object",
+            "properties": {"name": {"type": "string", "maxLength": MAX_NAME_LENGTH}},
+        },
+        "spec": spec_schema,
+        "status": {
+            "type": "object",
+            "description": "What the operator has observed. Keys that it does not know are kept.",
+            "properties": {key: {"description": text, **_KEEP_UNKNOWN} for key, text in status.items()},
+            **_KEEP_UNKNOWN,
+        },
+    }
+    schema = {"type": "object", "description": spec_schema["description"], "properties": properties}
+    return {**schema, "required": ["spec"]} if "required" in spec_schema else schema
+
+
+def _structural(schema: Json, definitions: Json) -> Json:
+    """Rewrite pydantic's JSON Schema in the subset that Kubernetes takes: no references and no nulls."""
+    schema = dict(schema)
+    if "anyOf" in schema:
+        (only,) = (option for option in schema.pop("anyOf") if option.get("type") != "null")
+        schema = only | schema
+    if "$ref" in schema:
+        schema = definitions[schema.pop("$ref").rpartition("/")[2]] | schema
+    for key in ("$defs", "title", "default"):
+        schema.pop(key, None)
+    if "properties" in schema:
+        schema["properties"] = {k: _structural(v, definitions) for k, v in schema["properties"].items()}
+    if "items" in schema:
+        schema["items"] = _structural(schema["items"], definitions)
+    values = schema.pop("additionalProperties", False)
+    if values is True:
+        schema |= _KEEP_UNKNOWN
+    elif values:
+        schema["additionalProperties"] = _structural(values, definitions)
+    return schema

@@ -1,0 +1,104 @@
+"""AnarchyRun."""
+
+from datetime import datetime
+from enum import StrEnum
+
+from anarchy_operator.resources.domain import Domain
+from anarchy_operator.resources.kinds import Json
+from anarchy_operator.resources.view import as_count, as_mapping, as_time
+from anarchy_operator.resources.work import Work
+
+
+class HandlerType(StrEnum):
+    EVENT = "subjectEvent"
+    ACTION = "action"
+    CALLBACK = "actionCallback"
+
+
+class RunState(StrEnum):
+    """The values of a run's runner label. Any other value is the pod that is playing it."""
+
+    QUEUED = "queued"
+    PENDING = "pending"
+    FAILED = "failed"
+    LOST = "lost"
+    CANCELED = "canceled"
+    SUCCESSFUL = "successful"
+
+
+FINISHED_STATES = frozenset({RunState.CANCELED, RunState.SUCCESSFUL})
+RETRY_STATES = frozenset({RunState.FAILED, RunState.LOST})
+_STATES = frozenset(RunState)
+
+
+class Run(Work):
+    def __init__(self, domain: Domain, raw: Json) -> None:
+        super().__init__(domain, raw)
+        self.state: str = self.labels.get(domain.runner_label) or RunState.QUEUED
+        self.finished = self.state in FINISHED_STATES
+        self.action_name: str | None = as_mapping(self.spec.get("action")).get("name")
+        self.sequence = as_count(self.annotations.get(domain.sequence_annotation))
+        self.handler: Json = as_mapping(self.spec.get("handler"))
+
+    @property
+    def subject_name(self) -> str:
+        return str(as_mapping(self.spec.get("subject")).get("name", ""))
+
+    @property
+    def handler_type(self) -> str:
+        return str(self.handler.get("type", ""))
+
+    @property
+    def handler_name(self) -> str:
+        return str(self.handler.get("name", ""))
+
+    @property
+    def event(self) -> str | None:
+        return self.handler_name if self.handler_type == HandlerType.EVENT else None
+
+    @property
+    def is_actions_own(self) -> bool:
+        return self.handler_type == HandlerType.ACTION
+
+    @property
+    def pod(self) -> str | None:
+        return None if self.state in _STATES else self.state
+
+    @property
+    def subject_generation(self) -> int | None:
+        """For an update run, the newest generation of the subject that it handles."""
+        return as_count(self.annotations.get(self.domain.generation_annotation))
+
+    @property
+    def attempt(self) -> str | None:
+        return self.status.get("attempt")
+
+    @property
+    def attempt_ended(self) -> bool:
+        """Whether `result` belongs to the latest attempt. Anarchy v0.25 kept no attempts."""
+        return bool(self.status.get("attemptEnded", self.succeeded))
+
+    @property
+    def never_started(self) -> bool:
+        return self.state in (RunState.QUEUED, RunState.PENDING) and not (self.attempt or self.result)
+
+    @property
+    def result(self) -> Json:
+        return as_mapping(self.status.get("result"))
+
+    @property
+    def succeeded(self) -> bool:
+        return self.result.get("status") == RunState.SUCCESSFUL
+
+    @property
+    def failures(self) -> int:
+        return as_count(self.status.get("failures")) or 0
+
+    @property
+    def retry_after(self) -> datetime | None:
+        return as_time(self.status.get("retryAfter"))
+
+    @property
+    def finished_at(self) -> datetime:
+        ended = self.status.get("canceledTimestamp") or self.status.get("runPostTimestamp")
+        return as_time(ended) or self.created

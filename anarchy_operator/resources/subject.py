@@ -1,0 +1,89 @@
+"""AnarchySubject."""
+
+import json
+from functools import cached_property
+
+from anarchy_operator.resources.claim import Claim
+from anarchy_operator.resources.kinds import Json
+from anarchy_operator.resources.names import spec_hash
+from anarchy_operator.resources.view import View, as_count, as_mapping
+
+# The rest of the status belongs to plays.
+OPERATOR_STATUS_KEYS = frozenset(
+    {
+        "activeAction",
+        "claim",
+        "deletion",
+        "diffBase",
+        "handledGeneration",
+        "pendingActions",
+        "runStatus",
+        "runStatusMessage",
+        "runs",
+        "startedTimestamp",
+        "supportedActions",
+    }
+)
+# A second copy of the spec, which would only double the size of a previous state.
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+
+
+class Subject(View):
+    @property
+    def governor_name(self) -> str:
+        return str(self.spec.get("governor", ""))
+
+    @cached_property
+    def claim(self) -> Claim | None:
+        return Claim.from_json(self.status.get("claim"))
+
+    @cached_property
+    def spec_hash(self) -> str:
+        return spec_hash(self.spec)
+
+    @property
+    def marked_hash(self) -> str | None:
+        """The hash of the last spec that was handled, or that its writer asked to skip."""
+        return self.annotations.get(self.domain.spec_hash_annotation)
+
+    @property
+    def is_new(self) -> bool:
+        """Whether its create event has yet to be recorded."""
+        return "diffBase" not in self.status
+
+    @cached_property
+    def diff_base(self) -> Json:
+        try:
+            return as_mapping(json.loads(self.status["diffBase"]))
+        except (KeyError, TypeError, ValueError):
+            return {}
+
+    @property
+    def handled_generation(self) -> int | None:
+        return as_count(self.status.get("handledGeneration"))
+
+    @property
+    def essence(self) -> Json:
+        """What the next update run gets as `anarchy_subject_previous_state`."""
+        annotations = {key: value for key, value in self.annotations.items() if key != _LAST_APPLIED}
+        return {"metadata": {"annotations": annotations, "labels": self.labels}, "spec": self.spec}
+
+    @cached_property
+    def listed_runs(self) -> dict[str, int]:
+        """The position of each name in `status.runs.active`."""
+        listed = as_mapping(self.status.get("runs")).get("active")
+        refs = listed if isinstance(listed, list) else []
+        return {str(as_mapping(ref).get("name")): position for position, ref in enumerate(refs)}
+
+    @property
+    def deletion(self) -> Json:
+        return as_mapping(self.status.get("deletion"))
+
+    @property
+    def our_finalizers(self) -> list[str]:
+        ours = (self.domain.subject_finalizer, self.domain.legacy_finalizer)
+        return [name for name in self.finalizers if name in ours]
+
+    @property
+    def other_finalizers(self) -> list[str]:
+        return [name for name in self.finalizers if name not in self.our_finalizers]
