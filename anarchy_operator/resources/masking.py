@@ -1,0 +1,171 @@
+"""Keeps secret values out of results, messages and logs."""
+
+import base64
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from anarchy_operator.resources.kinds import Json
+
+MASK = "********"
+# Anything shorter turns up in ordinary text, where masking it would show what it is.
+SHORTEST_SECRET = 8
+DIRECTIVES = ("continueAction", "finishAction", "deleteSubject")
+
+_DEEPEST = 100
+_SECRET_FIELDS = ("data", "stringData")
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+# What readers of a result rely on, should a secret happen to be "successful" or part of a timestamp.
+_RECORD_FIELDS = frozenset({"action", "id", "start", "end", "stats"})
+
+
+def secret_strings(value: object) -> Iterator[str]:
+    """Every string and number in a secret's value, as text. Keys are not secret."""
+    pending = [value]
+    while pending:
+        match item := pending.pop():
+            case dict():
+                pending.extend(reversed(item.values()))
+            case list():
+                pending.extend(reversed(item))
+            case str() | int() | float() if not isinstance(item, bool):
+                yield str(item)
+
+
+class Masker:
+    def __init__(self, secrets: Iterable[str]) -> None:
+        self._spellings: frozenset[str] = frozenset()
+        self.add(secrets)
+
+    def add(self, secrets: Iterable[str]) -> None:
+        found = {spelling for secret in secrets for spelling in _spellings(secret)}
+        if found:
+            # Replaced whole, so that another thread can be masking meanwhile.
+            self._spellings = self._spellings | found
+
+    def learn(self, value: object) -> None:
+        """From now on also mask the data of every Secret, and every callback token, within `value`."""
+        self.add(_secrets_within(value))
+
+    def text(self, text: str) -> str:
+        if len(text) < SHORTEST_SECRET:
+            return text
+        spans = sorted(span for secret in self._spellings if secret in text for span in _spans(secret, text))
+        pieces, position = [], 0
+        for start, end in spans:
+            if start >= position:
+                pieces += [text[position:start], MASK]
+            position = max(position, end)
+        return "".join([*pieces, text[position:]])
+
+    def value(self, value: Any, depth: int = 0) -> Any:
+        """A masked copy of any JSON. Keys and the names of Kubernetes objects stay."""
+        if depth > _DEEPEST:
+            return MASK
+        match value:
+            case str():
+                return self.text(value)
+            case list():
+                return [self.value(item, depth + 1) for item in value]
+            case dict():
+                return self._mapping(value, depth)
+            case int() | float() if str(value) in self._spellings:
+                return MASK
+        return value
+
+    def result(self, result: Json) -> Json:
+        """A masked copy of a run's result. Its outcome and directives stay as they are."""
+        kept = ("rc", "status", *DIRECTIVES)
+        self.learn([value for key, value in result.items() if key not in kept])
+        masked = {key: value if key in kept else self.value(value) for key, value in result.items()}
+        _restore_record_fields(result.get("ansibleRun"), masked.get("ansibleRun"), ("plays", "tasks"))
+        return masked
+
+    def _mapping(self, mapping: Json, depth: int) -> Json:
+        masked = {key: self.value(item, depth + 1) for key, item in mapping.items()}
+        if "kind" in mapping:
+            _restore_names(mapping, masked)
+        _restore_names(mapping.get("metadata"), masked.get("metadata"))
+        for secret in _secret_objects(mapping, masked):
+            _blank(secret)
+        return masked
+
+
+def _spellings(secret: str) -> Iterator[str]:
+    """The ways in which Ansible prints a value: as it is, escaped, in base64, and line by line."""
+    if len(secret) < SHORTEST_SECRET:
+        return
+    yield base64.b64encode(secret.encode(errors="replace")).decode()
+    for part in {secret, *(line.strip() for line in secret.splitlines())}:
+        if len(part) >= SHORTEST_SECRET:
+            for once in {part, json.dumps(part)[1:-1], repr(part)[1:-1]}:
+                yield from (once, json.dumps(once)[1:-1], json.dumps(once, ensure_ascii=False)[1:-1])
+
+
+def _spans(secret: str, text: str) -> Iterator[tuple[int, int]]:
+    start = text.find(secret)
+    while start >= 0:
+        yield start, start + len(secret)
+        start = text.find(secret, start + len(secret))
+
+
+def _secret_objects(mapping: Json, copy: Json) -> list[Json]:
+    """The Secrets that `mapping` is or lists, taken from `copy`. A list's items carry no kind."""
+    if mapping.get("kind") == "Secret":
+        return [copy]
+    if mapping.get("kind") == "SecretList" and isinstance(copy.get("items"), list):
+        return [item for item in copy["items"] if isinstance(item, dict)]
+    return []
+
+
+def _secrets_within(value: object) -> Iterator[str]:
+    pending = [value]
+    while pending:
+        match item := pending.pop():
+            case list():
+                pending.extend(item)
+            case dict():
+                pending.extend(item.values())
+                yield from secret_strings(item.get("callbackToken"))
+                for secret in _secret_objects(item, item):
+                    yield from _secret_data(secret)
+            # The output of `kubectl get secret -o json`, or an HTTP body.
+            case str() if item.startswith("{") and '"Secret' in item:
+                with suppress(ValueError, RecursionError):
+                    pending.append(json.loads(item))
+
+
+def _secret_data(secret: Json) -> Iterator[str]:
+    yield from secret_strings(secret.get("stringData"))
+    for encoded in secret_strings(secret.get("data")):
+        if encoded != MASK:
+            yield encoded
+            with suppress(ValueError):
+                yield base64.b64decode(encoded, validate=True).decode()
+
+
+def _blank(secret: Json) -> None:
+    for field in _SECRET_FIELDS:
+        if data := secret.get(field):
+            secret[field] = dict.fromkeys(data, MASK) if isinstance(data, dict) else MASK
+    metadata = secret.get("metadata")
+    annotations = metadata.get("annotations") if isinstance(metadata, dict) else None
+    if isinstance(annotations, dict) and _LAST_APPLIED in annotations:
+        annotations[_LAST_APPLIED] = MASK
+
+
+def _restore_names(original: object, masked: object) -> None:
+    if isinstance(original, dict) and isinstance(masked, dict):
+        masked.update(
+            {key: original[key] for key in ("name", "namespace") if isinstance(original.get(key), str)}
+        )
+
+
+def _restore_record_fields(original: object, masked: object, levels: tuple[str, ...]) -> None:
+    if not (isinstance(original, dict) and isinstance(masked, dict)):
+        return
+    masked.update({key: original[key] for key in _RECORD_FIELDS.intersection(original)})
+    if levels and isinstance(original.get(levels[0]), list):
+        for pair in zip(original[levels[0]], masked[levels[0]], strict=True):
+            _restore_record_fields(*pair, levels[1:])
