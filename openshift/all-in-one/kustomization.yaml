@@ -1,0 +1,8 @@
+# The CRDs, the namespace `anarchy`, and the operator in all-in-one mode.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: anarchy
+resources:
+  - ../crds
+  - ../namespace
+  - ../namespaced/all-in-one

@@ -1,0 +1,5 @@
+# All-in-one mode in the current namespace. Needs no cluster rights once the CRDs exist.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - ../../base
