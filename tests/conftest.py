@@ -5,12 +5,14 @@ import uuid
 import pytest
 
 from anarchy_operator.local.control_plane import ControlPlane
+from anarchy_operator.resources.crds import crds
+from anarchy_operator.resources.domain import Domain
 
 
 @pytest.fixture(scope="session")
 def control_plane(tmp_path_factory):
-    """One real control plane for each pytest process."""
-    with ControlPlane(tmp_path_factory.mktemp("control-plane"), audit=True) as plane:
+    """One real control plane for each pytest process, with our CRDs installed."""
+    with ControlPlane(tmp_path_factory.mktemp("control-plane"), crds=crds(Domain()), audit=True) as plane:
         yield plane
 
 
