@@ -1,0 +1,304 @@
+"""The Kubernetes client: plain dicts in and out, a deadline on every call, one retry policy."""
+
+import copy
+import json
+import os
+import random
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from urllib.parse import quote, urlencode
+
+import urllib3
+
+from anarchy_operator.kube.backoff import backoff, jittered
+from anarchy_operator.kube.credentials import Credentials
+from anarchy_operator.kube.errors import Invalid, KubeError, NotFound, Unreachable
+from anarchy_operator.kube.kubeconfig import load_credentials
+from anarchy_operator.kube.throttle import TokenBucket
+from anarchy_operator.kube.transport import NETWORK_ERRORS, Transport, network_error, refusal, was_never_sent
+from anarchy_operator.kube.watch import Watch
+from anarchy_operator.resources.kinds import Json, Kind
+
+Query = Mapping[str, str | int | None]
+
+DEFAULT_TIMEOUT = 30.0
+PAGE_SIZE = 250
+_ATTEMPTS = 5
+_JSON = "application/json"
+
+
+class KubeClient:
+    """Safe to share between threads."""
+
+    def __init__(
+        self, credentials: Credentials, *, timeout: float = DEFAULT_TIMEOUT, qps: float | None = None
+    ) -> None:
+        self.credentials = credentials
+        self.namespace = credentials.namespace
+        self.server = credentials.cluster.server
+        self.timeout = timeout
+        # Called after each attempt with the HTTP method, or WATCH, and the status, or 0.
+        self.on_request: Callable[[str, int], None] | None = None
+        self._transport = Transport(credentials)
+        self._bucket = TokenBucket(qps) if qps else None
+        self._in_background = False
+
+    @classmethod
+    def connect(
+        cls,
+        *,
+        kubeconfig: str | os.PathLike[str] | None = None,
+        context: str | None = None,
+        token: str | None = None,
+        qps: float | None = None,
+    ) -> "KubeClient":
+        """Use KUBECONFIG, else the pod's credentials, else ~/.kube/config. Makes no request."""
+        return cls(load_credentials(kubeconfig, context, token), qps=qps)
+
+    def fork(
+        self, *, token: str | None = None, timeout: float | None = None, qps: float | None = None
+    ) -> "KubeClient":
+        """A client with its own connections and budget. Given a token, it uses no other credential."""
+        credentials = self.credentials if token is None else self.credentials.with_token(token)
+        forked = KubeClient(credentials, timeout=timeout or self.timeout, qps=qps)
+        forked.namespace = self.namespace
+        forked.on_request = self._report
+        return forked
+
+    def background(self) -> "KubeClient":
+        """A client that spends only the part of this one's budget that it leaves over."""
+        view = self.within(self.timeout)
+        view._in_background = True
+        return view
+
+    def within(self, timeout: float) -> "KubeClient":
+        """The same connections and budget, with another deadline for each call."""
+        view = copy.copy(self)
+        view.timeout = timeout
+        view.on_request = self._report
+        return view
+
+    def close(self) -> None:
+        """Drop idle connections. The client stays usable."""
+        self._transport.close()
+
+    def get(self, kind: Kind, namespace: str | None, name: str) -> Json | None:
+        try:
+            return self.request("GET", _object_path(kind, namespace, name))
+        except NotFound:
+            return None
+
+    def list(
+        self,
+        kind: Kind,
+        namespace: str | None,
+        *,
+        label_selector: str | None = None,
+        field_selector: str | None = None,
+    ) -> Iterator[Json]:
+        for page in self.pages(kind, namespace, label_selector=label_selector, field_selector=field_selector):
+            yield from page["items"]
+
+    def pages(
+        self,
+        kind: Kind,
+        namespace: str | None,
+        *,
+        label_selector: str | None = None,
+        field_selector: str | None = None,
+    ) -> Iterator[Json]:
+        """One consistent list, a page at a time."""
+        query: Json = {"labelSelector": label_selector, "fieldSelector": field_selector, "limit": PAGE_SIZE}
+        type_fields = {"apiVersion": kind.api_version, "kind": kind.name}
+        while True:
+            page = self.request("GET", _collection_path(kind, namespace), query=query)
+            page["items"] = [type_fields | item for item in page.get("items") or ()]
+            query["continue"] = page["metadata"].get("continue")
+            yield page
+            if not query["continue"]:
+                return
+
+    def watch(
+        self,
+        kind: Kind,
+        namespace: str | None,
+        resource_version: str,
+        *,
+        label_selector: str | None = None,
+        field_selector: str | None = None,
+        silence_timeout: float = 90,
+    ) -> Watch:
+        query: Query = {
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": resource_version,
+            "timeoutSeconds": random.randint(300, 600),
+            "labelSelector": label_selector,
+            "fieldSelector": field_selector,
+        }
+        response = self._send("WATCH", _collection_path(kind, namespace), query, None, _JSON)
+        return Watch(self.server, response, silence_timeout)
+
+    def create(self, kind: Kind, obj: Json) -> Json:
+        path = _collection_path(kind, self._namespace_of(obj))
+        return self.request("POST", path, body={"apiVersion": kind.api_version, "kind": kind.name} | obj)
+
+    def replace(self, kind: Kind, obj: Json, *, subresource: str | None = None) -> Json:
+        path = _object_path(kind, self._namespace_of(obj), obj["metadata"]["name"], subresource)
+        return self.request("PUT", path, body={"apiVersion": kind.api_version, "kind": kind.name} | obj)
+
+    def merge_patch(
+        self, kind: Kind, namespace: str | None, name: str, patch: Json, *, subresource: str | None = None
+    ) -> Json:
+        path = _object_path(kind, namespace, name, subresource)
+        return self.request("PATCH", path, body=patch, content_type="application/merge-patch+json")
+
+    def json_patch(
+        self,
+        kind: Kind,
+        namespace: str | None,
+        name: str,
+        operations: Sequence[Json],
+        *,
+        subresource: str | None = None,
+    ) -> Json:
+        """A failed `test` operation raises Invalid."""
+        path = _object_path(kind, namespace, name, subresource)
+        return self.request("PATCH", path, body=operations, content_type="application/json-patch+json")
+
+    def delete(
+        self,
+        kind: Kind,
+        namespace: str | None,
+        name: str,
+        *,
+        uid: str | None = None,
+        resource_version: str | None = None,
+        propagation: str | None = None,
+    ) -> Json | None:
+        """Returns the object while something keeps it. Another UID or version raises Conflict."""
+        options = {
+            "preconditions": {"uid": uid, "resourceVersion": resource_version},
+            "propagationPolicy": propagation,
+        }
+        try:
+            answer = self.request("DELETE", _object_path(kind, namespace, name), body=options)
+        except NotFound:
+            return None
+        terminating = answer.get("metadata", {}).get("deletionTimestamp")
+        return answer if terminating and not is_released(answer) else None
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        *,
+        body: object = None,
+        query: Query | None = None,
+        content_type: str = _JSON,
+    ) -> Json:
+        try:
+            data = None if body is None else json.dumps(body, separators=(",", ":"), allow_nan=False).encode()
+        except (TypeError, ValueError) as error:
+            raise Invalid(f"The body for {path} cannot be written as JSON: {error}", 400) from None
+        response = self._send(method.upper(), path, query or {}, data, content_type)
+        try:
+            answer: Json = json.loads(response.data or b"{}")
+        except ValueError:
+            raise Unreachable(f"{self.server} answered {path} with something other than JSON") from None
+        return answer
+
+    def _send(
+        self, verb: str, path: str, query: Query, body: bytes | None, content_type: str
+    ) -> urllib3.BaseHTTPResponse:
+        """Repeat only what cannot happen twice: a read, or a write that was refused or never sent."""
+        watching, reading = verb == "WATCH", verb in ("GET", "WATCH")
+        parameters = urlencode({name: value for name, value in query.items() if value is not None})
+        target = f"{path}?{parameters}" if parameters else path
+        headers = {"Accept": _JSON, "Content-Type": content_type, "User-Agent": "anarchy"}
+        if not watching:
+            self._wait_for_budget()
+        deadline = time.monotonic() + self.timeout
+        attempts, reloaded = 0, False
+        while True:
+            attempts += 1
+            delay = jittered(backoff(attempts, 0.1, 5))
+            remaining = max(0.01, deadline - time.monotonic())
+            try:
+                method = "GET" if watching else verb
+                response = self._transport.open(method, target, body, headers, remaining, stream=watching)
+                error = (
+                    None
+                    if response.status < 300
+                    else refusal(self.server, path, response.status, response.data)
+                )
+            except NETWORK_ERRORS as failure:
+                self._report(verb, 0)
+                error = network_error(self.server, failure)
+                repeatable = isinstance(error, Unreachable) and (reading or was_never_sent(failure))
+            else:
+                self._report(verb, response.status)
+                if error is None:
+                    return response
+                repeatable = error.status == 429 or (reading and error.status >= 500)
+                delay = max(delay, _retry_after(response))
+            if error.status == 401 and not reloaded:
+                self.credentials.reload()
+                reloaded = True
+                continue
+            exhausted = attempts >= _ATTEMPTS and error.status != 429
+            if not repeatable or exhausted or time.monotonic() + delay >= deadline:
+                raise error
+            time.sleep(delay)
+
+    def _wait_for_budget(self) -> None:
+        if self._bucket is None:
+            return
+        if not self._in_background:
+            if delay := self._bucket.reserve():
+                time.sleep(delay)
+            return
+        deadline = time.monotonic() + self.timeout
+        while delay := self._bucket.take_spare():
+            if time.monotonic() + delay > deadline:
+                raise KubeError("More urgent requests are using the whole request budget", 429)
+            time.sleep(delay)
+
+    def _report(self, verb: str, status: int) -> None:
+        if self.on_request:
+            self.on_request(verb, status)
+
+    def _namespace_of(self, obj: Json) -> str:
+        return obj.get("metadata", {}).get("namespace") or self.namespace
+
+
+def is_released(obj: Json) -> bool:
+    """Whether the write that returned `obj` removed it, as dropping its last finalizer does."""
+    metadata = obj["metadata"]
+    return metadata.get("deletionGracePeriodSeconds") == 0 and not metadata.get("finalizers")
+
+
+def api_path(group: str, version: str) -> str:
+    return f"/apis/{_segment(group)}/{_segment(version)}" if group else f"/api/{_segment(version)}"
+
+
+def _collection_path(kind: Kind, namespace: str | None) -> str:
+    scope = f"/namespaces/{_segment(namespace)}" if kind.namespaced and namespace is not None else ""
+    return f"{api_path(kind.group, kind.version)}{scope}/{kind.plural}"
+
+
+def _object_path(kind: Kind, namespace: str | None, name: str, subresource: str | None = None) -> str:
+    path = f"{_collection_path(kind, namespace)}/{_segment(name)}"
+    return f"{path}/{subresource}" if subresource else path
+
+
+def _segment(name: str) -> str:
+    # Names come from users. These would address another path, and nothing can bear them.
+    if name in ("", ".", "..") or "/" in name or "%" in name:
+        raise NotFound(f"Nothing in Kubernetes can be named {name!r}", 404)
+    return quote(name, safe="")
+
+
+def _retry_after(response: urllib3.BaseHTTPResponse) -> float:
+    seconds = response.headers.get("Retry-After", "")
+    return float(seconds) if seconds.isdecimal() else 0.0

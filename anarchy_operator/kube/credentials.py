@@ -1,0 +1,116 @@
+"""Where the API server is and how to prove who we are."""
+
+import ssl
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from anarchy_operator.kube.errors import ConfigError
+
+_RELOAD_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Cluster:
+    server: str
+    authority: bytes | None = field(default=None, repr=False)
+    insecure: bool = False
+    tls_server_name: str | None = None
+    proxy_url: str | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True, repr=False)
+class Identity:
+    authorization: str | None = None
+    certificate_and_key: bytes | None = None
+    impersonated_user: str | None = None
+
+
+def bearer(token: str) -> str:
+    token = token.strip()
+    if not (token and token.isascii() and token.isprintable()):
+        raise ConfigError("The bearer token is empty or holds characters that no token has")
+    return f"Bearer {token}"
+
+
+def read_file(path: Path, purpose: str) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise ConfigError(f"Cannot read the {purpose} {path}: {error.strerror}") from None
+
+
+class Credentials:
+    """The current TLS context and headers. Tokens and certificates rotate, so ask for each request."""
+
+    def __init__(self, cluster: Cluster, namespace: str, load_identity: Callable[[], Identity]) -> None:
+        self.cluster = cluster
+        self.namespace = namespace
+        self._load_identity = load_identity
+        self._reloading = threading.Lock()
+        self._identity = load_identity()
+        self._loaded_at = time.monotonic()
+        self._tls = _tls_context(cluster, self._identity)
+
+    def with_token(self, token: str) -> "Credentials":
+        identity = Identity(bearer(token))
+        return Credentials(self.cluster, self.namespace, lambda: identity)
+
+    def tls_context(self) -> ssl.SSLContext:
+        """The same object until the client certificate changes."""
+        self._reload_if_old()
+        return self._tls
+
+    def headers(self) -> dict[str, str]:
+        self._reload_if_old()
+        identity = self._identity
+        headers = {"Authorization": identity.authorization, "Impersonate-User": identity.impersonated_user}
+        return {name: value for name, value in headers.items() if value}
+
+    def reload(self) -> None:
+        """Read the token or certificate again, as after a 401."""
+        with self._reloading:
+            self._reload()
+
+    def _reload_if_old(self) -> None:
+        if time.monotonic() - self._loaded_at > _RELOAD_SECONDS and self._reloading.acquire(blocking=False):
+            try:
+                self._reload()
+            finally:
+                self._reloading.release()
+
+    def _reload(self) -> None:
+        self._loaded_at = time.monotonic()
+        try:
+            identity = self._load_identity()
+            if identity.certificate_and_key != self._identity.certificate_and_key:
+                self._tls = _tls_context(self.cluster, identity)
+        except ConfigError:
+            return  # A file may be half written. If what we have is no longer good, the server says so.
+        self._identity = identity
+
+
+def _tls_context(cluster: Cluster, identity: Identity) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    try:
+        if cluster.insecure:
+            context.check_hostname = False
+            context.verify_mode = ssl.CERT_NONE
+        elif cluster.authority:
+            context.load_verify_locations(cadata=cluster.authority.decode("ascii", "ignore"))
+        else:
+            context.load_default_certs()
+    except (ssl.SSLError, ValueError) as error:
+        raise ConfigError(f"The certificate authority for {cluster.server} is not valid: {error}") from None
+    if identity.certificate_and_key:
+        try:
+            with tempfile.NamedTemporaryFile() as file:  # The ssl module reads keys only from files.
+                file.write(identity.certificate_and_key)
+                file.flush()
+                context.load_cert_chain(file.name, password="")
+        except OSError as error:
+            raise ConfigError(f"Cannot use the client certificate for {cluster.server}: {error}") from None
+    return context

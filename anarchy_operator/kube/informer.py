@@ -1,0 +1,254 @@
+"""A cache of one kind that a watch keeps current and that sees our own writes at once."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from contextlib import closing
+
+from anarchy_operator.kube.backoff import backoff, jittered
+from anarchy_operator.kube.client import KubeClient, is_released
+from anarchy_operator.kube.errors import Gone, KubeError
+from anarchy_operator.kube.loops import Loops, Pulse
+from anarchy_operator.kube.selectors import parse_selector
+from anarchy_operator.kube.store import Change, Indexes, Key, Store, key_of, version_of
+from anarchy_operator.kube.strings import StringPool
+from anarchy_operator.kube.watch import Watch
+from anarchy_operator.resources.kinds import Json, Kind
+
+log = logging.getLogger(__name__)
+
+Subscriber = Callable[[Json | None, Json | None], object]
+
+# The API server sends an idle watch a bookmark every minute.
+SILENCE_TIMEOUT = 75.0
+# A watch that ends sooner than this counts as a failure, so that we never reconnect in a tight loop.
+_SHORTEST_WATCH = 1.0
+
+
+class Informer:
+    """Cached objects are shared: never change one.
+
+    `transform` may change the object it is given, and must keep its name, namespace, UID and version.
+    """
+
+    def __init__(
+        self,
+        client: KubeClient,
+        kind: Kind,
+        namespace: str | None,
+        *,
+        label_selector: str | None = None,
+        indexes: Indexes | None = None,
+        transform: Callable[[Json], Json] | None = None,
+        keep_managed_fields: bool = False,
+        silence_timeout: float = SILENCE_TIMEOUT,
+    ) -> None:
+        self.kind = kind
+        self.namespace = namespace if kind.namespaced else None
+        self.synced = threading.Event()
+        self.last_error: KubeError | None = None
+        self._client = client
+        self._label_selector = label_selector
+        self._selects = parse_selector(label_selector or "")
+        self._transform = transform
+        self._keep_managed_fields = keep_managed_fields
+        self._silence_timeout = silence_timeout
+        self._lock = threading.Lock()
+        self._store = Store(indexes or {})
+        self._strings = StringPool()
+        self._subscribers: dict[object, Subscriber] = {}
+        self._watch: Watch | None = None
+        self._watching = False
+        self._stopped = threading.Event()
+
+    def start(self, loops: Loops) -> None:
+        loops.on_stop(self.stop)
+        loops.start(f"watch-{self.kind.plural}", self._run)
+
+    def stop(self) -> None:
+        """Stop for good, without stopping the other loops."""
+        self._stopped.set()
+        if watch := self._watch:
+            watch.interrupt()
+
+    @property
+    def healthy(self) -> bool:
+        return self._watching and self.synced.is_set()
+
+    def __len__(self) -> int:
+        return len(self._store.objects)
+
+    def __bool__(self) -> bool:
+        return True  # Also when empty, so that `if informer` asks whether there is one.
+
+    def get(self, name: str, namespace: str | None = None) -> Json | None:
+        with self._lock:
+            return self._store.objects.get(self._key(name, namespace))
+
+    def by_index(self, index: str, value: str) -> list[Json]:
+        with self._lock:
+            return self._store.by_index(index, value)
+
+    def all(self) -> list[Json]:
+        with self._lock:
+            return list(self._store.objects.values())
+
+    def subscribe(self, callback: Subscriber) -> Callable[[], None]:
+        """Call `callback(old, new)` for each change from now on. Returns a function that ends this.
+
+        It runs on the thread that brought the change, so two calls can overtake each other: queue a key
+        and read the cache later.
+        """
+        token = object()
+
+        def unsubscribe() -> None:
+            with self._lock:
+                self._subscribers = {t: c for t, c in self._subscribers.items() if t is not token}
+
+        with self._lock:
+            self._subscribers = self._subscribers | {token: callback}
+        return unsubscribe
+
+    def record(self, obj: Json) -> None:
+        """Take in what a write or a live read returned."""
+        metadata = obj["metadata"]
+        if self.namespace not in (None, metadata.get("namespace")):
+            return
+        if is_released(obj):
+            self.record_deletion(obj)
+        elif not self._selects(metadata.get("labels") or {}):
+            self._apply(self._store.record_departure, obj)
+        else:
+            self._apply(self._store.record, self._prepare(obj, is_ours=False))
+
+    def record_deletion(self, obj: Json) -> None:
+        self._apply(self._store.record_deletion, obj)
+
+    def refresh(self, name: str, namespace: str | None = None) -> Json | None:
+        """Read the object live, bring the cache up to date, and return it whole."""
+        # Only what was cached before the read is proven gone by it.
+        cached = self.get(name, namespace)
+        live = self._client.get(self.kind, *self._key(name, namespace))
+        if live:
+            self.record(live)
+        elif cached:
+            self.record_deletion(cached)
+        return live
+
+    def _key(self, name: str, namespace: str | None) -> Key:
+        return (namespace or self.namespace) if self.kind.namespaced else None, name
+
+    def _run(self, pulse: Pulse) -> None:
+        must_list, failures = True, 0
+        try:
+            while not self._stopped.is_set():
+                started = time.monotonic()
+                try:
+                    if must_list:
+                        self._list(pulse)
+                        must_list, started = False, time.monotonic()
+                    self._follow(pulse)
+                except KubeError as error:
+                    must_list = must_list or _needs_list(error)
+                    lasted = self._watching and time.monotonic() - started > _SHORTEST_WATCH
+                    self._note_failure(error)
+                else:
+                    lasted = time.monotonic() - started > min(_SHORTEST_WATCH, self._silence_timeout)
+                failures = 0 if lasted else failures + 1
+                if failures:
+                    self._stopped.wait(jittered(backoff(failures, 0.2, 15)))
+        finally:
+            self._watching = False
+
+    def _note_failure(self, error: KubeError) -> None:
+        is_news = str(error) != str(self.last_error) and not isinstance(error, Gone)
+        self._watching, self.last_error = False, error
+        log.log(
+            logging.WARNING if is_news else logging.DEBUG, "Cannot watch %s: %s", self.kind.resource, error
+        )
+
+    def _list(self, pulse: Pulse) -> None:
+        with self._lock:
+            self._store.begin_list()
+        listed: dict[Key, Json] = {}
+        version = 0
+        pages = self._client.pages(self.kind, self.namespace, label_selector=self._label_selector)
+        while not self._stopped.is_set():
+            with pulse.working():
+                page = next(pages, None)
+                if page is None:
+                    with self._lock:
+                        changes = self._store.finish_list(listed, version)
+                    self._notify(changes)
+                    self.synced.set()
+                    return
+                version = version_of(page)
+                for item in page.pop("items"):
+                    # Reusing what has not changed keeps a relist from doubling the memory.
+                    obj = self._store.has(item) or self._prepare(item)
+                    listed[key_of(obj)] = obj
+
+    def _follow(self, pulse: Pulse) -> None:
+        if self._stopped.is_set():
+            return
+        with pulse.working():
+            watch = self._watch = self._client.watch(
+                self.kind,
+                self.namespace,
+                str(self._store.version),
+                label_selector=self._label_selector,
+                silence_timeout=self._silence_timeout,
+            )
+        with closing(watch):
+            if self._stopped.is_set():
+                return
+            if self.last_error and not isinstance(self.last_error, Gone):
+                log.info("Watching %s again", self.kind.resource)
+            self._watching, self.last_error = True, None
+            for event_type, obj in watch:
+                with pulse.working():
+                    self._take_event(event_type, obj)
+
+    def _take_event(self, event_type: str, obj: Json) -> None:
+        if event_type == "BOOKMARK":
+            with self._lock:
+                self._store.version = max(self._store.version, version_of(obj))
+        elif event_type == "DELETED":
+            self._apply(self._store.watched_deletion, obj)
+        else:
+            self._apply(self._store.watched, self._store.has(obj) or self._prepare(obj))
+
+    def _prepare(self, obj: Json, *, is_ours: bool = True) -> Json:
+        metadata = dict(obj["metadata"])
+        if not self._keep_managed_fields:
+            metadata.pop("managedFields", None)
+        obj = obj | {"metadata": metadata}
+        if self._transform:
+            try:
+                obj = self._transform(obj if is_ours else self._strings.copy(obj))
+            except Exception:
+                log.exception(
+                    "Cannot read %s %s; keeping only its metadata", self.kind.name, metadata["name"]
+                )
+                obj = {"apiVersion": self.kind.api_version, "kind": self.kind.name, "metadata": metadata}
+        shared: Json = self._strings.copy(obj)
+        return shared
+
+    def _apply(self, update: Callable[[Json], list[Change]], obj: Json) -> None:
+        with self._lock:
+            changes = update(obj)
+        self._notify(changes)
+
+    def _notify(self, changes: list[Change]) -> None:
+        for old, new in changes:
+            for callback in self._subscribers.values():
+                try:
+                    callback(old, new)
+                except Exception:
+                    log.exception("A subscriber to %s failed", self.kind.resource)
+
+
+def _needs_list(error: KubeError) -> bool:
+    # After its CRD is recreated or etcd is restored, our version means nothing.
+    return error.status in (404, 410) or "Too large resource version" in str(error)

@@ -1,0 +1,154 @@
+"""Threads that are restarted when they raise, and named when they stop making progress."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from anarchy_operator.kube.backoff import backoff
+from anarchy_operator.kube.errors import Conflict, KubeError
+from anarchy_operator.kube.workqueue import K, WorkQueue
+
+log = logging.getLogger(__name__)
+
+_CRASHES_TO_STALL = 5
+# A loop that has run this long since its last crash has recovered.
+_RECOVERY_SECONDS = 60.0
+
+
+class Pulse:
+    """A loop's side of its supervision."""
+
+    def __init__(self, stopping: threading.Event) -> None:
+        self.stopping = stopping
+        self._due: float | None = None
+
+    @contextmanager
+    def working(self, deadline: float = 120) -> Iterator[None]:
+        """Mark a step that must end within `deadline` seconds. Outside of one, a loop is idle."""
+        outer, self._due = self._due, time.monotonic() + deadline
+        try:
+            yield
+        finally:
+            self._due = outer
+
+    @property
+    def overdue(self) -> bool:
+        due = self._due
+        return due is not None and time.monotonic() > due
+
+
+class _Loop:
+    def __init__(self, name: str, pulse: Pulse) -> None:
+        self.name = name
+        self.pulse = pulse
+        self.crashes = 0
+        self.crashed_at = 0.0
+
+    def recent_crashes(self) -> int:
+        return self.crashes if time.monotonic() - self.crashed_at < _RECOVERY_SECONDS else 0
+
+
+class Loops:
+    """A group of loops that stop together, once. To run again, make a new group."""
+
+    def __init__(self, *, first_backoff: float = 0.5, max_backoff: float = 30.0) -> None:
+        self.stopping = threading.Event()
+        self._first_backoff = first_backoff
+        self._max_backoff = max_backoff
+        self._lock = threading.Lock()
+        self._loops: dict[threading.Thread, _Loop] = {}
+        self._stop_callbacks: list[Callable[[], object]] = []
+
+    def start(self, name: str, body: Callable[[Pulse], object]) -> None:
+        """Run `body` on a thread until it returns. If it raises, it is started again."""
+        loop = _Loop(name, Pulse(self.stopping))
+        thread = threading.Thread(target=self._supervise, args=(loop, body), name=name, daemon=True)
+        with self._lock:
+            thread.start()
+            self._loops[thread] = loop
+
+    def consume(
+        self, name: str, queue: WorkQueue[K], handle: Callable[[K], float | None], workers: int = 1
+    ) -> None:
+        """Work through a queue. `handle` returns the seconds until it wants the key again, or None."""
+
+        def work(pulse: Pulse) -> None:
+            while (key := queue.get()) is not None:
+                try:
+                    with pulse.working():
+                        _handle_one(name, queue, handle, key)
+                finally:
+                    queue.done(key)
+
+        self.on_stop(queue.shut_down)
+        for number in range(1, workers + 1):
+            self.start(name if workers == 1 else f"{name}-{number}", work)
+
+    def stalled(self) -> list[str]:
+        with self._lock:
+            loops = list(self._loops.values())
+        return [
+            loop.name for loop in loops if loop.pulse.overdue or loop.recent_crashes() >= _CRASHES_TO_STALL
+        ]
+
+    def on_stop(self, callback: Callable[[], object]) -> None:
+        """Have `callback` wake whatever a loop blocks on. If we have stopped, it is called at once."""
+        with self._lock:
+            if not self.stopping.is_set():
+                self._stop_callbacks.append(callback)
+                return
+        callback()
+
+    def stop(self, timeout: float = 5) -> list[str]:
+        """Returns the names of the loops that had not ended in time."""
+        deadline = time.monotonic() + timeout
+        with self._lock:
+            self.stopping.set()
+            callbacks, self._stop_callbacks = self._stop_callbacks, []
+            threads = [thread for thread in self._loops if thread is not threading.current_thread()]
+        for callback in callbacks:
+            try:
+                callback()
+            except Exception:
+                log.exception("A stop callback failed")
+        for thread in threads:
+            thread.join(max(0.0, deadline - time.monotonic()))
+        if unfinished := [thread.name for thread in threads if thread.is_alive()]:
+            log.warning("Still busy %gs after being told to stop: %s", timeout, ", ".join(unfinished))
+        return unfinished
+
+    def _supervise(self, loop: _Loop, body: Callable[[Pulse], object]) -> None:
+        while not self.stopping.is_set():
+            try:
+                body(loop.pulse)
+                break
+            except Exception as error:
+                loop.crashes, loop.crashed_at = loop.recent_crashes() + 1, time.monotonic()
+                delay = backoff(loop.crashes, self._first_backoff, self._max_backoff)
+                _log_failure(f"The loop {loop.name}", error, delay)
+                self.stopping.wait(delay)
+        with self._lock:
+            del self._loops[threading.current_thread()]
+
+
+def _handle_one(name: str, queue: WorkQueue[K], handle: Callable[[K], float | None], key: K) -> None:
+    queue.cancel_timer(key)
+    try:
+        delay = handle(key)
+    except Exception as error:
+        _log_failure(f"{name}: {key}", error, queue.retry(key))
+        return
+    queue.forget(key)
+    if delay is not None:
+        queue.add_after(key, delay)
+
+
+def _log_failure(what: str, error: Exception, delay: float) -> None:
+    # Losing a race for a conditional write is routine.
+    level = logging.INFO if isinstance(error, Conflict) else logging.WARNING
+    if isinstance(error, KubeError):
+        log.log(level, "%s failed, trying again in %.3gs: %s", what, delay, error)
+    else:
+        log.error("%s failed, trying again in %.3gs", what, delay, exc_info=error)

@@ -1,0 +1,149 @@
+"""An informer's cache. It hears of an object from the watch, from lists and from our own writes, in any
+order, and must never go back in time. No I/O and no locking: the informer brings both."""
+
+import logging
+import math
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Mapping
+
+from anarchy_operator.resources.kinds import Json
+
+log = logging.getLogger(__name__)
+
+Key = tuple[str | None, str]
+Change = tuple[Json | None, Json | None]
+Indexes = Mapping[str, Callable[[Json], Iterable[str]]]
+
+MAX_TOMBSTONES = 10_000
+
+
+def key_of(obj: Json) -> Key:
+    metadata = obj["metadata"]
+    return metadata.get("namespace"), metadata["name"]
+
+
+def version_of(obj: Json) -> int:
+    return int(obj["metadata"]["resourceVersion"])
+
+
+def _uid_of(obj: Json) -> str:
+    return str(obj["metadata"]["uid"])
+
+
+class Store:
+    """Each method that changes the cache returns the changes as (old, new) pairs."""
+
+    def __init__(self, indexes: Indexes) -> None:
+        self.objects: dict[Key, Json] = {}
+        # Everything up to this version has come through a list or the watch.
+        self.version = 0
+        self._indexers = indexes
+        self._indexes: dict[str, dict[str, dict[Key, Json]]] = {name: {} for name in indexes}
+        # Objects that left ahead of the watch: for each UID, the version up to which news of it is stale.
+        self._tombstones: OrderedDict[str, float] = OrderedDict()
+        self._recorded_while_listing: set[Key] | None = None
+
+    def by_index(self, index: str, value: str) -> list[Json]:
+        return list(self._indexes[index].get(value, {}).values())
+
+    def has(self, obj: Json) -> Json | None:
+        """The cached copy of this very version of the object."""
+        cached = self.objects.get(key_of(obj))
+        same = cached and version_of(cached) == version_of(obj) and _uid_of(cached) == _uid_of(obj)
+        return cached if same else None
+
+    def watched(self, obj: Json) -> list[Change]:
+        self.version = version_of(obj)
+        return self._put_if_newer(obj)
+
+    def watched_deletion(self, obj: Json) -> list[Change]:
+        self.version = version_of(obj)
+        if self._tombstones.get(_uid_of(obj), math.inf) <= self.version:
+            del self._tombstones[_uid_of(obj)]
+        return self._remove_if_older(obj)
+
+    def record(self, obj: Json) -> list[Change]:
+        if version_of(obj) <= self.version:
+            return []  # The watch has told us this, and perhaps of a deletion since.
+        if self._recorded_while_listing is not None:
+            self._recorded_while_listing.add(key_of(obj))
+        return self._put_if_newer(obj)
+
+    def record_deletion(self, obj: Json) -> list[Change]:
+        self._bury(obj, math.inf)
+        cached = self.objects.get(key_of(obj))
+        return self._set(key_of(obj), None) if cached and _uid_of(cached) == _uid_of(obj) else []
+
+    def record_departure(self, obj: Json) -> list[Change]:
+        """The object exists, but its labels no longer put it in this cache."""
+        self._bury(obj, version_of(obj))
+        return self._remove_if_older(obj)
+
+    def begin_list(self) -> None:
+        self._recorded_while_listing = set()
+
+    def finish_list(self, listed: dict[Key, Json], version: int) -> list[Change]:
+        """The list is the truth, even if a restored etcd took versions back, but for what we wrote since."""
+        recorded, self._recorded_while_listing = self._recorded_while_listing or set(), None
+        newer = {key for key in recorded if key in self.objects and version_of(self.objects[key]) > version}
+        if version < self.version:
+            self._tombstones.clear()
+        self.version = version
+        changes: list[Change] = []
+        for key in [key for key in self.objects if key not in listed and key not in newer]:
+            changes += self._set(key, None)
+        for key, obj in listed.items():
+            if key not in newer and not self.has(obj):
+                changes += self._set(key, None if self._is_buried(obj) else obj)
+        return changes
+
+    def _put_if_newer(self, obj: Json) -> list[Change]:
+        key = key_of(obj)
+        cached = self.objects.get(key)
+        if self._is_buried(obj) or (cached and version_of(cached) >= version_of(obj)):
+            return []
+        if cached and _uid_of(cached) != _uid_of(obj):
+            self._bury(cached, math.inf)
+        return self._set(key, obj)
+
+    def _remove_if_older(self, obj: Json) -> list[Change]:
+        cached = self.objects.get(key_of(obj))
+        return self._set(key_of(obj), None) if cached and version_of(cached) <= version_of(obj) else []
+
+    def _bury(self, obj: Json, up_to: float) -> None:
+        uid = _uid_of(obj)
+        self._tombstones[uid] = max(up_to, self._tombstones.get(uid, 0))
+        if len(self._tombstones) > MAX_TOMBSTONES:
+            self._tombstones.popitem(last=False)
+
+    def _is_buried(self, obj: Json) -> bool:
+        return version_of(obj) <= self._tombstones.get(_uid_of(obj), -1)
+
+    def _set(self, key: Key, new: Json | None) -> list[Change]:
+        old = self.objects.get(key)
+        if new is None:
+            self.objects.pop(key, None)
+        else:
+            self.objects[key] = new
+        self._reindex(key, old, new)
+        if old and new and _uid_of(old) != _uid_of(new):
+            return [(old, None), (None, new)]
+        return [(old, new)] if old or new else []
+
+    def _reindex(self, key: Key, old: Json | None, new: Json | None) -> None:
+        for name, index in self._indexes.items():
+            for value in self._index_values(name, old) if old else ():
+                members = index.get(value, {})
+                members.pop(key, None)
+                if not members:
+                    index.pop(value, None)
+            if new:
+                for value in self._index_values(name, new):
+                    index.setdefault(value, {})[key] = new
+
+    def _index_values(self, index: str, obj: Json) -> set[str]:
+        try:
+            return set(self._indexers[index](obj))
+        except Exception:
+            log.exception("Cannot index %s %s by %s", obj.get("kind"), obj["metadata"]["name"], index)
+            return set()

@@ -1,0 +1,129 @@
+"""One connection pool to the API server, and what its failures mean."""
+
+import json
+import os
+import socket
+import ssl
+import threading
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+import urllib3
+from urllib3 import exceptions
+
+from anarchy_operator.kube.credentials import Credentials
+from anarchy_operator.kube.errors import ConfigError, KubeError, Unreachable, error_for
+
+NETWORK_ERRORS = (exceptions.HTTPError, OSError)
+
+_CONNECT_TIMEOUT = 5.0
+_IDLE_CONNECTIONS = 32
+# The kernel notices a dead peer within 25 s, at no cost to the API server.
+_KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3, "TCP_USER_TIMEOUT": 25_000}
+
+
+class Transport:
+    def __init__(self, credentials: Credentials) -> None:
+        self._credentials = credentials
+        self._server = credentials.cluster.server
+        self._lock = threading.Lock()
+        self._tls: ssl.SSLContext | None = None
+        self._pools = urllib3.PoolManager()
+
+    def open(
+        self,
+        method: str,
+        target: str,
+        body: bytes | None,
+        headers: dict[str, str],
+        timeout: float,
+        stream: bool,
+    ) -> urllib3.BaseHTTPResponse:
+        """Make one attempt. Raises one of NETWORK_ERRORS when no answer comes."""
+        return self._current_pools().urlopen(
+            method,
+            self._server + target,
+            body=body,
+            headers=headers | self._credentials.headers(),
+            timeout=urllib3.Timeout(total=timeout, connect=_CONNECT_TIMEOUT),
+            retries=False,
+            redirect=False,
+            preload_content=not stream,
+        )
+
+    def close(self) -> None:
+        self._pools.clear()
+
+    def _current_pools(self) -> urllib3.PoolManager:
+        tls = self._credentials.tls_context()
+        with self._lock:
+            if tls is not self._tls:
+                self._pools, self._tls = self._new_pools(tls), tls
+            return self._pools
+
+    def _new_pools(self, tls: ssl.SSLContext) -> urllib3.PoolManager:
+        cluster = self._credentials.cluster
+        options: dict[str, Any] = {"maxsize": _IDLE_CONNECTIONS, "socket_options": _socket_options()}
+        options |= {"ssl_context": tls, "cert_reqs": tls.verify_mode}
+        if cluster.tls_server_name:
+            options["server_hostname"] = cluster.tls_server_name
+        if cluster.insecure:
+            urllib3.disable_warnings(exceptions.InsecureRequestWarning)  # It would come with every request.
+        proxy = cluster.proxy_url or _proxy_from_environment(self._server)
+        if not proxy:
+            return urllib3.PoolManager(**options)
+        address = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
+        if address.scheme not in ("http", "https"):
+            raise ConfigError(f"A {address.scheme} proxy is not supported; use an http or https one")
+        login = address.username and unquote(f"{address.username}:{address.password or ''}")
+        headers = urllib3.make_headers(proxy_basic_auth=login or None)
+        return urllib3.ProxyManager(address.geturl(), proxy_headers=headers, **options)
+
+
+def _socket_options() -> list[tuple[int, int, int]]:
+    tuning = [
+        (socket.IPPROTO_TCP, getattr(socket, n), v) for n, v in _KEEPALIVE.items() if hasattr(socket, n)
+    ]
+    return [(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1), (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1), *tuning]
+
+
+def _proxy_from_environment(server: str) -> str | None:
+    address = urlsplit(server)
+    proxy = os.environ.get(f"{address.scheme.upper()}_PROXY") or os.environ.get(f"{address.scheme}_proxy")
+    if not proxy or address.hostname in ("localhost", "127.0.0.1", "::1"):
+        return None
+    from requests.utils import should_bypass_proxies  # Unlike urllib, it knows NO_PROXY's address ranges.
+
+    return None if should_bypass_proxies(server, None) else proxy
+
+
+def was_never_sent(error: Exception) -> bool:
+    return isinstance(error, exceptions.ConnectTimeoutError | exceptions.ProxyError)
+
+
+def network_error(server: str, error: Exception) -> KubeError:
+    cause: BaseException = error
+    while deeper := cause.__cause__ or next((a for a in cause.args if isinstance(a, Exception)), None):
+        cause = deeper
+    if isinstance(cause, ssl.SSLCertVerificationError):
+        return ConfigError(f"The certificate of {server} cannot be trusted: {cause.verify_message}")
+    if isinstance(cause, TimeoutError):
+        return Unreachable(f"The Kubernetes API at {server} did not answer in time")
+    return Unreachable(
+        f"Cannot reach the Kubernetes API at {server}: {getattr(cause, 'strerror', 0) or cause}"
+    )
+
+
+def refusal(server: str, path: str, status: int, body: bytes) -> KubeError:
+    try:
+        answer = json.loads(body)
+        message, reason = str(answer["message"]), str(answer.get("reason"))
+    except (ValueError, KeyError, TypeError):
+        message, reason = " ".join(body[:200].decode(errors="replace").split()), ""
+    if status == 401:
+        message = f"The Kubernetes API at {server} refused our credentials; they may have expired"
+    elif status == 404 and (not reason or "could not find the requested resource" in message):
+        message = f"The Kubernetes API does not serve {path}; is its CustomResourceDefinition installed?"
+    elif not reason or status == 429 or status >= 500:
+        message = f"The Kubernetes API at {server} answered {status}: {message}"
+    return error_for(status, message, reason)
