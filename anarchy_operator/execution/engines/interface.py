@@ -49,6 +49,9 @@ class Engine(Protocol):
         """Play it, passing on each ansible-runner event, and return once none of its processes is left.
 
         Safe to call from several threads at once. Setting `stop` ends the play as canceled.
+
+        The `event_data` of a result also has `args`, the task's arguments as a mapping, unless `no_log` is
+        set. Output that belongs to no task comes line by line as `verbose` events, without `event_data`.
         """
 
     def prepare(self, environment: Environment) -> None:

@@ -1,0 +1,32 @@
+"""The one step in which the engines differ: how a forked process becomes `ansible-playbook`."""
+
+import os
+
+from ansible_runner import RunnerConfig
+
+_ANSIBLE_PLAYBOOK = (
+    "import sys; sys.argv[0] = 'ansible-playbook'; from ansible.cli.playbook import main; main()"
+)
+# ansible-core imports this from cryptography, which would otherwise complain at the top of every log.
+_QUIET = "ignore:DSA is deprecated"
+
+
+class Launcher:
+    """The stock engine. The warm one adds to it."""
+
+    def launch(self, python: str, config: RunnerConfig) -> int:
+        """Play in this process, and return the exit code."""
+        try:
+            os.execve(
+                python, [python, "-P", "-W", _QUIET, "-c", _ANSIBLE_PLAYBOOK, *config.command[1:]], config.env
+            )
+        except OSError as error:
+            os.write(2, f"Ansible could not be started with {python}: {error.strerror}\n".encode())
+            return 127
+
+    def is_stale(self) -> bool:
+        """Whether files that this process has loaded have changed since."""
+        return False
+
+    def learn(self) -> None:
+        """Called in the host after a play has ended."""
