@@ -1,0 +1,16 @@
+# The image that S2I builds, without S2I:  podman build --tag anarchy .
+# Another base needs Python 3.11 or later with venv, bash, tar, find, awk, git, ssh and nss_wrapper.
+ARG BASE_IMAGE=registry.access.redhat.com/ubi9/python-312:latest
+FROM ${BASE_IMAGE}
+
+USER 0
+RUN mkdir -p /opt/app-root/src && chown 1001:0 /opt/app-root /opt/app-root/src
+COPY --chown=1001:0 . /tmp/src
+
+USER 1001
+ENV HOME=/opt/app-root/src PATH=/opt/app-root/bin:${PATH}
+WORKDIR /opt/app-root/src
+RUN /tmp/src/.s2i/bin/assemble && rm -rf /tmp/src
+
+EXPOSE 5000
+CMD ["/opt/app-root/src/.s2i/bin/run"]

@@ -1,0 +1,72 @@
+# Needs only Python 3.11 or later, git and make. Everything else is installed into $(VENV).
+PYTHON ?= python3
+VENV ?= .venv
+WORKERS ?= 2
+
+BIN := $(VENV)/bin
+SCRIPTS := .ci/run .s2i/bin/assemble .s2i/bin/run $(wildcard tests/shipping/*.sh)
+LOCK := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
+	--fork-strategy fewest --custom-compile-command 'make lock'
+
+# uv is much faster, but only pip knows the mirrors in pip.conf. Ansible starts slowly without bytecode.
+install = $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python $(1) \
+	|| $(BIN)/python -m pip install --quiet $(1)
+
+.PHONY: help demo test lint format crds lock test-image test-ansible bench chaos venv
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-13s %s\n", $$1, $$2}' Makefile
+
+demo: $(VENV)/.installed ## Take an example subject through its life on a local control plane
+	@$(BIN)/python -m anarchy demo
+
+test: lint ## Lint, check types and run the tests; ARGS go to pytest
+	$(BIN)/python -m pytest -n $(WORKERS) $(ARGS)
+
+lint: venv ## Check style, types, imports and shell scripts
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/shellcheck $(SCRIPTS)
+
+format: venv ## Format the code and apply ruff's fixes
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+
+crds: $(VENV)/.installed ## Regenerate the CRDs in openshift/
+	crds=$$(env -u ANARCHY_DOMAIN $(BIN)/python -m anarchy crds) && printf '%s\n' "$$crds" > openshift/crds/crds.yaml
+
+lock: | $(BIN)/uv ## Regenerate the locks from pyproject.toml; ARGS=--upgrade takes newer versions
+	$(LOCK) --extra image --no-emit-package py-rattler --output-file requirements.txt $(ARGS)
+	$(LOCK) --extra dev --constraint requirements.txt --no-annotate --output-file requirements-dev.txt $(ARGS)
+
+test-image: venv ## Build the image with buildah and run a subject's lifecycle in it; needs root
+	$(BIN)/python -m pytest --capture=no tests/shipping/image_check.py $(ARGS)
+
+test-ansible: venv ## Test the engines with each supported version of Ansible
+	$(BIN)/python -m tests.engines.versions $(ARGS)
+
+bench: venv ## Run the benchmarks
+	$(BIN)/python -m benchmarks $(ARGS)
+
+chaos: venv ## Run the operator under injected faults
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+venv: $(VENV)/.installed-dev ## Install the project and the development tools
+
+$(BIN)/uv:
+	@$(PYTHON) -c 'import sys; sys.exit("Python 3.11 or later is needed: make PYTHON=..." if sys.version_info < (3, 11) else 0)'
+	@echo "Creating $(VENV)"
+	@$(PYTHON) -m venv $(VENV)
+	@$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements-dev.txt uv
+
+$(VENV)/.installed: pyproject.toml requirements-dev.txt | $(BIN)/uv
+	@echo "Installing Anarchy and Ansible into $(VENV), which takes a minute or two the first time"
+	@$(call install,--constraint requirements-dev.txt --editable .)
+	@touch $@
+
+$(VENV)/.installed-dev: $(VENV)/.installed
+	@echo "Installing the development tools into $(VENV)"
+	@$(call install,--requirement requirements-dev.txt)
+	@touch $@
