@@ -8,6 +8,11 @@ class KubeError(Exception):
         super().__init__(message)
         self.status = status
 
+    @property
+    def is_transient(self) -> bool:
+        """Whether the API server is away or busy, as opposed to refusing this request."""
+        return isinstance(self, Unreachable) or self.status == 429 or self.status >= 500
+
 
 class ConfigError(KubeError):
     """There are no credentials, or they cannot be used."""

@@ -1,0 +1,145 @@
+"""Leader election: the Lease lock, held for as long as the process lives."""
+
+import logging
+import threading
+from collections.abc import Callable
+
+from anarchy_operator.kube.client import KubeClient
+from anarchy_operator.kube.errors import KubeError
+from anarchy_operator.kube.lease import LeaseLock
+from anarchy_operator.kube.loops import Loops, Pulse
+
+log = logging.getLogger(__name__)
+
+
+class Election:
+    """Each `on_elected` is followed by `on_deposed`, before the Lease is released or can lapse.
+
+    If leadership ends while `on_elected` still runs, `on_deposed` is called at once, and again when
+    `on_elected` has returned, to stop whatever it started meanwhile. If `on_elected` raises, we step down.
+    """
+
+    def __init__(
+        self,
+        client: KubeClient,
+        namespace: str,
+        name: str,
+        *,
+        identity: str,
+        data: dict[str, str],
+        duration: float = 15,
+        renew_deadline: float = 10,
+        retry_delay: float = 2,
+        on_elected: Callable[[], object],
+        on_deposed: Callable[[], object],
+    ) -> None:
+        self.last_error: KubeError | None = None
+        self._on_elected = on_elected
+        self._on_deposed = on_deposed
+        self._term_over = threading.Event()
+        self._resigning = threading.Event()
+        self._in_term = threading.Lock()
+        self._leader: str | None = None
+        self._lock = LeaseLock(
+            client,
+            namespace,
+            name,
+            holder=identity,
+            duration=duration,
+            renew_deadline=renew_deadline,
+            retry_delay=retry_delay,
+            data=data,
+            on_lost=self._term_over.set,
+        )
+
+    def start(self, loops: Loops) -> None:
+        """Stand for election until `resign`, or until the loops stop."""
+        loops.on_stop(self._withdraw)
+        loops.start("election", self._stand)
+
+    @property
+    def leading(self) -> bool:
+        return self._lock.held
+
+    def leader(self) -> str | None:
+        record = self._lock.current_record()
+        return record.holder if record else None
+
+    def leader_data(self) -> dict[str, str] | None:
+        """From the last observation, with no request. None while no leader is known."""
+        record = self._lock.current_record()
+        return record.data if record else None
+
+    def resign(self, timeout: float = 10) -> None:
+        """Stand no more. If we lead, wait while `on_deposed` runs and the Lease is released."""
+        self._withdraw()
+        if self._in_term.acquire(timeout=timeout):
+            self._in_term.release()
+        else:
+            log.warning("Still stepping down after %gs; the Lease will expire once we exit", timeout)
+
+    def _withdraw(self) -> None:
+        self._resigning.set()
+        self._term_over.set()
+
+    def _stand(self, pulse: Pulse) -> None:
+        while True:
+            with self._in_term:
+                self._term_over.clear()
+                if self._resigning.is_set():
+                    return
+                with pulse.working():
+                    won = self._campaign()
+                if won:
+                    self._serve_term(pulse)
+            self._resigning.wait(self._lock.next_attempt_in())
+
+    def _campaign(self) -> bool:
+        try:
+            won = self._lock.try_acquire()
+        except KubeError as error:
+            if str(error) != str(self.last_error):
+                log.warning("Cannot stand for election on the Lease %s: %s", self._lock.name, error)
+            self.last_error = error
+            return False
+        self.last_error = None
+        previous, self._leader = self._leader, self.leader()
+        if not won and self._leader and self._leader != previous:
+            log.info("Standing by: %s leads", self._leader)
+        return won
+
+    def _serve_term(self, pulse: Pulse) -> None:
+        try:
+            if not self._resigning.is_set():
+                self._lead(pulse)
+        finally:
+            with pulse.working():
+                self._lock.release()
+
+    def _lead(self, pulse: Pulse) -> None:
+        failures: list[Exception] = []
+
+        def take_office() -> None:
+            try:
+                self._on_elected()
+            except Exception as error:
+                failures.append(error)
+                self._term_over.set()
+
+        log.info("Elected leader as %s", self._lock.holder)
+        taking_office = threading.Thread(target=take_office, name="on-elected", daemon=True)
+        taking_office.start()
+        self._term_over.wait()
+        if self._lock.lost.is_set():
+            log.warning("Lost the leader's Lease: %s", self._lock.lost_because)
+        else:
+            log.info("Stepping down as leader")
+        with pulse.working():
+            try:
+                if taking_office.is_alive() and not failures:
+                    self._on_deposed()
+            finally:
+                taking_office.join()
+                self._on_deposed()
+        if failures:
+            raise failures[0]
