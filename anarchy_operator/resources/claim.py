@@ -1,5 +1,6 @@
 """A runner's hold on a run."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Self
 
@@ -17,6 +18,7 @@ class Slot:
     pod_uid: str = ""
     id: str = ""
     heartbeats: bool = False
+    runner_uid: str = ""
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Claim:
             "runUid": self.run_uid,
             "attempt": self.attempt,
             "runner": slot.runner,
+            "runnerUid": slot.runner_uid,
             "pod": slot.pod,
             "podUid": slot.pod_uid,
             "slot": slot.id,
@@ -42,10 +45,9 @@ class Claim:
     @classmethod
     def from_json(cls, value: object) -> Self | None:
         stored = as_mapping(value)
-        run, run_uid, attempt, runner, pod, pod_uid, slot = (
-            str(stored.get(key, ""))
-            for key in ("run", "runUid", "attempt", "runner", "pod", "podUid", "slot")
-        )
-        if not (run and attempt and pod):
+        text = defaultdict(str, {key: str(value) for key, value in stored.items()})
+        if not (text["run"] and text["attempt"] and text["pod"]):
             return None
-        return cls(run, run_uid, attempt, Slot(runner, pod, pod_uid, slot, bool(stored.get("heartbeats"))))
+        heartbeats = bool(stored.get("heartbeats"))
+        slot = Slot(text["runner"], text["pod"], text["podUid"], text["slot"], heartbeats, text["runnerUid"])
+        return cls(text["run"], text["runUid"], text["attempt"], slot)

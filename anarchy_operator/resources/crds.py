@@ -1,5 +1,7 @@
 """The CustomResourceDefinitions of the five kinds."""
 
+import json
+
 from anarchy_operator.resources import specs
 from anarchy_operator.resources.domain import Domain
 from anarchy_operator.resources.kinds import CRD, Json, Kind
@@ -39,7 +41,7 @@ _RUN_STATUS = {
     "runPostTimestamp": "When the last attempt ended.",
     "runner": "The pool that took the last attempt.",
     "runnerPod": "The pod that took the last attempt.",
-    "message": "Why the run was canceled or cannot start.",
+    "message": "Why the run cannot start.",
 }
 _RUNNER_STATUS = {
     "pods": "Each pod with its run and counts.",
@@ -132,8 +134,12 @@ def _object_schema(spec: type[specs.Spec], status: dict[str, str]) -> Json:
             **_KEEP_UNKNOWN,
         },
     }
-    schema = {"type": "object", "description": spec_schema["description"], "properties": properties}
-    return {**schema, "required": ["spec"]} if "required" in spec_schema else schema
+    schema: Json = {"type": "object", "description": spec_schema["description"], "properties": properties}
+    if "required" in spec_schema:
+        schema["required"] = ["spec"]
+    # Shared lists would come out of a YAML writer as anchors.
+    unshared: Json = json.loads(json.dumps(schema))
+    return unshared
 
 
 def _structural(schema: Json, definitions: Json) -> Json:

@@ -28,6 +28,8 @@ class Domain:
         self.runner_terminating_label = f"{name}/runner-terminating"
         self.subject_label = f"{name}/subject"
 
+        self.canceled_at_annotation = f"{name}/canceled-at"
+        self.canceled_because_annotation = f"{name}/canceled-because"
         self.generation_annotation = f"{name}/subject-generation"
         self.ignore_pods_annotation = f"{name}/ignore-pod-management"
         self.kill_annotation = f"{name}/kill"

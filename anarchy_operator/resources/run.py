@@ -100,5 +100,5 @@ class Run(Work):
 
     @property
     def finished_at(self) -> datetime:
-        ended = self.status.get("canceledTimestamp") or self.status.get("runPostTimestamp")
-        return as_time(ended) or self.created
+        canceled = as_time(self.annotations.get(self.domain.canceled_at_annotation))
+        return canceled or as_time(self.status.get("runPostTimestamp")) or self.created

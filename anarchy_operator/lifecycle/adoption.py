@@ -1,0 +1,94 @@
+"""Completing objects that someone else made: a user, a standby, a restore or Anarchy v0.25."""
+
+from anarchy_operator.lifecycle.children import family_labels
+from anarchy_operator.lifecycle.state import State
+from anarchy_operator.lifecycle.steps import Edit, Step, Values, batch, edit_metadata, metadata_values, step
+from anarchy_operator.resources.action import Action
+from anarchy_operator.resources.kinds import Json
+from anarchy_operator.resources.names import label_value
+from anarchy_operator.resources.run import Run, RunState
+from anarchy_operator.resources.view import View
+
+
+def adopt_subject(state: State) -> Step | None:
+    subject, domain = state.subject, state.domain
+    if subject.deleting:
+        return None
+    finalizers = [name for name in subject.finalizers if name != domain.legacy_finalizer]
+    has_delete_handler = state.known_governor and state.governor.event_handler("delete") is not None
+    if has_delete_handler and domain.subject_finalizer not in finalizers:
+        finalizers.append(domain.subject_finalizer)
+    edit = edit_metadata(
+        subject,
+        labels={domain.governor_label: label_value(subject.governor_name)},
+        annotations={domain.spec_hash_annotation: subject.spec_hash} if subject.is_new else {},
+        finalizers=finalizers,
+    )
+    return step("setting the subject's label and finalizer", edit)
+
+
+def adopt_actions(state: State) -> Step | None:
+    wanted = (a for a in state.actions.values() if not a.ignored and not (a.finished and a.owners))
+    return batch(
+        "completing actions' labels, references and tokens", (_adopt_action(state, a) for a in wanted)
+    )
+
+
+def _adopt_action(state: State, action: Action) -> Edit | None:
+    subject = state.subject
+    metadata = metadata_values(
+        action,
+        labels=family_labels(subject) | {state.domain.action_label: label_value(action.type)},
+        ownerReferences=_owned_by(action, subject),
+    )
+    spec = {
+        "callbackToken": action.callback_token or state.new_token(),
+        "governorRef": state.governor.ref,
+        "subjectRef": subject.ref,
+    }
+    values: Values = {("metadata", key): value for key, value in metadata.items()}
+    values |= {("spec", key): value for key, value in spec.items() if action.spec.get(key) != value}
+    return Edit(action, values) if values else None
+
+
+def adopt_runs(state: State) -> Step | None:
+    # In order, so that a cut between two of these writes changes nobody's place.
+    unplaced = (run for run in state.open_runs if run.sequence is None and not state.hands_off(run))
+    placed = (_place(state, run, state.next_sequence + offset) for offset, run in enumerate(unplaced))
+    return batch("putting runs in order", placed) or batch(
+        "taking ownership of runs",
+        (_own(state, run) for run in state.runs.values() if not run.owners and not state.hands_off(run)),
+    )
+
+
+def _place(state: State, run: Run, sequence: int) -> Edit | None:
+    is_next = run.state == RunState.QUEUED and state.queue[:1] == [run] and not state.playing
+    return edit_metadata(
+        run,
+        labels={state.domain.runner_label: RunState.PENDING.value} if is_next else {},
+        annotations={state.domain.sequence_annotation: str(sequence)},
+    )
+
+
+def _own(state: State, run: Run) -> Edit:
+    action = state.action_of(run)
+    metadata = metadata_values(
+        run,
+        ownerReferences=_owned_by(run, action or state.subject),
+        # A restored subject counts its generations afresh.
+        annotations={state.domain.generation_annotation: None},
+    )
+    values: Values = {("metadata", key): value for key, value in metadata.items()}
+    values["spec", "subject", "uid"] = state.subject.uid
+    if action:
+        values["spec", "action"] = action.ref
+    return Edit(run, values)
+
+
+def _owned_by(child: View, owner: View) -> list[Json]:
+    references: list[Json] = child.metadata.get("ownerReferences", [])
+    if any(ref["uid"] == owner.uid for ref in references):
+        return references
+    others = [ref for ref in references if ref not in child.owners]
+    # Kubernetes allows one controller, and whoever made the object may have named itself.
+    return [*others, owner.owner_ref | {"controller": not any(ref.get("controller") for ref in others)}]

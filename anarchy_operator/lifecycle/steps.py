@@ -1,0 +1,129 @@
+"""What a decision can ask the controller to do."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from itertools import islice
+
+from anarchy_operator.resources.action import Action
+from anarchy_operator.resources.kinds import Json
+from anarchy_operator.resources.view import View
+
+# A backlog is worked off in steps of this size, so that other subjects get their turn in between.
+BATCH_SIZE = 100
+
+# New values by their path in an object.
+Values = dict[tuple[str, ...], object]
+
+
+@dataclass(frozen=True)
+class Create:
+    manifest: Json
+
+
+@dataclass(frozen=True)
+class Edit:
+    """Sets each path to its value, provided that the object is still as it was read."""
+
+    target: View
+    values: Values
+
+    @property
+    def is_status(self) -> bool:
+        return next(iter(self.values))[0] == "status"
+
+
+@dataclass(frozen=True)
+class Delete:
+    """Deletes the object, provided that it is still as it was read."""
+
+    target: View
+
+
+@dataclass(frozen=True)
+class Reread:
+    """A live read, before acting on the absence of an object from the cache."""
+
+    kind: str
+    name: str
+
+
+@dataclass(frozen=True)
+class RereadRuns:
+    """A live list of an action's runs: another replica may have just stored a callback."""
+
+    action: str
+
+
+@dataclass(frozen=True)
+class Admit:
+    """Asks whether an action with limits or locks may start."""
+
+    action: Action
+
+
+Write = Create | Edit | Delete
+Question = Reread | RereadRuns | Admit
+
+
+@dataclass(frozen=True)
+class Notice:
+    """The step is worth a Kubernetes Event with this reason."""
+
+    reason: str
+    warning: bool = False
+
+
+@dataclass(frozen=True)
+class Step:
+    """Operations that do not depend on each other, and a sentence for the log."""
+
+    because: str
+    operations: tuple[Write | Question, ...]
+    notice: Notice | None = None
+
+
+def step(because: str, operation: Write | Question | None, notice: Notice | None = None) -> Step | None:
+    """A step of one operation, or None if none is needed."""
+    return Step(because, (operation,), notice) if operation else None
+
+
+def batch(because: str, writes: Iterable[Write | None]) -> Step | None:
+    """A step of the first writes that are needed, or None if none is."""
+    needed = tuple(islice(filter(None, writes), BATCH_SIZE))
+    return Step(because, needed) if needed else None
+
+
+def overlaid(base: Json, changes: Mapping[str, object]) -> Json:
+    """`base` with each change, where None removes the key."""
+    return {k: v for k, v in {**base, **changes}.items() if v is not None or k not in changes}
+
+
+def metadata_values(view: View, **fields: Mapping[str, str | None] | list[Json] | list[str]) -> Json:
+    """The fields that would differ. Labels and annotations are overlaid; lists are replaced."""
+    wanted = {
+        name: value if isinstance(value, list) else overlaid(view.metadata.get(name) or {}, value)
+        for name, value in fields.items()
+    }
+    return {
+        name: value for name, value in wanted.items() if (value or None) != (view.metadata.get(name) or None)
+    }
+
+
+def edit_metadata(view: View, **fields: Mapping[str, str | None] | list[Json] | list[str]) -> Edit | None:
+    values = metadata_values(view, **fields)
+    return Edit(view, {("metadata", name): value for name, value in values.items()}) if values else None
+
+
+def edit_status(view: View, changes: Mapping[str, object]) -> Edit | None:
+    status = overlaid(view.status, changes)
+    return Edit(view, {("status",): status}) if status != view.status else None
+
+
+def edit_run_status(run: View, changes: Json) -> Edit | None:
+    """Sets keys one by one, since the cache's copy of a run lacks the log in its status."""
+    changed = {key: value for key, value in changes.items() if run.status.get(key, "") != value}
+    if not changed:
+        return None
+    if "status" not in run.raw:
+        return Edit(run, {("status",): changed})
+    return Edit(run, {("status", key): value for key, value in changed.items()})
