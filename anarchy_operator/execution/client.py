@@ -1,0 +1,91 @@
+"""The runner's side of the protocol in `docs/runner-protocol.md`. Each method is one request."""
+
+import os
+from typing import Any, cast
+from urllib.parse import quote
+
+import requests
+from requests.adapters import HTTPAdapter
+
+from anarchy_operator.execution.settings import Identity
+from anarchy_operator.protocol import (
+    FEATURES_HEADER,
+    HEARTBEATS_FEATURE,
+    SLOT_HEADER,
+    Assignment,
+    Heartbeat,
+    Result,
+)
+
+_CONNECT_TIMEOUT = 5.0
+_READ_TIMEOUT = 30.0
+
+
+class OperatorError(Exception):
+    """A request failed. `status` is None if there was no usable answer."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+    @property
+    def temporary(self) -> bool:
+        return self.status is None or self.status >= 500 or self.status in (408, 429)
+
+
+class OperatorClient:
+    def __init__(self, identity: Identity, *, slots: int, poll_timeout: float) -> None:
+        self._url = identity.url
+        self._poll_timeout = poll_timeout
+        self._session = requests.Session()
+        # A proxy or a .netrc that is there for the plays must not catch the pool's token.
+        self._session.trust_env = False
+        self._session.verify = os.environ.get("SSL_CERT_FILE") or True
+        self._session.headers["Authorization"] = identity.authorization(identity.token)
+        self._session.mount(self._url, HTTPAdapter(pool_maxsize=2 * slots + 1))
+
+    def poll(self, slot: int) -> Assignment | None:
+        headers = {SLOT_HEADER: str(slot), FEATURES_HEADER: HEARTBEATS_FEATURE}
+        response = self._request("GET", "/run", self._poll_timeout + _READ_TIMEOUT, headers=headers)
+        try:
+            answer = response.json()
+            if answer is None or isinstance(answer["run"]["metadata"]["name"], str):
+                return cast(Assignment | None, answer)
+        except (ValueError, LookupError, TypeError):
+            pass
+        raise OperatorError(f"the answer from {self._url}/run is not a run; is that the operator?")
+
+    def stop_polls(self) -> None:
+        self._request("DELETE", "/run", _CONNECT_TIMEOUT)
+
+    def heartbeat(self, run: str, heartbeat: Heartbeat, timeout: float) -> None:
+        self._request("POST", f"/run/{quote(run)}/heartbeat", timeout, json=heartbeat)
+
+    def post_result(self, run: str, result: Result, attempt: str | None) -> None:
+        body = {"result": result, "attempt": attempt} if attempt else {"result": result}
+        self._request("POST", f"/run/{quote(run)}", _READ_TIMEOUT, json=body)
+
+    def _request(self, method: str, path: str, timeout: float, **options: Any) -> requests.Response:
+        timeouts = (min(_CONNECT_TIMEOUT, timeout), timeout)
+        try:
+            response = self._session.request(
+                method, self._url + path, timeout=timeouts, allow_redirects=False, **options
+            )
+        except requests.RequestException as error:
+            raise OperatorError(f"cannot reach {self._url}: {_root_cause(error)}") from None
+        if response.status_code >= 300:
+            raise OperatorError(_reason(response), response.status_code)
+        return response
+
+
+def _root_cause(error: BaseException) -> BaseException:
+    while cause := error.__cause__ or error.__context__:
+        error = cause
+    return error
+
+
+def _reason(response: requests.Response) -> str:
+    try:
+        return str(response.json()["error"])
+    except (ValueError, LookupError, TypeError):
+        return f"HTTP {response.status_code} {response.reason}"

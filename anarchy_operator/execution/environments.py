@@ -1,0 +1,99 @@
+"""The installations of Ansible that plays run in: the runner's own, and one for each set of requirements."""
+
+import logging
+import os
+import sys
+import sysconfig
+import threading
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from pathlib import Path
+
+from anarchy_operator.execution.engines.interface import Environment
+from anarchy_operator.execution.install_cache import Installation, InstallCache
+from anarchy_operator.execution.requirements import (
+    Requirements,
+    install_galaxy,
+    install_python,
+    own_site_packages,
+)
+
+log = logging.getLogger(__name__)
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+PLUGINS = _PACKAGE / "execution/plugins"
+
+# Setting one of these variables replaces Ansible's default, so we put the default back after ours.
+_DEFAULT_PATHS = {
+    "PATH": os.defpath,
+    "PYTHONPATH": "",
+    "ANSIBLE_ACTION_PLUGINS": "~/.ansible/plugins/action:/usr/share/ansible/plugins/action",
+    "ANSIBLE_CALLBACK_PLUGINS": "~/.ansible/plugins/callback:/usr/share/ansible/plugins/callback",
+    "ANSIBLE_COLLECTIONS_PATH": "~/.ansible/collections:/usr/share/ansible/collections",
+    "ANSIBLE_FILTER_PLUGINS": "~/.ansible/plugins/filter:/usr/share/ansible/plugins/filter",
+    "ANSIBLE_LIBRARY": "~/.ansible/plugins/modules:/usr/share/ansible/plugins/modules",
+    "ANSIBLE_ROLES_PATH": "~/.ansible/roles:/usr/share/ansible/roles:/etc/ansible/roles",
+}
+
+
+class Environments:
+    def __init__(self, *, cache: Path, scratch: Path, source: Path, inherited: Mapping[str, str]) -> None:
+        self._cache = InstallCache(cache)
+        self._source = source
+        self._inherited = inherited
+        # Our plugins import this package. A link shows plays that, and nothing else that lies beside it.
+        self._imports = scratch / "imports"
+        self._imports.mkdir()
+        (self._imports / _PACKAGE.name).symlink_to(_PACKAGE)
+        self.base = self._environment(None, None)
+
+    def get(
+        self, requirements: Requirements, stop: threading.Event, report: Callable[[str], None]
+    ) -> Environment:
+        """Install what is missing, telling `report` so. Raises `InstallError` or `InstallStopped`."""
+
+        def announce(what: str, installation: Installation) -> None:
+            log.info("Installing %s in %s", what, installation.folder)
+            report(f"Installing {what}")
+
+        def fill_python(installation: Installation) -> None:
+            announce("Python requirements", installation)
+            install_python(installation, requirements.python, self._inherited)
+
+        def fill_galaxy(installation: Installation) -> None:
+            announce("Galaxy requirements", installation)
+            install_galaxy(installation, requirements, self._inherited)
+
+        python = galaxy = None
+        if requirements.python:
+            python = self._cache.get("python", [requirements.python, self._own], fill_python, stop)
+        if requirements.roles or requirements.collections:
+            key = [requirements.roles, requirements.collections, self._own]
+            galaxy = self._cache.get("galaxy", key, fill_galaxy, stop)
+        return self._environment(python, galaxy) if python or galaxy else self.base
+
+    @cached_property
+    def _own(self) -> list[str]:
+        """Names the runner's Python and packages, since an installer leaves out what these provide."""
+        packages = (str(found) for entry in own_site_packages() for found in Path(entry).glob("*.dist-info"))
+        return [sys.version, *sorted(packages)]
+
+    def _environment(self, python: Path | None, galaxy: Path | None) -> Environment:
+        content = [folder for folder in (galaxy, self._source) if folder]
+        ours: dict[str, list[Path]] = {
+            "PATH": [*([python / "bin"] if python else []), Path(sysconfig.get_path("scripts"))],
+            "PYTHONPATH": [self._imports],
+            "ANSIBLE_ACTION_PLUGINS": [PLUGINS / "action"],
+            "ANSIBLE_CALLBACK_PLUGINS": [PLUGINS / "callback"],
+            "ANSIBLE_COLLECTIONS_PATH": [folder / "collections" for folder in content],
+            "ANSIBLE_FILTER_PLUGINS": [PLUGINS / "filter"],
+            "ANSIBLE_LIBRARY": [PLUGINS / "modules"],
+            "ANSIBLE_ROLES_PATH": [folder / "roles" for folder in content],
+        }
+        variables = {
+            name: os.pathsep.join(map(str, filter(None, [*ours[name], self._inherited.get(name, default)])))
+            for name, default in _DEFAULT_PATHS.items()
+        }
+        if python:
+            return Environment(python / "bin/python", {**variables, "VIRTUAL_ENV": str(python)})
+        return Environment(Path(sys.executable), variables)

@@ -1,0 +1,76 @@
+"""The runner's folders: scratch space that never outlives it for long, and the cache of environments."""
+
+import fcntl
+import logging
+import os
+import shutil
+import stat
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+log = logging.getLogger(__name__)
+
+_PREFIX = "anarchy-scratch-"
+
+
+@contextmanager
+def scratch_folder(parent: Path | None) -> Iterator[Path]:
+    """A private folder for this process. A lock shows that it is in use; unlocked ones are removed."""
+    parent = parent or Path(tempfile.gettempdir())
+    parent.mkdir(parents=True, exist_ok=True)
+    for other in parent.glob(f"{_PREFIX}*"):
+        _remove_if_abandoned(other)
+    # It gets its real name only once locked, or a runner that starts beside us could remove it.
+    hidden = Path(tempfile.mkdtemp(prefix=f".{_PREFIX}", dir=parent))
+    with _opened(hidden) as descriptor:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        folder = hidden.rename(hidden.with_name(hidden.name.removeprefix(".")))
+        try:
+            yield folder
+        finally:
+            remove_tree(folder)
+
+
+def cache_folder(configured: Path | None) -> Path:
+    folder = configured or Path(tempfile.gettempdir(), f"anarchy-cache-{os.getuid()}")
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    # Plays run code from here, and anyone could have made a folder of the default name first.
+    found = folder.lstat()
+    if not configured and (found.st_uid != os.getuid() or found.st_mode & (stat.S_IWGRP | stat.S_IWOTH)):
+        raise PermissionError(f"{folder} is not private to this user: remove it, or set ANARCHY_CACHE_DIR")
+    return folder
+
+
+def remove_tree(folder: Path) -> None:
+    """Remove a folder, also where a play made parts of it read-only."""
+    shutil.rmtree(folder, ignore_errors=True)
+    if not folder.exists():
+        return
+    try:
+        folder.chmod(0o700)
+        for parent, names, _ in os.walk(folder):
+            for child in (Path(parent, name) for name in names):
+                if not child.is_symlink():
+                    child.chmod(0o700)
+        shutil.rmtree(folder)
+    except OSError as error:
+        log.warning("Could not remove %s: %s", folder, error)
+
+
+def _remove_if_abandoned(folder: Path) -> None:
+    with suppress(OSError), _opened(folder) as descriptor:
+        if os.fstat(descriptor).st_uid == os.getuid():
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            log.info("Removing %s, left by a runner that was killed", folder)
+            remove_tree(folder)
+
+
+@contextmanager
+def _opened(folder: Path) -> Iterator[int]:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)

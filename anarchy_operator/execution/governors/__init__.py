@@ -1,0 +1,1 @@
+"""Plays the handlers of governors: an assignment in, a result out."""

@@ -1,0 +1,132 @@
+"""Folders that are each filled once by an installer, safely between threads and processes."""
+
+import fcntl
+import hashlib
+import json
+import os
+import signal
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from anarchy_operator.execution.folders import remove_tree
+
+_INSTALL_TIMEOUT = 30 * 60
+_UNUSED_LIFETIME = 30 * 86400
+_WAIT = 0.05
+_MARKER = ".installed"
+_MESSAGE_LINES = 15
+
+
+class InstallError(Exception):
+    """Requirements could not be installed. The message is for the user."""
+
+
+class InstallStopped(Exception):
+    """The run was ended during the install."""
+
+
+@dataclass(frozen=True)
+class Installation:
+    """A folder that is being filled."""
+
+    folder: Path
+    lock: IO[bytes]
+    stop: threading.Event
+
+    def run(self, what: str, command: Sequence[str | Path], variables: Mapping[str, str]) -> None:
+        with tempfile.TemporaryFile(dir=self.folder) as output:
+            process = subprocess.Popen(
+                command,
+                env=variables,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+                # Should the runner be killed, the folder stays locked for as long as the installer writes.
+                pass_fds=(self.lock.fileno(),),
+            )
+            try:
+                self._await(what, process)
+            finally:
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
+            if process.returncode:
+                output.seek(0)
+                lines = output.read().decode(errors="replace").strip().splitlines()[-_MESSAGE_LINES:]
+                raise InstallError(f"Could not install {what}: " + "\n".join(lines))
+
+    def _await(self, what: str, process: subprocess.Popen[bytes]) -> None:
+        deadline = time.monotonic() + _INSTALL_TIMEOUT
+        while process.poll() is None:
+            if self.stop.wait(_WAIT):
+                raise InstallStopped
+            if time.monotonic() > deadline:
+                raise InstallError(f"Could not install {what} within {_INSTALL_TIMEOUT // 60} minutes")
+
+
+class InstallCache:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+
+    def get(
+        self, kind: str, key: object, install: Callable[[Installation], None], stop: threading.Event
+    ) -> Path:
+        """The folder for `key`, installed now if it is not there. A failed install leaves nothing."""
+        digest = hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:20]
+        folder = self._root / f"{kind}-{digest}"
+        if _use(folder):
+            return folder
+        self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with folder.with_suffix(".lock").open("wb") as lock:
+            while not _try_lock(lock):
+                if stop.wait(_WAIT):
+                    raise InstallStopped
+            try:
+                if not _use(folder):
+                    _fill(Installation(folder, lock, stop), install)
+            finally:
+                fcntl.flock(lock, fcntl.LOCK_UN)
+        self._remove_unused()
+        return folder
+
+    def _remove_unused(self) -> None:
+        for marker in self._root.glob(f"*/{_MARKER}"):
+            with suppress(OSError), marker.parent.with_suffix(".lock").open("wb") as lock:
+                if _try_lock(lock) and time.time() - marker.stat().st_mtime > _UNUSED_LIFETIME:
+                    marker.unlink()
+                    remove_tree(marker.parent)
+
+
+def _fill(installation: Installation, install: Callable[[Installation], None]) -> None:
+    # Filled in place, because a virtual environment cannot be moved.
+    remove_tree(installation.folder)
+    installation.folder.mkdir()
+    try:
+        install(installation)
+    except BaseException:
+        remove_tree(installation.folder)
+        raise
+    (installation.folder / _MARKER).touch()
+
+
+def _use(folder: Path) -> bool:
+    """Whether the folder is complete. Also notes that it is in use, unless the cache is read-only."""
+    with suppress(OSError):
+        os.utime(folder / _MARKER)
+    return (folder / _MARKER).exists()
+
+
+def _try_lock(lock: IO[bytes]) -> bool:
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

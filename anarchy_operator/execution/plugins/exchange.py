@@ -1,0 +1,95 @@
+"""The files by which the runner and the plugins in its play talk.
+
+Task results would not do: `no_log` hides them, and large ones are dropped.
+"""
+
+import fcntl
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from datetime import date, datetime
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from anarchy_operator.resources.times import format_time, parse_time
+
+EXCHANGE_VARIABLE = "ANARCHY_PLAY_EXCHANGE"
+
+
+class Context(NamedTuple):
+    url: str
+    authorization: str
+    subject: str
+    in_action: bool
+    # How many seconds to keep trying while the operator is away.
+    patience: float
+
+
+class Exchange:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    @classmethod
+    def of_this_play(cls) -> Self | None:
+        folder = os.environ.get(EXCHANGE_VARIABLE)
+        return cls(Path(folder)) if folder else None
+
+    def create(self, context: Context) -> None:
+        self.folder.mkdir(mode=0o700)
+        (self.folder / "context").write_text(json.dumps(context))
+
+    def context(self) -> Context:
+        return Context(*json.loads((self.folder / "context").read_text()))
+
+    def add_directive(self, name: str, directive: Mapping[str, Any]) -> None:
+        self._append("directives", to_json([name, directive]))
+
+    def directives(self) -> dict[str, Any]:
+        """The last directive of each name."""
+        return dict(self._read("directives"))
+
+    def add_rescued_task(self, task_id: str) -> None:
+        self._append("rescued", json.dumps(task_id))
+
+    def rescued_tasks(self) -> set[str]:
+        return set(self._read("rescued"))
+
+    def count_call(self, action: str) -> int:
+        """1 for this play's first call with that action type, 2 for the second, and so on."""
+        line = json.dumps(action) + "\n"
+        with (self.folder / "calls").open("a+") as calls:
+            fcntl.flock(calls, fcntl.LOCK_EX)
+            calls.write(line)
+            calls.seek(0)
+            return calls.readlines().count(line)
+
+    def _append(self, name: str, line: str) -> None:
+        with (self.folder / name).open("a") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            file.write(line + "\n")
+
+    def _read(self, name: str) -> Iterator[Any]:
+        with suppress(FileNotFoundError), (self.folder / name).open() as file:
+            # A play that was killed may have left half a line.
+            yield from (json.loads(line) for line in file if line.endswith("\n"))
+
+
+def to_json(value: object) -> str:
+    """Raises ValueError or TypeError for what Kubernetes could not store."""
+    return json.dumps(value, default=_plain, allow_nan=False)
+
+
+def _plain(value: object) -> object:
+    match value:
+        case datetime():
+            return format_time(parse_time(value))
+        case date():
+            return value.isoformat()
+        case bytes():
+            return value.decode(errors="replace")
+        case Mapping():
+            return dict(value)
+        case set() | frozenset() | range():
+            return list(value)
+    return str(value)

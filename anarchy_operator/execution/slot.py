@@ -1,0 +1,119 @@
+"""One slot: poll, play, post the result, and again."""
+
+import logging
+import random
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import cast
+
+from anarchy_operator.execution.claim import Claim
+from anarchy_operator.execution.client import OperatorClient, OperatorError
+from anarchy_operator.execution.output import PlayOutput
+from anarchy_operator.protocol import Assignment, Result
+from anarchy_operator.resources.masking import Masker
+from anarchy_operator.resources.trimming import trim_result
+
+log = logging.getLogger(__name__)
+
+# Plays an assignment, and returns None if the event stopped it. It adds its secrets to the output's masker.
+Player = Callable[[Assignment, PlayOutput, threading.Event], Result | None]
+
+_SHORTEST_EMPTY_POLL = 0.25
+# A connection that the operator closed while it was idle is not worth a warning.
+_QUIET_FAILURES = 3
+
+
+class Slot:
+    def __init__(self, number: int, client: OperatorClient, player: Player, token: str) -> None:
+        self.claim: Claim | None = None
+        self.thread = threading.Thread(target=self._work, name=f"slot-{number}", daemon=True)
+        self._number = number
+        self._client = client
+        self._player = player
+        self._token = token
+        self._draining = threading.Event()
+
+    def drain(self) -> None:
+        """Poll no more. A run that the open poll brings is still played."""
+        self._draining.set()
+
+    def _work(self) -> None:
+        while assignment := self._next_assignment():
+            try:
+                self._handle(assignment)
+            except Exception:
+                # The next poll tells the operator that the run is lost.
+                log.exception("Could not handle a run", extra={"run": assignment["run"]["metadata"]["name"]})
+            finally:
+                self.claim = None
+
+    def _next_assignment(self) -> Assignment | None:
+        failures, delays = 0, _delays()
+        while not self._draining.is_set():
+            started = time.monotonic()
+            try:
+                if assignment := self._client.poll(self._number):
+                    return assignment
+            except OperatorError as error:
+                failures += 1
+                # Every slot meets the same trouble, so one speaks for all, about once a minute.
+                if self._number == 0 and failures % 60 == _QUIET_FAILURES:
+                    log.warning("Waiting for the operator: %s", error)
+                self._draining.wait(next(delays))
+            else:
+                failures, delays = 0, _delays()
+                self._draining.wait(started + _SHORTEST_EMPTY_POLL - time.monotonic())
+        return None
+
+    def _handle(self, assignment: Assignment) -> None:
+        run, attempt = assignment["run"]["metadata"]["name"], assignment.get("attempt")
+        output = PlayOutput(Masker([self._token, attempt["token"]] if attempt else [self._token]))
+        started = time.monotonic()
+        log.debug("Playing", extra={"run": run, "slot": self._number})
+        with Claim(self._client, run, attempt, output) as self.claim:
+            result = self._play(assignment, output, self.claim)
+            if text := output.tail():
+                result["output"] = text
+            result = cast(Result, trim_result(output.masker.result(dict(result))))
+            _log_result(run, result, time.monotonic() - started)
+            self._post(run, result, attempt["id"] if attempt else None)
+
+    def _play(self, assignment: Assignment, output: PlayOutput, claim: Claim) -> Result:
+        try:
+            result = self._player(assignment, output, claim.stop)
+        except Exception as error:
+            message = output.masker.text(
+                f"The runner could not play this run: {type(error).__name__}: {error}"
+            )
+            return Result(rc=1, status="failed", statusMessage=message)
+        return result or Result(rc=1, status="lost", statusMessage=claim.reason)
+
+    def _post(self, run: str, result: Result, attempt: str | None) -> None:
+        for failures, delay in enumerate(_delays(), start=1):
+            try:
+                return self._client.post_result(run, result, attempt)
+            except OperatorError as error:
+                if not error.temporary:
+                    level = logging.DEBUG if result["status"] == "lost" else logging.WARNING
+                    return log.log(level, "The operator refused the result: %s", error, extra={"run": run})
+                if failures % 60 == _QUIET_FAILURES:
+                    log.warning("The result is not stored yet, retrying: %s", error, extra={"run": run})
+                time.sleep(delay)
+        return None
+
+
+def _delays() -> Iterator[float]:
+    delay = 0.05
+    while True:
+        yield delay * random.uniform(0.75, 1.25)
+        delay = min(2 * delay, 1.0)
+
+
+def _log_result(run: str, result: Result, seconds: float) -> None:
+    fields = {"run": run, "seconds": round(seconds, 3)}
+    log.debug("Output:\n%s", result.get("output", ""), extra={"run": run})
+    if result["status"] == "successful":
+        log.info("Play successful", extra=fields)
+    else:
+        log.warning("Play %s: %s", result["status"], result.get("statusMessage"), extra=fields)
