@@ -5,6 +5,7 @@ import fcntl
 import os
 import shutil
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,8 +37,13 @@ def find_binaries() -> Binaries:
     supplied = os.pathsep.join(filter(None, map(os.environ.get, ("KUBEBUILDER_ASSETS", "PATH"))))
     found = _search(supplied)
     if found is None:
-        prefix = cache_directory() / f"kubernetes-{KUBERNETES_VERSION}"
-        _install_once(prefix)
+        try:
+            prefix = install_once(f"kubernetes-{KUBERNETES_VERSION}", PACKAGES)
+        except LocalError as error:
+            raise LocalError(
+                f"{error}\nPut {', '.join(PROGRAMS)} on PATH or in the directory that KUBEBUILDER_ASSETS "
+                "names, or run `anarchy serve` against an existing cluster."
+            ) from error
         found = _search(str(prefix / "bin"))
         if found is None:
             raise LocalError(f"{prefix} is incomplete. Delete it, and it will be downloaded again.")
@@ -49,29 +55,29 @@ def _search(path: str) -> Binaries | None:
     return Binaries(*found) if len(found) == len(PROGRAMS) else None
 
 
-def _install_once(prefix: Path) -> None:
-    prefix.parent.mkdir(parents=True, exist_ok=True)
+def install_once(name: str, packages: Sequence[str]) -> Path:
+    """The directory of this name in the cache, with these conda-forge packages installed in it."""
+    prefix = cache_directory() / name
     complete = prefix / ".complete"
-    with (prefix.parent / "install.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if complete.exists():
-            return
-        print(f"Downloading Kubernetes {KUBERNETES_VERSION} and etcd into {prefix} (once)", file=sys.stderr)
-        try:
-            asyncio.run(_install(prefix))
-        except Exception as error:  # rattler's exceptions share no base class.
-            raise LocalError(
-                f"Could not install the local control plane from conda-forge: {error}\n"
-                f"Put {', '.join(PROGRAMS)} on PATH or in the directory that KUBEBUILDER_ASSETS names, "
-                "or run `anarchy serve` against an existing cluster."
-            ) from error
-        complete.touch()
+    if complete.exists():
+        return prefix
+    try:
+        prefix.parent.mkdir(parents=True, exist_ok=True)
+        with (prefix.parent / f"{name}.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not complete.exists():
+                asyncio.run(_install(prefix, packages))
+                complete.touch()
+    except Exception as error:  # rattler's exceptions share no base class.
+        raise LocalError(f"Could not install {prefix} from conda-forge: {error}") from error
+    return prefix
 
 
-async def _install(prefix: Path) -> None:
+async def _install(prefix: Path, packages: Sequence[str]) -> None:
     import rattler  # Not in the image, which never starts a control plane.
 
-    records = await rattler.solve(["conda-forge"], PACKAGES, virtual_packages=rattler.VirtualPackage.detect())
+    print(f"Looking up {prefix.name} on conda-forge", file=sys.stderr)
+    records = await rattler.solve(["conda-forge"], packages, virtual_packages=rattler.VirtualPackage.detect())
     megabytes = sum(record.size or 0 for record in records) // 10**6
-    print(f"{len(records)} packages, {megabytes} MB", file=sys.stderr)
+    print(f"Downloading {megabytes} MB into {prefix}, this first time only", file=sys.stderr)
     await rattler.install(records, prefix, show_progress=True)

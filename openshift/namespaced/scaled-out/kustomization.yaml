@@ -1,4 +1,4 @@
-# Scaled-out mode in the current namespace. Needs no cluster rights once the CRDs exist.
+# Scaled-out mode in the current namespace. Needs no cluster rights once ../../cluster is installed.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
