@@ -1,8 +1,12 @@
 """ansible-runner's preparation of a play, with each of its surprising defaults set on purpose."""
 
 import os
+import re
 import shlex
+import shutil
 import sys
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from ansible_runner import RunnerConfig
@@ -11,11 +15,6 @@ from anarchy_operator.execution.engines.host.processes import set_environment
 from anarchy_operator.execution.engines.host.request import Request
 
 _CALLBACK_PLUGINS = str(Path(__file__).parent.parent / "callback_plugins")
-
-
-def async_folder(folder: Path) -> str:
-    """Under the home folder, as by default, because remote hosts use the same setting."""
-    return f"~/.ansible_async/{folder.parent.name}-{folder.name}"
 
 
 def prepare(request: Request, folder: Path) -> RunnerConfig:
@@ -45,5 +44,32 @@ def prepare(request: Request, folder: Path) -> RunnerConfig:
     variables["MAX_EVENT_RES"] = str(sys.maxsize)
     variables["TMPDIR"] = variables["ANSIBLE_LOCAL_TEMP"] = str(temporary)
     variables["PWD"] = config.cwd
-    variables.setdefault("ANSIBLE_ASYNC_DIR", async_folder(folder))
+    configured = _config_file_text(variables, config.cwd)
+    for setting, variable in (("remote_tmp", "ANSIBLE_REMOTE_TEMP"), ("async_dir", "ANSIBLE_ASYNC_DIR")):
+        if not re.search(rf"^{setting}\s*[=:]", configured, re.MULTILINE):
+            variables.setdefault(variable, _task_folder(folder))
+    with suppress(OSError, RuntimeError):
+        Path(_task_folder(folder)).expanduser().mkdir(mode=0o700, parents=True)
     return config
+
+
+def remove_files(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    with suppress(RuntimeError):
+        shutil.rmtree(Path(_task_folder(folder)).expanduser(), ignore_errors=True)
+
+
+def _task_folder(folder: Path) -> str:
+    """For payloads and async results, which a killed task leaves behind with its arguments in them.
+
+    It is under the home folder, as by default, because remote hosts get the same setting.
+    """
+    return f"~/.ansible/tmp/{folder.parent.name}-{folder.name}"
+
+
+def _config_file_text(variables: Mapping[str, str], cwd: str) -> str:
+    named = variables.get("ANSIBLE_CONFIG", "ansible.cfg")
+    for name in (named, f"{named}/ansible.cfg", "ansible.cfg", "~/.ansible.cfg", "/etc/ansible/ansible.cfg"):
+        with suppress(OSError, RuntimeError):
+            return Path(cwd, Path(name).expanduser()).read_text(errors="replace")
+    return ""

@@ -15,7 +15,8 @@ from pathlib import Path
 
 from anarchy_operator.execution.engines.host import processes
 from anarchy_operator.execution.engines.host.launcher import Launcher
-from anarchy_operator.execution.engines.host.supervisor import Supervisor, remove_files
+from anarchy_operator.execution.engines.host.preparation import remove_files
+from anarchy_operator.execution.engines.host.supervisor import Supervisor
 
 
 def main() -> None:
@@ -29,14 +30,21 @@ def main() -> None:
 
 
 def _launcher(engine: str, folder: Path) -> Launcher:
-    return Launcher()
+    if engine == "stock":
+        return Launcher()
+    from anarchy_operator.execution.engines.warm.launcher import WarmLauncher
+
+    try:
+        return WarmLauncher(folder)
+    finally:
+        remove_files(folder / "start")
 
 
 class Server:
     def __init__(self, control: socket.socket, launcher: Launcher, folder: Path) -> None:
         self._control = control
         self._launcher = launcher
-        self._folders = (folder / str(number) for number in itertools.count(1))
+        self._folder = folder
         self._plays: dict[int, tuple[socket.socket, Path]] = {}
         self._signals = processes.Signals()
         self._waiting = select.poll()
@@ -73,7 +81,10 @@ class Server:
             self._retire()
             channel.close()
             return
-        folder = next(self._folders)
+        # Numbers are reused, so that remote hosts do not collect an empty folder for every play.
+        taken = {folder for _, folder in self._plays.values()}
+        folders = (self._folder / str(number) for number in itertools.count())
+        folder = next(folder for folder in folders if folder not in taken and not folder.exists())
         self._plays[processes.fork(lambda: self._supervise(channel, folder))] = (channel, folder)
 
     def _supervise(self, channel: socket.socket, folder: Path) -> None:

@@ -8,7 +8,6 @@ import codecs
 import json
 import os
 import select
-import shutil
 import socket
 import time
 import traceback
@@ -23,15 +22,10 @@ from ansible_runner.utils import OutputEventFilter
 
 from anarchy_operator.execution.engines.host import discovery, processes
 from anarchy_operator.execution.engines.host.launcher import Launcher
-from anarchy_operator.execution.engines.host.preparation import async_folder, prepare
+from anarchy_operator.execution.engines.host.preparation import prepare, remove_files
 from anarchy_operator.execution.engines.host.request import Request
 
 _ENDED_EARLY = 254  # As ansible-runner reports a timeout or a cancellation.
-
-
-def remove_files(folder: Path) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
-    shutil.rmtree(os.path.expanduser(async_folder(folder)), ignore_errors=True)  # noqa: PTH111 - never raises
 
 
 class Supervisor:

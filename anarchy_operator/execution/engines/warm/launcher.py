@@ -1,0 +1,117 @@
+"""Imports Ansible once, and plays in a fork wherever that gives what a fresh start would."""
+
+import atexit
+import gc
+import multiprocessing.util
+import os
+import sys
+import sysconfig
+import warnings
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+from ansible_runner import RunnerConfig
+
+from anarchy_operator.execution.engines.host.launcher import Launcher
+from anarchy_operator.execution.engines.host.preparation import prepare
+from anarchy_operator.execution.engines.host.processes import set_environment
+from anarchy_operator.execution.engines.host.request import Request
+from anarchy_operator.execution.engines.warm import kubernetes_client
+from anarchy_operator.execution.engines.warm.assumptions import ImportedFiles, ImportedVariables
+from anarchy_operator.execution.engines.warm.internals import TESTED_VERSIONS
+from anarchy_operator.execution.engines.warm.learning import Lessons
+from anarchy_operator.execution.engines.warm.lifetime import run_as_a_program
+
+# Past this size the process takes over no more imports.
+MAX_RESIDENT_BYTES = 160 * 2**20
+
+
+class WarmLauncher(Launcher):
+    """Exits, with the reason as its last line of output, if this Ansible cannot be kept warm."""
+
+    def __init__(self, folder: Path) -> None:
+        _require_a_tested_version()
+        gc.disable()
+        # Ansible reads its settings at import, so they must first be what ansible-runner makes of them.
+        request = Request(sys.executable, str(folder), "none.yml", 0, dict(os.environ))
+        set_environment(prepare(request, folder / "start").env)
+        self._variables = ImportedVariables()
+        self._files = ImportedFiles()
+        self._lessons = Lessons()
+        with self._variables.recording():
+            from anarchy_operator.execution.engines.warm.internals import controller, modules
+
+            self._ansible = controller.Controller()
+            modules.install(self._changes_imports)
+        if relative := self._ansible.settings_under(folder):
+            sys.exit(f"these settings depend on the working folder: {', '.join(relative)}")
+        self._files.add([*sys.path, *self._ansible.searched_paths()])
+        self._settle()
+
+    def launch(self, python: str, config: RunnerConfig) -> int:
+        set_environment(config.env)
+        if obstacle := self._obstacle(config.env):
+            if config.verbosity:
+                print(f"Using plain ansible-playbook, because {obstacle}.", flush=True)
+            return super().launch(python, config)
+        sys.argv = list(config.command)
+        sys.meta_path.insert(0, self._lessons)
+        self._ansible.report_plugin_loads(self._lessons.report)
+
+        def main() -> None:
+            atexit.register(multiprocessing.util._exit_function)  # type: ignore[attr-defined]
+            self._ansible.play(sys.argv)
+
+        return run_as_a_program(main)
+
+    def is_stale(self) -> bool:
+        return self._files.have_changed()
+
+    def learn(self) -> None:
+        names = self._lessons.take()
+        if not names:
+            return
+        process = psutil.Process()
+        with self._variables.recording(), warnings.catch_warnings(action="ignore"):
+            for name in names:
+                if process.memory_info().rss < MAX_RESIDENT_BYTES:
+                    # What cannot be imported here fails in the play too, where someone will read why.
+                    with suppress(Exception, SystemExit):
+                        self._ansible.preload(name)
+        kubernetes_client.share_discovery_between_credentials()
+        self._settle()
+
+    def _obstacle(self, variables: Mapping[str, str]) -> str | None:
+        if self._ansible.finds_another_config_file():
+            return "the project has an ansible.cfg"
+        if changed := self._variables.changed_by(variables):
+            return f"imports depend on {', '.join(changed)}"
+        return None
+
+    def _changes_imports(self, variables: Mapping[str, str]) -> bool:
+        # Names that are not identifiers get whatever the shell makes of them.
+        return not all(map(str.isidentifier, variables)) or bool(self._variables.changed_by(variables))
+
+    def _settle(self) -> None:
+        # Installing a package changes its folder in sys.path, so only other files are watched one by one.
+        installed = (sysconfig.get_path("stdlib"), str(Path(__file__).parents[3]))
+        files = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
+        self._files.add(f for f in files if f and "/site-packages/" not in f and not f.startswith(installed))
+        # Anything left in a buffer would be written again by every play.
+        sys.stdout.flush()
+        sys.stderr.flush()
+        gc.collect()
+        gc.freeze()
+        # A play is short, and each collection in it copies pages.
+        gc.set_threshold(50_000)
+        gc.enable()
+
+
+def _require_a_tested_version() -> None:
+    from ansible.release import __version__
+
+    if tuple(int(part) for part in __version__.split(".")[:2]) not in TESTED_VERSIONS:
+        tested = ", ".join(f"{major}.{minor}" for major, minor in TESTED_VERSIONS)
+        sys.exit(f"ansible-core {__version__} is not one that the warm engine is tested with ({tested})")
