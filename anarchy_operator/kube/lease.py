@@ -42,6 +42,10 @@ class LockTimeout(TimeoutError):
         self.record = record
 
 
+class LockLost(Exception):
+    """The lock was lost before the work under it ended, so someone else may have run meanwhile."""
+
+
 class _Tenure:
     """One unbroken hold on the lock. Once over, it never resumes."""
 
@@ -98,6 +102,18 @@ class LeaseLock:
         tenure = self._tenure
         return tenure is not None and tenure.is_valid()
 
+    @property
+    def valid_for(self) -> float:
+        """Seconds for which the lock stays held even if no further renewal succeeds."""
+        tenure = self._tenure
+        return max(0.0, tenure.valid_until - _clock()) if tenure and tenure.is_valid() else 0.0
+
+    def check(self) -> None:
+        """Raise LockLost if the lock was lost since it was last acquired."""
+        self._notice_lapse()
+        if self.lost.is_set():
+            raise LockLost(f"Lost the lock {self.name!r}: {self.lost_because}")
+
     def current_record(self) -> LockRecord | None:
         """Who holds the lock, from what we last saw. None if it was free or has expired. No request."""
         seen = self._observation
@@ -105,10 +121,15 @@ class LeaseLock:
             return None
         return LockRecord.of(seen.lease)
 
-    def acquire(self, timeout: float | None = None) -> None:
-        """Wait for the lock. An outage is waited out too, unless not even the first attempt gets through."""
+    def acquire(
+        self, timeout: float | None = None, *, on_wait: Callable[[LockRecord], object] | None = None
+    ) -> None:
+        """Wait for the lock, telling `on_wait` of each new holder.
+
+        An outage is waited out too, unless not even the first attempt gets through.
+        """
         deadline = math.inf if timeout is None else _clock() + timeout
-        error = None
+        announced = None
         while True:
             try:
                 if self.try_acquire():
@@ -120,14 +141,16 @@ class LeaseLock:
                 error = failure
             if (remaining := deadline - _clock()) <= 0:
                 raise self._timed_out(timeout or 0, error)
+            if on_wait and (record := self.current_record()) and record.holder != announced:
+                announced = record.holder
+                on_wait(record)
             time.sleep(min(remaining, self.next_attempt_in()))
 
     def try_acquire(self) -> bool:
         """One attempt. An abandoned lock is won only by an attempt `duration` after an earlier one."""
         if self.held:
             return True
-        if self._tenure:
-            self._lose(self._tenure, self._overdue(self._tenure))
+        self._notice_lapse()
         lease = self._read()
         if self._observation and self._observation.free_in(_clock(), self.holder):
             return False
@@ -228,11 +251,12 @@ class LeaseLock:
         # Apart from the renewing thread, which a request or a credential plugin can hold up.
         while tenure.is_valid():
             tenure.over.wait(min(self.retry_delay, tenure.valid_until - _clock()))
-        self._lose(tenure, self._overdue(tenure))
+        self._notice_lapse()
 
-    def _overdue(self, tenure: _Tenure) -> str:
-        cause = f" ({tenure.last_error})" if tenure.last_error else ""
-        return f"it was not renewed within {self.renew_deadline:g}s{cause}"
+    def _notice_lapse(self) -> None:
+        if (tenure := self._tenure) and not tenure.is_valid():
+            cause = f" ({tenure.last_error})" if tenure.last_error else ""
+            self._lose(tenure, f"it was not renewed within {self.renew_deadline:g}s{cause}")
 
     def _lose(self, tenure: _Tenure, because: str) -> None:
         with self._state:
@@ -280,6 +304,13 @@ def check_timing(duration: float, renew_deadline: float, retry_delay: float) -> 
         )
     if duration > _LONGEST_DURATION:
         raise ValueError(f"A lock's duration can be at most {_LONGEST_DURATION}s")
+
+
+def timing_for(duration: float, retry_delay: float | None = None) -> dict[str, Any]:
+    """LeaseLock's timing arguments, in the default proportions, for those who give only a duration."""
+    retry_delay = min(2.0, duration * 2 / 15) if retry_delay is None else retry_delay
+    check_timing(duration, duration * 2 / 3, retry_delay)
+    return {"duration": duration, "renew_deadline": duration * 2 / 3, "retry_delay": retry_delay}
 
 
 def unique_holder() -> str:
