@@ -1,0 +1,94 @@
+import threading
+
+import pytest
+
+from anarchy_operator.kube.election import Election
+from anarchy_operator.kube.lease import read_lock
+from anarchy_operator.resources.kinds import LEASE
+from tests.support.waiting import wait_for
+
+
+@pytest.fixture
+def history():
+    return []
+
+
+@pytest.fixture
+def stand(client, namespace, loops, history):
+    def stand(identity, *, through=client, take_office=lambda: None, duration=60, renew_deadline=40):
+        def on_elected():
+            history.append(f"{identity} elected")
+            take_office()
+
+        election = Election(
+            through,
+            namespace,
+            "anarchy",
+            identity=identity,
+            data={"url": f"to-{identity}"},
+            duration=duration,
+            renew_deadline=renew_deadline,
+            retry_delay=0.1,
+            on_elected=on_elected,
+            on_deposed=lambda: history.append(f"{identity} deposed"),
+        )
+        election.start(loops)
+        wait_for(lambda: history and election.leader_data(), "a leader")
+        return election
+
+    return stand
+
+
+def test_resigning_hands_over_without_waiting_for_expiry(proxied, proxy, stand, history):
+    first = stand("a", through=proxied)
+    second = stand("b", through=proxied)
+    assert (first.leading, second.leading, second.leader_data()) == (True, False, {"url": "to-a"})
+    first.resign()
+    assert not first.leading
+    wait_for(lambda: len(history) == 3, "the handover", timeout=30)
+    assert history == ["a elected", "a deposed", "b elected"]
+    assert {request.verb for request in proxy.requests} == {"get", "create", "update"}
+
+
+def test_stopping_the_loops_releases_the_lease(client, namespace, stand, loops, history):
+    stand("a")
+    assert loops.stop() == []
+    assert history[-1] == "a deposed"
+    assert read_lock(client, namespace, "anarchy") is None
+
+
+def test_a_short_stall_changes_nothing(client, namespace, proxied, proxy, stand, history):
+    leader = stand("a", through=proxied, renew_deadline=3)
+    with proxy.stall() as stall:
+        wait_for(lambda: stall.hits >= 2, "a renewal to time out and be repeated")
+        before = len(proxy.requests)
+    wait_for(lambda: len(proxy.requests) > before + 4, "more renewals")
+    assert (leader.leading, history) == (True, ["a elected"])
+
+
+def test_a_long_stall_deposes_before_the_takeover_and_the_loser_stands_again(proxied, proxy, stand, history):
+    first = stand("a", through=proxied, duration=3, renew_deadline=2)
+    second = stand("b")
+    with proxy.stall():
+        wait_for(lambda: len(history) == 3, "the takeover")
+        assert history == ["a elected", "a deposed", "b elected"]
+        assert first.leader_data() is None
+    second.resign()
+    wait_for(lambda: history[3:] == ["b deposed", "a elected"], "the first to lead again")
+
+
+def test_a_slow_on_elected_delays_neither_renewal_nor_deposal(client, namespace, stand, history):
+    in_office = threading.Event()
+    stand("a", take_office=in_office.wait)
+    first = read_lock(client, namespace, "anarchy").renewed
+    wait_for(lambda: read_lock(client, namespace, "anarchy").renewed > first, "a renewal")
+    client.merge_patch(LEASE, namespace, "anarchy", {"spec": {"holderIdentity": "other"}})
+    wait_for(lambda: history == ["a elected", "a deposed"], "the deposal")
+    in_office.set()
+    wait_for(lambda: history[2:] == ["a deposed"], "what on_elected started to be stopped too")
+
+
+def test_a_leader_that_cannot_start_steps_down_and_stands_again(stand, history):
+    divisors = [0, 1]
+    stand("a", take_office=lambda: 1 / divisors.pop(0))
+    wait_for(lambda: history == ["a elected", "a deposed", "a elected"], "the second term")

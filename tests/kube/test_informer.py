@@ -1,0 +1,157 @@
+import pytest
+
+from anarchy_operator.kube.informer import Informer
+from anarchy_operator.resources.kinds import Kind
+from tests.kube.objects import CONFIG_MAP, create, delete, edit
+from tests.support.waiting import wait_for
+
+
+@pytest.fixture
+def changes():
+    """(name, old value, new value) for each notification."""
+    return []
+
+
+@pytest.fixture
+def watch(proxied, namespace, loops, changes):
+    def note(old, new):
+        values = [obj and obj.get("data", {}).get("n", "") for obj in (old, new)]
+        changes.append(((old or new)["metadata"]["name"], *values))
+
+    def watch(label_selector="!ignored", **options):
+        informer = Informer(proxied, CONFIG_MAP, namespace, label_selector=label_selector, **options)
+        informer.subscribe(note)
+        informer.start(loops)
+        wait_for(lambda: informer.healthy, "the watch")
+        return informer
+
+    return watch
+
+
+def catch_up(client, changes):
+    """Wait until the watch has delivered everything so far."""
+    create(client, "marker")
+    delete(client, "marker")
+    wait_for(lambda: changes[-1:] == [("marker", "", None)], "the watch to catch up")
+    del changes[-2:]
+
+
+def test_follows_changes_with_indexes(client, watch, changes):
+    create(client, "a", {"n": "1"})
+    informer = watch(indexes={"n": lambda obj: obj.get("data", {}).values()})
+    assert "managedFields" not in informer.get("a")["metadata"]
+    create(client, "b", {"n": "1"})
+    edit(client, "a", {"n": "2"})
+    delete(client, "b")
+    catch_up(client, changes)
+    assert changes == [("a", None, "1"), ("b", None, "1"), ("a", "1", "2"), ("b", "1", None)]
+    assert informer.by_index("n", "1") == []
+    assert informer.by_index("n", "2") == informer.all() == [informer.get("a")]
+
+
+def test_own_writes_show_at_once_and_their_echo_is_silent(client, proxy, watch, changes):
+    informer = watch()
+    with proxy.stall():
+        informer.record(create(client, "a", {"n": "1"}))
+        informer.record(edit(client, "a", {"n": "2"}))
+        assert informer.get("a")["data"] == {"n": "2"}
+        informer.record_deletion(informer.get("a"))
+        delete(client, "a")
+    catch_up(client, changes)
+    assert changes == [("a", None, "1"), ("a", "1", "2"), ("a", "2", None)]
+
+
+def test_a_write_can_take_an_object_out_of_the_cache(client, proxy, watch, changes):
+    informer = watch()
+    with proxy.stall():
+        informer.record(create(client, "released", finalizers=["example.com/hold"]))
+        informer.record(delete(client, "released"))
+        informer.record(edit(client, "released", finalizers=None))
+        informer.record(create(client, "relabelled"))
+        informer.record(edit(client, "relabelled", labels={"ignored": ""}))
+        assert len(informer) == 0
+        changes.clear()
+    edit(client, "relabelled", labels=None)
+    catch_up(client, changes)
+    assert changes == [("relabelled", None, "")]
+
+
+def test_refresh_reads_live_and_returns_the_whole_object(client, proxy, watch):
+    def drop_data(obj):
+        obj.get("data", {}).clear()
+        return obj
+
+    create(client, "gone")
+    informer = watch(transform=drop_data)
+    proxy.freeze_watches()
+    delete(client, "gone")
+    create(client, "new", {"n": "1"})
+    assert informer.refresh("new")["data"] == {"n": "1"}
+    assert informer.refresh("gone") is None
+    assert [obj["data"] for obj in informer.all()] == [{}]
+
+
+def test_one_bad_object_or_subscriber_holds_up_nothing(client, watch):
+    informer = watch(transform=lambda obj: obj["data"] and obj, indexes={"n": lambda obj: [obj["data"]["n"]]})
+    informer.subscribe(lambda old, new: 1 / 0)
+    create(client, "bad")
+    create(client, "good", {"n": "1"})
+    wait_for(lambda: informer.by_index("n", "1"), "the good object")
+    assert informer.get("bad")
+
+
+def test_an_unsubscribed_callback_hears_no_more(client, watch, changes):
+    heard = []
+    watch().subscribe(lambda old, new: heard.append(new))()
+    catch_up(client, changes)
+    assert heard == []
+
+
+def test_waits_out_429_at_the_start(client, proxy, watch):
+    create(client, "a")
+    faults = [
+        proxy.throttle(retry_after=0, times=2, match=lambda r, v=v: r.verb == v) for v in ("list", "watch")
+    ]
+    assert watch().get("a")
+    assert [fault.hits for fault in faults] == [2, 2]
+
+
+def test_a_silent_watch_is_reopened_without_a_list(client, proxy, watch):
+    informer = watch(silence_timeout=0.5)
+    wait_for(proxy.freeze_watches, "a watch to freeze")
+    create(client, "a")
+    wait_for(lambda: informer.get("a"), "the edit")
+    assert [request.verb for request in proxy.requests].count("list") == 1
+
+
+def test_after_410_only_the_difference_is_reported(client, proxy, watch, changes):
+    for name in ("deleted", "recreated", "same"):
+        create(client, name, {"n": "1"})
+    informer = watch()
+    changes.clear()
+    with proxy.stall():
+        proxy.expire_watches(times=1)
+        proxy.cut_watches()
+        wait_for(lambda: not informer.healthy, "the cut to be noticed")
+        delete(client, "deleted")
+        delete(client, "recreated")
+        create(client, "recreated", {"n": "2"})
+    wait_for(lambda: len(changes) == 3, "the relist")
+    catch_up(client, changes)
+    assert changes == [("deleted", "1", None), ("recreated", "1", None), ("recreated", None, "2")]
+    assert [request.verb for request in proxy.requests].count("list") == 2
+    assert informer.healthy
+
+
+def test_says_why_it_cannot_sync(client, namespace, loops):
+    informer = Informer(client, Kind("example.com", "v1", "Widget", "widgets"), namespace)
+    informer.start(loops)
+    assert "CustomResourceDefinition" in str(wait_for(lambda: informer.last_error, "the error"))
+    assert not informer.synced.is_set()
+    assert loops.stalled() == []
+
+
+def test_an_idle_watch_stops_when_told(watch, loops):
+    informer = watch()
+    assert loops.stop() == []
+    assert not informer.healthy
