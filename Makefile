@@ -27,7 +27,7 @@ lint: venv ## Check style, types, imports and shell scripts
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 	$(BIN)/shellcheck $(SCRIPTS)
 
 format: venv ## Format the code and apply ruff's fixes

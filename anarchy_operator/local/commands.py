@@ -9,6 +9,7 @@ from anarchy_operator.resources.kinds import Json
 # "host:port" even there, and takes the whole as a relative file name.
 ETCD_CLIENT_SOCKET = "etcd-client:0"
 _ETCD_PEER_SOCKET = "etcd-peer:0"
+ETCD_DATA = "etcd"
 
 AUDIT_LOG = "audit.log"
 AUDIT_POLICY_FILE = "audit-policy.json"
@@ -33,7 +34,7 @@ _CONTROLLERS = (
 def etcd(program: Path, *, durable: bool) -> list[str | Path]:
     return [
         program,
-        "--data-dir=etcd",
+        f"--data-dir={ETCD_DATA}",
         f"--listen-client-urls=unix://{ETCD_CLIENT_SOCKET}",
         f"--advertise-client-urls=unix://{ETCD_CLIENT_SOCKET}",
         f"--listen-peer-urls=unix://{_ETCD_PEER_SOCKET}",

@@ -4,6 +4,7 @@ import base64
 import fcntl
 import json
 import os
+import shutil
 import subprocess
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -23,13 +24,19 @@ _CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 
 
 class ControlPlane:
-    """Use as a context manager. Starting again on the same directory finds the same objects.
+    """Use as a context manager. Starting again on the same directory finds the same objects, unless `reset`.
 
     `audit` records service accounts' requests. Without `durable`, etcd does not wait for the disk.
     """
 
     def __init__(
-        self, directory: Path, *, crds: Sequence[Json] = (), audit: bool = False, durable: bool = False
+        self,
+        directory: Path,
+        *,
+        crds: Sequence[Json] = (),
+        audit: bool = False,
+        durable: bool = False,
+        reset: bool = False,
     ) -> None:
         self.directory = directory.absolute()
         self.kubeconfig = self.directory / "kubeconfig"
@@ -42,6 +49,7 @@ class ControlPlane:
         self._crds = crds
         self._audit = audit
         self._durable = durable
+        self._reset = reset
         self.processes: dict[str, Process] = {}
         self._cleanup = ExitStack()
 
@@ -187,6 +195,8 @@ class ControlPlane:
             raise LocalError(f"Another control plane is already running in {self.directory}.") from None
 
     def _start_etcd(self) -> None:
+        if self._reset:
+            shutil.rmtree(self.directory / commands.ETCD_DATA, ignore_errors=True)
         socket_file = self.directory / commands.ETCD_CLIENT_SOCKET
         socket_file.unlink(missing_ok=True)
         command = commands.etcd(self._binaries.etcd, durable=self._durable)
@@ -212,8 +222,7 @@ class ControlPlane:
     def _send(
         self, method: str, path: str, body: Json | None = None, content_type: str = "application/json"
     ) -> requests.Response:
-        with requests.Session() as session:
-            session.trust_env = False  # No proxy or CA bundle from the environment applies to loopback.
+        with direct_session() as session:
             return session.request(
                 method,
                 self.server + path,
@@ -222,3 +231,10 @@ class ControlPlane:
                 verify=str(self.certificate),
                 timeout=60,
             )
+
+
+def direct_session() -> requests.Session:
+    """A session for loopback, to which no proxy or CA bundle from the environment applies."""
+    session = requests.Session()
+    session.trust_env = False
+    return session

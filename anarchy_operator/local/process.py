@@ -10,6 +10,8 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+import psutil
+
 from anarchy_operator.local import LocalError
 
 # The shell becomes the program, leaving behind a watcher that kills their process group when the pipe
@@ -24,13 +26,14 @@ class Process:
         command: Sequence[str | Path],
         directory: Path,
         environment: Mapping[str, str] | None = None,
+        cwd: Path | None = None,
     ) -> None:
         self.name = name
         self.log = directory / f"{name}.log"
         with self.log.open("wb") as log:
             self._child = subprocess.Popen(
                 ["/bin/sh", "-c", _TIED_TO_PARENT, name, *command],
-                cwd=directory,
+                cwd=cwd or directory,
                 env=environment,
                 stdin=subprocess.PIPE,
                 stdout=log,
@@ -53,7 +56,8 @@ class Process:
             time.sleep(0.1)
 
     def stop(self, grace: float = 0) -> None:
-        """Send SIGTERM, and after `grace` seconds kill whatever is left of the process group."""
+        """Send SIGTERM, and after `grace` seconds kill whatever is left of it and its descendants."""
+        descendants = self._descendants()
         try:
             self._child.terminate()
             with contextlib.suppress(subprocess.TimeoutExpired):
@@ -64,17 +68,35 @@ class Process:
                 with contextlib.suppress(ProcessLookupError, PermissionError):
                     os.killpg(self.pid, signal.SIGKILL)
                 watcher.close()
+            for descendant in descendants:
+                with contextlib.suppress(psutil.Error):
+                    descendant.kill()
             self._child.wait()
+
+    def _descendants(self) -> list[psutil.Process]:
+        if self._child.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                return psutil.Process(self.pid).children(recursive=True)
+        return []
 
     def _error(self, what: str) -> LocalError:
         tail = "\n".join(self.log.read_text(errors="replace").splitlines()[-15:])
         return LocalError(f"{self.name} {what}. The end of {self.log}:\n{tail}")
 
 
+def is_free(port: int) -> bool:
+    with socket.socket() as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            probe.bind(("127.0.0.1", port))
+        except OSError:
+            return False
+    return True
+
+
 def free_port() -> int:
     """A loopback port below the ephemeral range, where no outgoing connection takes it in the meantime."""
     for port in random.SystemRandom().sample(range(20000, 32000), 100):
-        with socket.socket() as probe, contextlib.suppress(OSError):
-            probe.bind(("127.0.0.1", port))
+        if is_free(port):
             return port
     raise LocalError("Found no free port on 127.0.0.1.")

@@ -121,6 +121,9 @@ def _syntax_error(path: Path, text: str, error: yaml.MarkedYAMLError) -> Manifes
     line = error.problem_mark.line + 1 if error.problem_mark else None
     if "'\\t'" in problem:
         problem = "found a tab; YAML is indented with spaces"
+    elif no_break := re.search(r"(?m)^ *(- +)?([\w./-]+:|-)?\xa0", text):
+        line = text.count("\n", 0, no_break.start()) + 1
+        problem = "found a no-break space, as web pages have; replace it with an ordinary space"
     elif line and re.search(r"[:-] +\{\{", text.split("\n")[line - 1]):
         problem += "; put quotes around a value that starts with {{"
     elif error.context and error.context_mark:

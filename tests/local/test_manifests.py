@@ -47,6 +47,7 @@ def test_every_way_of_saving_a_file_reads_the_same(saved, content):
     ("content", "message"),
     [
         ("a: 1\nb:\n\tc: 2\n", ":3: found a tab"),
+        ("a:\xa01\nb: 2\n", ":1: found a no-break space"),
         ("a: 1\nmsg: {{ greeting }}\n", ":2: a key must be text; put quotes"),
         ("a: 1\nmsg: {{ greeting }} there\n", ":2: .*put quotes"),
         ("a: 'open\nb: 2\n", "quoted scalar at line 1"),

@@ -1,0 +1,62 @@
+"""`anarchy demo` and `anarchy dev`: the operator on this machine, without a cluster."""
+
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+import click
+from rich.console import Console
+
+from anarchy_operator.local import LocalError
+from anarchy_operator.local.demo import run_demo
+from anarchy_operator.local.dev import default_state_directory, run_dev
+
+
+@click.command()
+def demo() -> None:
+    """Take an example subject through its life on a temporary local control plane.
+
+    Needs no cluster. The first run downloads Kubernetes and etcd into your cache directory.
+    """
+    with _supervising():
+        run_demo(Console(highlight=False, soft_wrap=True))
+
+
+@click.command()
+@click.argument("files", nargs=-1, type=click.Path(exists=True, path_type=Path))
+@click.option("--reset", is_flag=True, help="Forget every object from earlier starts.")
+@click.option(
+    "--state-dir",
+    type=click.Path(file_okay=False, path_type=Path),
+    default=default_state_directory,
+    show_default="~/.local/state/anarchy",
+    help="Where objects are kept between starts. Give each project its own to keep them apart.",
+)
+@click.option(
+    "--port",
+    type=click.IntRange(1, 65535),
+    help="The operator's port on 127.0.0.1. By default 5000, or another if that is taken.",
+)
+def dev(files: tuple[Path, ...], reset: bool, state_dir: Path, port: int | None) -> None:
+    """Run a local control plane and the operator until Ctrl-C.
+
+    Applies FILES, which may be directories, and applies them again when they are saved. Plays find the
+    roles/ and collections/ of the current directory, and are administrators of the local control plane.
+    """
+    warn = partial(click.secho, fg="red", err=True)
+    with suppress(KeyboardInterrupt), _supervising():
+        run_dev(files, state_dir, port=port, reset=reset, say=click.echo, warn=warn)
+
+
+@contextmanager
+def _supervising() -> Iterator[None]:
+    """Clean up after any request to end, and turn a failure into a message."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # Honour nohup.
+            signal.signal(number, signal.default_int_handler)
+    try:
+        yield
+    except (LocalError, OSError) as error:
+        raise click.ClickException(str(error)) from error

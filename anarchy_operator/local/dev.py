@@ -1,0 +1,65 @@
+"""The development loop: a control plane and an operator that stay up, fed from the user's files."""
+
+import os
+import shlex
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from anarchy_operator.local import LocalError
+from anarchy_operator.local.applier import Applier, Report
+from anarchy_operator.local.control_plane import ControlPlane
+from anarchy_operator.local.process import free_port, is_free
+from anarchy_operator.local.serving import NAMESPACE, local_operator
+from anarchy_operator.resources.crds import crds
+from anarchy_operator.resources.domain import DEFAULT_DOMAIN, Domain
+
+_USUAL_PORT = 5000
+_POLL_INTERVAL = 0.2
+
+
+def default_state_directory() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "anarchy"
+
+
+def run_dev(
+    paths: Sequence[Path], state: Path, *, port: int | None, reset: bool, say: Report, warn: Report
+) -> None:
+    """Run until interrupted, or until one of the processes ends."""
+    if port and not is_free(port):
+        raise LocalError(f"Port {port} on 127.0.0.1 is not free. Choose another with --port.")
+    port = port or (_USUAL_PORT if is_free(_USUAL_PORT) else free_port())
+    domain = Domain(os.environ.get("ANARCHY_DOMAIN") or DEFAULT_DOMAIN)
+    say("Starting a local control plane and the operator")
+    with (
+        ControlPlane(state / "dev", crds=crds(domain), durable=True, reset=reset) as plane,
+        local_operator(plane, port, _project_content(Path.cwd()), Path.cwd()) as operator,
+        operator.process.log.open(encoding="utf-8", errors="replace") as log,
+    ):
+        say(_instructions(plane, operator.url))
+        applier = Applier(plane, NAMESPACE, paths, say, warn)
+        while True:
+            applier.poll()
+            for line in log.readlines():
+                say(line.rstrip("\n"))
+            plane.check()
+            operator.process.check()
+            time.sleep(_POLL_INTERVAL)
+
+
+def _project_content(project: Path) -> dict[str, str]:
+    """Let plays find the project's roles and collections, as they would in its image."""
+    settings = {}
+    for variable, name in ("ANSIBLE_ROLES_PATH", "roles"), ("ANSIBLE_COLLECTIONS_PATH", "collections"):
+        others = os.environ.get(variable) or str(Path.home() / ".ansible" / name)
+        settings[variable] = f"{project / name}{os.pathsep}{others}"
+    return settings
+
+
+def _instructions(plane: ControlPlane, url: str) -> str:
+    return (
+        f"\nThe operator is at {url} and watches the namespace {NAMESPACE}. In another terminal:\n\n"
+        f"  export KUBECONFIG={shlex.quote(str(plane.kubeconfig))}\n"
+        f"  {shlex.quote(str(plane.kubectl))} get anarchy\n\n"
+        "Ctrl-C stops everything, and keeps the objects for next time.\n"
+    )
