@@ -69,6 +69,9 @@ class Claim:
                 if not failing:
                     log.warning("A heartbeat failed, retrying: %s", error, extra={"run": self._run})
                 failing = True
+                if error.status in (400, 413):
+                    # Output that the operator will not take must not cost us the claim.
+                    sent = offset + len(text)
             else:
                 # Counted from before the request, so that we give up before the operator does.
                 self._renewed, sent, failing = now, offset + len(text), False

@@ -62,13 +62,15 @@ class Environments:
 
         def fill_galaxy(installation: Installation) -> None:
             announce("Galaxy requirements", installation)
-            install_galaxy(installation, requirements, self._inherited)
+            install_galaxy(installation, requirements, _interpreter(python), self._inherited)
 
         python = galaxy = None
         if requirements.python:
             python = self._cache.get("python", [requirements.python, self._own], fill_python, stop)
         if requirements.roles or requirements.collections:
-            key = [requirements.roles, requirements.collections, self._own]
+            # Python requirements may bring another `ansible` package, and with it other collections.
+            bundled = [requirements.python, self._own] if requirements.collections else None
+            key = [requirements.roles, requirements.collections, bundled]
             galaxy = self._cache.get("galaxy", key, fill_galaxy, stop)
         return self._environment(python, galaxy) if python or galaxy else self.base
 
@@ -95,5 +97,9 @@ class Environments:
             for name, default in _DEFAULT_PATHS.items()
         }
         if python:
-            return Environment(python / "bin/python", {**variables, "VIRTUAL_ENV": str(python)})
-        return Environment(Path(sys.executable), variables)
+            variables["VIRTUAL_ENV"] = str(python)
+        return Environment(_interpreter(python), variables)
+
+
+def _interpreter(virtual_environment: Path | None) -> Path:
+    return virtual_environment / "bin/python" if virtual_environment else Path(sys.executable)

@@ -64,9 +64,9 @@ def install_python(installation: Installation, text: str, variables: Mapping[str
 
 
 def install_galaxy(
-    installation: Installation, requirements: Requirements, variables: Mapping[str, str]
+    installation: Installation, requirements: Requirements, python: Path, variables: Mapping[str, str]
 ) -> None:
-    """Fill `roles/` and `collections/`. A bundled collection that meets a requirement is not fetched."""
+    """Fill `roles/` and `collections/`. What `python` already has of a requirement is not fetched."""
     folder = installation.folder
     file = folder / "requirements.yml"
     variables = {
@@ -80,7 +80,7 @@ def install_galaxy(
     for kind, entries in (("role", requirements.roles), ("collection", requirements.collections)):
         if entries:
             file.write_text(json.dumps({f"{kind}s": entries}))
-            command: list[str | Path] = [sys.executable, "-P", "-m", "ansible.cli.galaxy", kind, "install"]
+            command: list[str | Path] = [python, "-P", "-m", "ansible.cli.galaxy", kind, "install"]
             installation.run(f"the {kind}s in ansibleGalaxyRequirements", [*command, "-r", file], variables)
     file.unlink()
 

@@ -4,6 +4,7 @@ import logging
 import random
 import threading
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from typing import cast
 
@@ -83,9 +84,8 @@ class Slot:
         try:
             result = self._player(assignment, output, claim.stop)
         except Exception as error:
-            message = output.masker.text(
-                f"The runner could not play this run: {type(error).__name__}: {error}"
-            )
+            log.error("%s", output.masker.text(traceback.format_exc()))
+            message = f"The runner could not play this run: {type(error).__name__}: {error}"
             return Result(rc=1, status="failed", statusMessage=message)
         return result or Result(rc=1, status="lost", statusMessage=claim.reason)
 

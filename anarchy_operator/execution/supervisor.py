@@ -1,7 +1,6 @@
 """The main thread: watches the slots, their claims and the parent process, and shuts down in order."""
 
 import logging
-import math
 import os
 import queue
 import threading
@@ -18,7 +17,7 @@ _DRAINING_TICK = 0.02
 # How long to wait for the operator to close our polls, and for ended plays to go and be reported.
 _POLL_GRACE = 5.0
 _REPORT_GRACE = 10.0
-_ORPHAN_GRACE = 3.0
+_ORPHAN_GRACE = 1.0
 
 
 class Supervisor:
@@ -29,6 +28,7 @@ class Supervisor:
         self._slots = slots
         self._drain_timeout = drain_timeout
         self._parent = parent
+        self._await_polls_until = 0.0
         # Unlike an Event, this is safe to use from a signal handler.
         self._requests: queue.SimpleQueue[None] = queue.SimpleQueue()
 
@@ -41,17 +41,15 @@ class Supervisor:
         for slot in self._slots:
             slot.thread.start()
         while not self._watch(_TICK):
-            if self._orphaned() or not all(slot.thread.is_alive() for slot in self._slots):
-                break
-        else:
-            self._drain()
-            return 0
-        if self._orphaned():
-            self._end_plays("The operator that started the runner is gone", _ORPHAN_GRACE)
-        else:
-            log.error("A slot has died")
-            self._drain()
-        return 1
+            if self._orphaned():
+                self._leave()
+                return 1
+            if not all(slot.thread.is_alive() for slot in self._slots):
+                log.error("A slot has died")
+                self._drain()
+                return 1
+        self._drain()
+        return 0
 
     def _watch(self, seconds: float) -> bool:
         """Enforce the claims' timeouts, and wait a little for a request to stop."""
@@ -73,17 +71,26 @@ class Supervisor:
             slot.drain()
         threading.Thread(target=self._close_polls, name="close-polls", daemon=True).start()
         started = time.monotonic()
-        while self._busy(polls_count=time.monotonic() - started < _POLL_GRACE):
+        self._await_polls_until = started + _POLL_GRACE
+        while self._busy():
             if self._watch(_DRAINING_TICK):
                 return self._end_plays("The runner was told to stop at once", _REPORT_GRACE)
             if self._orphaned():
-                return self._end_plays("The operator that started the runner is gone", _ORPHAN_GRACE)
+                return self._leave()
             if time.monotonic() - started >= self._drain_timeout:
                 reason = f"The runner was stopped, and the play did not finish in {self._drain_timeout:g}s"
                 return self._end_plays(reason, _REPORT_GRACE)
         return None
 
-    def _busy(self, *, polls_count: bool) -> bool:
+    def _leave(self) -> None:
+        reason = "The operator that started the runner is gone"
+        log.warning("Stopping: %s", reason)
+        for slot in self._slots:
+            slot.drain()
+        self._end_plays(reason, _ORPHAN_GRACE)
+
+    def _busy(self) -> bool:
+        polls_count = time.monotonic() < self._await_polls_until
         return any(slot.thread.is_alive() and (polls_count or slot.claim) for slot in self._slots)
 
     def _close_polls(self) -> None:
@@ -94,13 +101,9 @@ class Supervisor:
             time.sleep(_TICK)
 
     def _end_plays(self, reason: str, grace: float) -> None:
-        log.warning("Ending all plays: %s", reason)
-        for slot in self._slots:
-            slot.drain()
-        for _ in range(math.ceil(grace / _DRAINING_TICK)):
-            claims = [claim for slot in self._slots if (claim := slot.claim)]
-            if not claims:
-                return
-            for claim in claims:
-                claim.end(reason)
+        deadline = time.monotonic() + grace
+        while self._busy() and time.monotonic() < deadline:
+            for slot in self._slots:
+                if claim := slot.claim:
+                    claim.end(reason)
             time.sleep(_DRAINING_TICK)

@@ -14,6 +14,8 @@ SHORTEST_SECRET = 8
 DIRECTIVES = ("continueAction", "finishAction", "deleteSubject")
 
 _DEEPEST = 100
+# Up to this many spellings, searching a text for each is quicker than looking up each place in the text.
+_FEW = 200
 _SECRET_FIELDS = ("data", "stringData")
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 # What readers of a result rely on, should a secret happen to be "successful" or part of a timestamp.
@@ -34,15 +36,18 @@ def secret_strings(value: object) -> Iterator[str]:
 
 
 class Masker:
+    """Masks the secrets of one run. It learns more as it goes, so it is for one thread at a time."""
+
     def __init__(self, secrets: Iterable[str]) -> None:
-        self._spellings: frozenset[str] = frozenset()
+        self._spellings: set[str] = set()
+        self._lengths_by_start: dict[str, set[int]] = {}
         self.add(secrets)
 
     def add(self, secrets: Iterable[str]) -> None:
-        found = {spelling for secret in secrets for spelling in _spellings(secret)}
-        if found:
-            # Replaced whole, so that another thread can be masking meanwhile.
-            self._spellings = self._spellings | found
+        for secret in secrets:
+            for spelling in _spellings(secret):
+                self._spellings.add(spelling)
+                self._lengths_by_start.setdefault(spelling[:SHORTEST_SECRET], set()).add(len(spelling))
 
     def learn(self, value: object) -> None:
         """From now on also mask the data of every Secret, and every callback token, within `value`."""
@@ -51,9 +56,8 @@ class Masker:
     def text(self, text: str) -> str:
         if len(text) < SHORTEST_SECRET:
             return text
-        spans = sorted(span for secret in self._spellings if secret in text for span in _spans(secret, text))
         pieces, position = [], 0
-        for start, end in spans:
+        for start, end in sorted(self._spans(text)):
             if start >= position:
                 pieces += [text[position:start], MASK]
             position = max(position, end)
@@ -82,9 +86,18 @@ class Masker:
         _restore_record_fields(result.get("ansibleRun"), masked.get("ansibleRun"), ("plays", "tasks"))
         return masked
 
+    def _spans(self, text: str) -> Iterator[tuple[int, int]]:
+        if len(self._spellings) <= _FEW:
+            yield from (span for secret in self._spellings if secret in text for span in _find(secret, text))
+            return
+        for start in range(len(text) - SHORTEST_SECRET + 1):
+            for length in self._lengths_by_start.get(text[start : start + SHORTEST_SECRET], ()):
+                if text[start : start + length] in self._spellings:
+                    yield start, start + length
+
     def _mapping(self, mapping: Json, depth: int) -> Json:
         masked = {key: self.value(item, depth + 1) for key, item in mapping.items()}
-        if "kind" in mapping:
+        if "kind" in mapping and ("apiVersion" in mapping or "api_version" in mapping):
             _restore_names(mapping, masked)
         _restore_names(mapping.get("metadata"), masked.get("metadata"))
         for secret in _secret_objects(mapping, masked):
@@ -103,7 +116,7 @@ def _spellings(secret: str) -> Iterator[str]:
                 yield from (once, json.dumps(once)[1:-1], json.dumps(once, ensure_ascii=False)[1:-1])
 
 
-def _spans(secret: str, text: str) -> Iterator[tuple[int, int]]:
+def _find(secret: str, text: str) -> Iterator[tuple[int, int]]:
     start = text.find(secret)
     while start >= 0:
         yield start, start + len(secret)

@@ -26,6 +26,8 @@ from anarchy_operator.resources.times import format_interval, format_time, utc_n
 _SECTIONS = {"preTasks": "pre_tasks", "roles": "roles", "tasks": "tasks", "postTasks": "post_tasks"}
 _ERROR_START = re.compile(r"^(?:\[ERROR\]:|ERROR!) *", re.MULTILINE)
 _ERROR_LENGTH = 2000
+# The exit codes with which Ansible reports an error, rather than dying of something.
+_ERROR_CODES = (1, 2, 4, 5, 250, 255)
 
 
 class GovernorPlayer:
@@ -158,7 +160,8 @@ def _timeout_message(play: Play, record: PlayRecord) -> str:
 
 def _error_in(text: str, play: Play, outcome: Outcome) -> str:
     """The cause of a failure that no task had, such as a missing role or a crash."""
-    if starts := [match.end() for match in _ERROR_START.finditer(text)]:
+    starts = [match.end() for match in _ERROR_START.finditer(text)]
+    if starts and outcome.rc in _ERROR_CODES:
         paragraph = text[starts[-1] :].strip().split("\n\n")[0]
         # The private folder is gone by now, and its name would make each attempt's message differ.
         paragraph = paragraph.removesuffix(f"\nOrigin: {play.directory}/project/{play.playbook}")

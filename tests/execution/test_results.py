@@ -1,0 +1,143 @@
+import base64
+import json
+import re
+
+import pytest
+
+from anarchy_operator.resources.masking import MASK
+from anarchy_operator.resources.trimming import RESULT_LIMIT, json_size
+from tests.support.scripted_operator import assignment, name_of
+
+MARKER = 'marker-"s3cret"-é'
+
+
+def tasks_of(result):
+    return result["ansibleRun"]["plays"][0]["tasks"]
+
+
+def test_the_record_of_a_play(play):
+    work = assignment(
+        """
+        - {name: Skip, debug: {msg: never}, when: false}
+        - {name: Loop, debug: {msg: "{{ n }}"}, loop: [1, 2], loop_control: {loop_var: n}, when: n == 2}
+        - {name: Ignore, fail: {msg: minor}, ignore_errors: true}
+        """,
+        preTasks=[{"name": "Greet", "ansible.builtin.debug": {"msg": "{{ anarchy_subject_name }}"}}],
+        postTasks=[{"name": "Hide", "debug": {"msg": "for no eyes"}, "no_log": True}],
+    )
+
+    result = play(work)
+
+    assert set(result) == {"rc", "status", "ansibleRun", "output"}
+    assert result["rc"] == 0
+    (record,) = result["ansibleRun"]["plays"]
+    assert set(record) == {"name", "id", "start", "tasks", "stats"}
+    counts = {
+        "ok": 4,
+        "changed": 0,
+        "failures": 0,
+        "ignored": 1,
+        "rescued": 0,
+        "skipped": 1,
+        "unreachable": 0,
+    }
+    assert record["stats"] == {"localhost": counts}
+    assert [task["name"] for task in record["tasks"]] == ["Greet", "Skip", "Loop", "Ignore", "Hide"]
+    for task in record["tasks"]:
+        assert set(task) == {"name", "action", "id", "start", "end", "hosts"}
+        assert re.fullmatch(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z", task["start"])
+        assert record["start"] <= task["start"] <= task["end"]
+    greet, skip, loop, ignore, hide = (task["hosts"]["localhost"] for task in record["tasks"])
+    assert record["tasks"][0]["action"] == "ansible.builtin.debug"
+    assert greet == {"ok": True, "args": {"msg": "web.one"}, "result": {"msg": "web.one", "changed": False}}
+    assert skip["skipped"] and ignore["failed"] and hide["ok"]
+    assert [(item["item"], "ok" in item, "skipped" in item) for item in loop["items"]] == [
+        (1, False, True),
+        (2, True, False),
+    ]
+    assert "for no eyes" not in json.dumps(result)
+    assert "TASK [Greet]" in result["output"] and "\x1b" not in result["output"]
+
+
+RESCUED = "{block: [{fail: {msg: rescued}}], rescue: [{debug: }]}"
+INCLUDED = "{block: [{include_tasks: playbooks/fails.yml}], rescue: [{debug: }]}"
+REAL = "{name: Deploy, ansible.builtin.fail: {msg: no quota}}"
+
+
+@pytest.mark.parametrize(
+    "tasks",
+    [
+        f"[{{fail: , ignore_errors: true}}, {RESCUED}, {INCLUDED}, {REAL}]",
+        f"[{{block: [{REAL}], always: [{RESCUED}, {{fail: {{msg: cleanup}}}}]}}]",
+        f"[{{block: [{{block: [{{fail: }}]}}], rescue: [{REAL}]}}]",
+    ],
+    ids=["after-rescues", "before-always", "within-rescue"],
+)
+def test_the_message_is_from_the_task_that_failed_the_play(play, shared, tasks):
+    (shared.folder / "playbooks").mkdir(exist_ok=True)
+    (shared.folder / "playbooks/fails.yml").write_text("[{block: [{fail: {msg: included}}]}]")
+
+    result = play(assignment(tasks), "failed")
+
+    assert result["statusMessage"] == "localhost failed ansible.builtin.fail, Deploy: no quota"
+    assert result["rc"] == 2
+
+
+@pytest.mark.parametrize(
+    ("handler", "expected"),
+    [
+        ({"roles": [{"role": "absent"}]}, "the role 'absent' was not found"),
+        ({"tasks": "[{no_such_module: }]"}, "couldn't resolve module/action 'no_such_module'"),
+        ({"tasks": f"[{RESCUED}, {{include_role: {{name: absent}}}}]"}, "the role 'absent' was not found"),
+        ({"tasks": "[{include_tasks: absent.yml}]"}, "absent.yml"),
+        ({"tasks": "[{fail: {msg: [one, two]}}]"}, 'fail, fail: ["one", "two"]'),
+        ({"tasks": "[{fail: {msg: hush}, no_log: true}]"}, "no_log"),
+        ({"vars": ["not", "a", "mapping"]}, "The runner could not play this run"),
+    ],
+)
+def test_other_failures_name_their_cause(play, handler, expected):
+    assert expected in play(assignment(**handler), "failed")["statusMessage"]
+
+
+def test_a_huge_result_is_trimmed(play):
+    work = assignment("""
+    - set_fact: {huge: "{{ 'x' * 5000000 }}", small: kept}
+    - fail: {msg: the cause}
+    """)
+
+    result = play(work, "failed")
+
+    assert json_size(result) <= RESULT_LIMIT
+    facts = tasks_of(result)[0]["hosts"]["localhost"]["result"]["ansible_facts"]
+    assert facts["small"] == "kept"
+    assert facts["huge"].startswith("xxxx")
+    assert tasks_of(result)[1]["hosts"]["localhost"]["result"]["msg"] == "the cause"
+
+
+def test_secrets_and_tokens_are_in_no_result_log_or_leftover_file(play, shared):
+    secret = {"kind": "Secret", "data": {"key": base64.b64encode(b"fetched-s3cret").decode()}}
+    work = assignment(
+        """
+        - name: "Use {{ db.password }}"
+          command: {argv: [echo, "{{ db.password }}"]}
+        - debug: {msg: ["{{ db | to_json }}", "{{ anarchy_runner_token }}", "{{ anarchy_action }}"]}
+        - set_fact: {found: "{{ fetched }}"}
+        - debug: {msg: "{{ found.data.key | b64decode }}"}
+        - copy: {content: "{{ db.password }}", dest: "{{ anarchy_output_dir }}/kept", mode: "0400"}
+        - fail: {msg: "wrong password {{ db.password }}"}
+        """,
+        action=True,
+        vars={"db": {"password": MARKER, "user": "everybody"}, "fetched": secret},
+    )
+    work["secretVars"] = {"handler": [["db", "password"]]}
+
+    result = play(work, "failed")
+
+    assert result["statusMessage"] == f"localhost failed fail, fail: wrong password {MASK}"
+    assert "everybody" in result["output"]
+    heartbeats = shared.operator.received("POST", f"/run/{name_of(work)}/heartbeat")
+    files = [shared.folder / "runner.log", *(shared.folder / "scratch").rglob("*")]
+    everything = json.dumps([result, [heartbeat.body for heartbeat in heartbeats]])
+    everything += "".join(file.read_text(errors="replace") for file in files if file.is_file())
+    for hidden in ("s3cret", work["attempt"]["token"], "callback-token-1", secret["data"]["key"]):
+        assert hidden not in everything
