@@ -101,5 +101,11 @@ class Environments:
         return Environment(_interpreter(python), variables)
 
 
+def has_old_templating(environment: Environment) -> bool:
+    """Whether requirements brought an ansible-core before 2.19. The runner's own is never that old."""
+    folder = environment.variables.get("VIRTUAL_ENV")
+    return bool(folder and any(Path(folder).glob("lib/*/site-packages/ansible_core-2.1[0-8].*")))
+
+
 def _interpreter(virtual_environment: Path | None) -> Path:
     return virtual_environment / "bin/python" if virtual_environment else Path(sys.executable)

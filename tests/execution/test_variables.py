@@ -3,6 +3,7 @@ import json
 
 import pytest
 
+from anarchy_operator.execution.governors.variables import play_variables
 from tests.support.scripted_operator import POOL_TOKEN, assignment, name_of
 
 TEMPLATE = "{{ 7*7 }}"
@@ -126,17 +127,35 @@ def test_data_is_never_a_template(play, stray):
     }
     work["subject"]["metadata"]["annotations"] = work["subject"]["status"] = {"x": TEMPLATE}
     work["run"]["spec"]["handler"]["vars"] = {
-        "anarchy_action_callback_data": {"x": TEMPLATE, TEMPLATE: 1, **stray},
+        "anarchy_action_callback_data": {"x": TEMPLATE, **stray},
         "anarchy_subject_previous_state": {"metadata": {"annotations": {"x": TEMPLATE}}},
     }
     places = """[g.secret, anarchy_governor.vars.g.secret, anarchy_governor.spec.vars.g.secret, h, s[0], a,
         anarchy_subject.vars.s[0], anarchy_subject.spec.vars.s[0], anarchy_action.vars.a,
         anarchy_action.spec.vars.a, anarchy_subject.metadata.annotations.x, anarchy_subject.status.x,
         anarchy_action_callback_data.x, anarchy_run.spec.handler.vars.anarchy_action_callback_data.x,
-        anarchy_action_callback_data | select('search', '7') | first,
         anarchy_subject_previous_state.metadata.annotations.x]"""
 
-    assert seen(play, work, places, "g.plain") == [[TEMPLATE] * 16, "49!"]
+    assert seen(play, work, places, "g.plain") == [[TEMPLATE] * 15, "49!"]
+
+
+def test_a_key_of_callback_data_is_never_a_template(play):
+    work = assignment("""
+    - set_fact: {copied: "key {{ anarchy_action_callback_data | first }}"}
+    - debug: {msg: "{{ copied }}"}
+    """)
+    work["run"]["spec"]["handler"]["vars"] = {"anarchy_action_callback_data": {TEMPLATE: 1}}
+
+    assert '7*7 }}"' in play(work)["output"]
+
+
+def test_keys_are_defused_for_an_ansible_that_would_template_them():
+    work = assignment()
+    work["run"]["spec"]["handler"]["vars"] = {"anarchy_action_callback_data": [{"{{{%{#{a}": 1}]}
+
+    variables = play_variables(work, {}, keys_are_safe=False)
+
+    assert variables["anarchy_action_callback_data"] == [{"{ { { %{ #{a}": 1}]
 
 
 def test_mark_unsafe_covers_all_that_a_subject_or_action_supplies(play):

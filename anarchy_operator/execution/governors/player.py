@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import cast
 
 from anarchy_operator.execution.engines.interface import Engine, Environment, Outcome, Play
-from anarchy_operator.execution.environments import Environments
+from anarchy_operator.execution.environments import Environments, has_old_templating
 from anarchy_operator.execution.folders import remove_tree
 from anarchy_operator.execution.governors.record import PlayRecord
 from anarchy_operator.execution.governors.variables import assignment_secrets, play_variables
@@ -77,7 +77,11 @@ class GovernorPlayer:
         if self._playbooks.is_dir():
             (directory / "project/playbooks").symlink_to(self._playbooks)
         _write_json(directory / "project/playbook.json", _playbook(assignment))
-        variables = play_variables(assignment, self._runner_variables(attempt, directory / "output"))
+        variables = play_variables(
+            assignment,
+            self._runner_variables(attempt, directory / "output"),
+            keys_are_safe=not has_old_templating(environment),
+        )
         _write_json(directory / "inventory/group_vars/all.json", variables)
         python = shlex.quote(str(environment.python))
         (directory / "inventory/hosts").write_text(
@@ -147,7 +151,10 @@ def _result(
     if outcome.status == "timeout":
         message = _timeout_message(play, record)
     else:
-        message = record.failure(exchange.rescued_tasks()) or _error_in(output.tail(), play, outcome)
+        message = record.failure(exchange.rescued_tasks()) or _error_in(output.tail(), outcome)
+        # The private folder is about to go, and its name would make each attempt's message differ.
+        message = message.replace(f"\nOrigin: {play.directory}/project/{play.playbook}", "")
+        message = message.replace(str(play.directory), "<play>")
     return cast(Result, {"status": "failed", "statusMessage": message, **recorded})
 
 
@@ -158,12 +165,9 @@ def _timeout_message(play: Play, record: PlayRecord) -> str:
     return f"The play timed out: it was ended at its timeout of {limit}{where}"
 
 
-def _error_in(text: str, play: Play, outcome: Outcome) -> str:
+def _error_in(text: str, outcome: Outcome) -> str:
     """The cause of a failure that no task had, such as a missing role or a crash."""
     starts = [match.end() for match in _ERROR_START.finditer(text)]
     if starts and outcome.rc in _ERROR_CODES:
-        paragraph = text[starts[-1] :].strip().split("\n\n")[0]
-        # The private folder is gone by now, and its name would make each attempt's message differ.
-        paragraph = paragraph.removesuffix(f"\nOrigin: {play.directory}/project/{play.playbook}")
-        return paragraph.replace(str(play.directory), "<play>")[:_ERROR_LENGTH]
+        return text[starts[-1] :].strip().split("\n\n")[0][:_ERROR_LENGTH]
     return f"Ansible ended with exit code {outcome.rc}: {text[-_ERROR_LENGTH:].strip() or 'no output'}"

@@ -1,5 +1,6 @@
 """The variables that a play sees, with everything that must never be a template marked unsafe."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,11 +14,16 @@ _TAGS = (_UNSAFE, "__ansible_vault")
 _CALLBACK_VARS = ("anarchy_action_callback_name", "anarchy_action_callback_data")
 _PREVIOUS_STATE = "anarchy_subject_previous_state"
 
+_TEMPLATE_START = re.compile(r"\{(?=[{%#])")
+
 _Path = list[str]
 
 
-def play_variables(assignment: Assignment, runner_variables: Json) -> Json:
-    """The content of `group_vars/all`, as JSON for Ansible to read."""
+def play_variables(assignment: Assignment, runner_variables: Json, *, keys_are_safe: bool) -> Json:
+    """The content of `group_vars/all`, as JSON for Ansible to read.
+
+    Before 2.19, ansible-core templates a key that a play copies into a variable, and no mark stops it.
+    """
     secrets = assignment.get("secretVars") or {}
     distrust = bool(_at(assignment["governor"], ["spec", "markUnsafe"]))
 
@@ -29,6 +35,8 @@ def play_variables(assignment: Assignment, runner_variables: Json) -> Json:
     subject = protect(assignment["subject"], "subject", wholly=distrust)
     action = protect(found, "action", wholly=distrust) if (found := assignment.get("action")) else None
     run = _protect(_with_shortcuts(assignment["run"]), [["spec"]] if distrust else _data_in_run())
+    if not keys_are_safe:
+        subject, action, run = _defuse_keys([subject, action, run])
     handler_vars = _escape(assignment["handler"].get("vars") or {}, secrets.get("handler", []))
 
     supplied = {**subject["vars"], **(action["vars"] if action else {})}
@@ -137,6 +145,12 @@ def _unsafe(value: Any) -> Any:
         case dict():
             return {_plain_key(key): _unsafe(item) for key, item in value.items()}
     return value
+
+
+def _defuse_keys(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {_TEMPLATE_START.sub("{ ", key): _defuse_keys(item) for key, item in value.items()}
+    return [_defuse_keys(item) for item in value] if isinstance(value, list) else value
 
 
 def _plain_key(key: str) -> str:
