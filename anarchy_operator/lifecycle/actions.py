@@ -1,5 +1,6 @@
 """Starting and finishing actions."""
 
+from anarchy_operator.lifecycle.admission import WAITING_FOR_LOCK
 from anarchy_operator.lifecycle.children import action_run
 from anarchy_operator.lifecycle.state import State, Wait
 from anarchy_operator.lifecycle.steps import (
@@ -17,7 +18,7 @@ from anarchy_operator.lifecycle.steps import (
 from anarchy_operator.resources.action import Action
 from anarchy_operator.resources.names import child_name, label_value
 from anarchy_operator.resources.run import Run
-from anarchy_operator.resources.times import format_time
+from anarchy_operator.resources.times import format_precise_time, format_time
 
 
 def finish_action(state: State, action: Action, finish_state: str, because: str) -> Step | None:
@@ -135,6 +136,8 @@ def _describe(state: State, action: Action) -> Edit | None:
     verdict = state.verdicts.get(action.uid)
     wait = obstacle(state, action) or (verdict and verdict.wait)
     status: dict[str, object] = {"message": wait.message if wait else None}
+    if wait and wait.reason == WAITING_FOR_LOCK and not action.lock_wait_since:
+        status["lockWaitSince"] = format_precise_time(state.now)
     run = state.runs.get(action.run_name or "")
     if run and not action.owed_run:
         status |= {"state": _state_during(state, run), "runOpen": None if run.finished else True}

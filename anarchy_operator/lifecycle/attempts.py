@@ -26,12 +26,14 @@ def restore_claim(state: State) -> Step | None:
     run = next((run for run in state.open_runs if run.pod and not run.attempt_ended), None)
     if not run or not run.pod:
         return None
-    runner, pod = as_mapping(run.status.get("runner")), as_mapping(run.status.get("runnerPod"))
+    runner, pod, held = (as_mapping(run.status.get(key)) for key in ("runner", "runnerPod", "slot"))
     slot = Slot(
-        str(runner.get("name", "")),
-        run.pod,
-        str(pod.get("uid") or "unknown"),
+        runner=str(runner.get("name", "")),
         runner_uid=str(runner.get("uid", "")),
+        pod=run.pod,
+        pod_uid=str(pod.get("uid", "")),
+        id=str(held.get("id", "")),
+        heartbeats=bool(held.get("heartbeats")),
     )
     claim = Claim(run.name, run.uid, run.attempt or run.uid, slot)
     edit = edit_status(state.subject, {"claim": claim.to_json()})
@@ -87,4 +89,5 @@ def _attempt_status(run: Run, claim: Claim) -> Json:
         "attempt": claim.attempt,
         "runner": runner | {"namespace": run.namespace, "uid": slot.runner_uid},
         "runnerPod": pod | {"uid": slot.pod_uid},
+        "slot": {"id": slot.id, "heartbeats": slot.heartbeats},
     }

@@ -3,6 +3,7 @@
 from anarchy_operator.lifecycle.conclusion import unconcluded_run
 from anarchy_operator.lifecycle.deletion import deletion_record
 from anarchy_operator.lifecycle.events import event_record
+from anarchy_operator.lifecycle.eviction import is_started
 from anarchy_operator.lifecycle.readiness import rest_message, waiting_for
 from anarchy_operator.lifecycle.state import State, Wait
 from anarchy_operator.lifecycle.steps import Edit, Step, edit_status, step
@@ -10,7 +11,7 @@ from anarchy_operator.resources.action import Action
 from anarchy_operator.resources.claim import Claim
 from anarchy_operator.resources.conditions import shorten, with_ready
 from anarchy_operator.resources.kinds import Json
-from anarchy_operator.resources.times import format_time
+from anarchy_operator.resources.times import format_precise_time, format_time
 
 # A status that listed a whole backlog would outgrow what etcd stores.
 LISTED_AT_MOST = 100
@@ -49,9 +50,16 @@ def _summary(state: State, claim: Claim | None, wait: Wait | None) -> Edit | Non
         "deletion": deletion_record(subject),
         "pendingActions": [_action_entry(action) for action in pending],
         "runs": {"active": [run.ref for run in state.open_runs[:LISTED_AT_MOST]]},
+        "startedTimestamp": _started_timestamp(state),
         "supportedActions": state.governor.supported_actions,
     }
     return edit_status(subject, status | event_record(subject) | _last_attempt(state))
+
+
+def _started_timestamp(state: State) -> str | None:
+    if "maxStarted" not in state.governor.capacity or not is_started(state.governor, state.subject):
+        return None
+    return state.subject.status.get("startedTimestamp") or format_precise_time(state.now)
 
 
 def _action_entry(action: Action) -> Json:

@@ -48,6 +48,14 @@ class Action(Work):
         return "runRef" in self.status or "runScheduled" in self.status
 
     @property
+    def in_progress(self) -> bool:
+        return self.started and not self.finished and not self.deleting
+
+    @property
+    def lock_wait_since(self) -> datetime | None:
+        return as_time(self.status.get("lockWaitSince"))
+
+    @property
     def owed_run(self) -> bool:
         """Whether a run of its own is still to be created: the first, or a continuation."""
         return "runScheduled" not in self.status

@@ -34,11 +34,13 @@ class Domain:
         self.ignore_pods_annotation = f"{name}/ignore-pod-management"
         self.kill_annotation = f"{name}/kill"
         self.received_annotation = f"{name}/received"
+        self.reported_annotation = f"{name}/reported"
         self.rerun_delete_annotation = f"{name}/rerun-delete"
         self.scheduled_by_annotation = f"{name}/scheduled-by"
         self.sequence_annotation = f"{name}/sequence"
         self.spec_hash_annotation = f"{name}/spec-sha256"
 
+        self.job_finalizer = f"{name}/job"
         self.subject_finalizer = f"{name}/subject"
         # Anarchy v0.25 put this one on every object.
         self.legacy_finalizer = name

@@ -1,12 +1,22 @@
 """AnarchyGovernor."""
 
 from datetime import timedelta
+from typing import NamedTuple
 
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.run import HandlerType
 from anarchy_operator.resources.view import View, as_count, as_interval, as_mapping
 
 DEFAULT_RETENTION = timedelta(days=1)
+
+
+class StateWords(NamedTuple):
+    """The names of the two state vars, and the two values that eviction knows."""
+
+    current: str
+    desired: str
+    started: str
+    stopped: str
 
 
 class Governor(View):
@@ -25,6 +35,16 @@ class Governor(View):
     @property
     def max_concurrent_runs(self) -> int | None:
         return as_count(self.capacity.get("maxConcurrentRuns"))
+
+    @property
+    def state_words(self) -> StateWords:
+        capacity = self.capacity
+        return StateWords(
+            capacity.get("currentStateVar") or "current_state",
+            capacity.get("desiredStateVar") or "desired_state",
+            capacity.get("startedValue") or "started",
+            capacity.get("stoppedValue") or "stopped",
+        )
 
     @property
     def supported_actions(self) -> Json:

@@ -1,0 +1,1 @@
+"""The `anarchy` command: one module for each group of commands."""

@@ -1,0 +1,34 @@
+"""`anarchy serve` and `anarchy crds`."""
+
+import os
+from collections.abc import Callable
+
+import click
+
+from anarchy_operator.cli.common import Failure
+from anarchy_operator.controller.errors import StartupError
+from anarchy_operator.resources.domain import DEFAULT_DOMAIN, Domain
+
+
+@click.command()
+@click.pass_obj
+def serve(run_operator: Callable[[], None]) -> None:
+    """Run the operator, with the pod's credentials or KUBECONFIG.
+
+    Environment variables hold its settings: see docs/configuration.md.
+    """
+    try:
+        run_operator()
+    except StartupError as error:
+        raise Failure(str(error)) from error
+
+
+@click.command()
+def crds() -> None:
+    """Print the CustomResourceDefinitions, for `kubectl apply -f -`."""
+    import yaml
+
+    from anarchy_operator.resources.crds import crds as definitions
+
+    domain = Domain(os.environ.get("ANARCHY_DOMAIN") or DEFAULT_DOMAIN)
+    click.echo(yaml.safe_dump_all(definitions(domain), sort_keys=False, explicit_start=True), nl=False)

@@ -1,0 +1,1 @@
+"""Handing ready work to runners, whatever its source."""

@@ -1,0 +1,1 @@
+"""Serving governors, with their subjects, actions and runs."""

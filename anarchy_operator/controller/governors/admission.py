@@ -1,0 +1,157 @@
+"""The line of actions that wait for a place or a lock. It is rebuilt from the actions by each leader."""
+
+import threading
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+
+from anarchy_operator.controller.governors.action_locks import ActionLocks
+from anarchy_operator.controller.governors.caches import Caches
+from anarchy_operator.controller.term import Term
+from anarchy_operator.kube.client import KubeClient
+from anarchy_operator.kube.workqueue import WorkQueue
+from anarchy_operator.lifecycle.actions import next_action
+from anarchy_operator.lifecycle.admission import (
+    Applicant,
+    MissingKey,
+    Obstacle,
+    Plan,
+    applicant_for,
+    lock_holder,
+    refusal,
+)
+from anarchy_operator.lifecycle.decide import is_governed
+from anarchy_operator.lifecycle.state import State, Verdict, Wait
+from anarchy_operator.resources.action import Action
+from anarchy_operator.resources.kinds import Json
+
+_REPLAN = "plan"
+
+
+class Admission:
+    def __init__(self, client: KubeClient, caches: Caches, term: Term, wake: Callable[[str], None]) -> None:
+        self._caches = caches
+        self._term = term
+        self._wake = wake
+        self._mutex = threading.RLock()
+        # Both by subject. A grant counts until the action's status says that it has started.
+        self._waiting: dict[str, Applicant] = {}
+        self._granted: dict[str, Applicant] = {}
+        self._queue: WorkQueue[str] = WorkQueue()
+        self._locks = ActionLocks(client, caches, term, self._mutex, self._is_granted, self._replan_soon)
+        self._plan = Plan(self._in_progress, self._locks.holder)
+        self._last_planned: Applicant | None = None
+        self._outdated = False
+
+    def start(self, read: Callable[[str], State | None]) -> None:
+        """Line up all who wait before anyone is served, or the first to ask would go first."""
+        self._term.follow(self._caches.actions, self._on_action)
+        for raw in self._caches.governors.all():
+            governor = self._caches.governor(raw["metadata"]["name"])
+            if governor and any(map(governor.is_limited, governor.actions)):
+                for subject in self._caches.subjects_of(governor.name):
+                    self._line_up(read(subject.name))
+        self._replan_soon()
+        self._locks.start()
+        self._term.loops.consume("admission", self._queue, lambda _: self._replan())
+
+    def admit(self, state: State, action: Action) -> Verdict:
+        try:
+            applicant = applicant_for(state, action)
+        except MissingKey as error:
+            return Verdict(Wait("LockKeyMissing", str(error)))
+        with self._mutex:
+            if self._granted.get(applicant.subject) == applicant:
+                return Verdict()
+            self._enter(applicant)
+            obstacle = self._plan.obstacles[applicant.subject]
+            if not obstacle and self._locks.acquire(applicant):
+                self._granted[applicant.subject] = self._waiting.pop(applicant.subject)
+                self._replan_soon()
+                return Verdict()
+            if not obstacle:
+                # Someone took a lock first, or the Lease had changed. Either way the cache knows now.
+                self._outdated = True
+                self._replan()
+                obstacle = self._plan.obstacles[applicant.subject]
+            if not obstacle:
+                self._wake(applicant.subject)
+            obstacle = obstacle or Obstacle(applicant.locks[0])
+            return refusal(
+                state, action, obstacle, self._locks.holder(obstacle.lock) if obstacle.lock else None
+            )
+
+    def settled(self, subject: str, state: State | None) -> None:
+        """A subject that has come to rest without being told to wait is no longer in line."""
+        if subject not in self._waiting and subject not in self._granted:
+            return
+        verdicts = state.verdicts.values() if state else ()
+        with self._mutex:
+            waits = any(verdict.wait and verdict.wait.reason != "LockKeyMissing" for verdict in verdicts)
+            if not waits and subject in self._waiting:
+                del self._waiting[subject]
+                self._replan_soon()
+            if grant := self._granted.pop(subject, None):
+                self._locks.review(grant.holder)
+                self._replan_soon()
+
+    def waiting(self) -> Counter[tuple[str, str]]:
+        """How many wait, by governor and action type."""
+        return Counter((each.governor, each.type) for each in list(self._waiting.values()))
+
+    def _line_up(self, state: State | None) -> None:
+        action = next_action(state) if state and is_governed(state) else None
+        if not state or not action or action.started or not state.governor.is_limited(action.type):
+            return
+        # The last leader may have died between creating the run and recording it.
+        begun = any(run.is_actions_own for run in state.open_runs_of(action))
+        if begun or (action.after and action.after <= state.now):
+            with suppress(MissingKey):
+                (self._granted if begun else self._waiting)[state.subject.name] = applicant_for(state, action)
+
+    def _enter(self, applicant: Applicant) -> None:
+        earlier = self._waiting.get(applicant.subject)
+        self._waiting[applicant.subject] = applicant
+        last = self._last_planned
+        if not earlier and not self._outdated and (not last or last.order <= applicant.order):
+            self._plan.consider(applicant)
+            self._last_planned = applicant
+            return
+        self._outdated |= earlier != applicant
+        self._replan()
+
+    def _replan_soon(self) -> None:
+        self._outdated = True
+        self._queue.add(_REPLAN)
+
+    def _replan(self) -> None:
+        with self._mutex:
+            if not self._outdated:
+                return
+            self._outdated = False
+            earlier, self._plan = self._plan, Plan(self._in_progress, self._locks.holder)
+            self._last_planned = None
+            for applicant in sorted(self._waiting.values(), key=lambda each: each.order):
+                self._plan.consider(applicant)
+                self._last_planned = applicant
+            for subject, obstacle in self._plan.obstacles.items():
+                if earlier.obstacles.get(subject) != obstacle:
+                    self._wake(subject)
+
+    def _in_progress(self, governor: str, action_type: str) -> int:
+        started = {action.name for action in self._caches.in_progress(governor, action_type)}
+        granted = (
+            each for each in self._granted.values() if (each.governor, each.type) == (governor, action_type)
+        )
+        return len(started | {each.action for each in granted})
+
+    def _is_granted(self, holder: str) -> bool:
+        return any(each.holder == holder for each in self._granted.values())
+
+    def _on_action(self, old: Json | None, new: Json | None) -> None:
+        if not old:
+            return
+        before, after = Action(self._caches.domain, old), new and Action(self._caches.domain, new)
+        if before.in_progress and not (after and after.in_progress):
+            self._locks.review(lock_holder(before))
+            self._replan_soon()

@@ -1,0 +1,121 @@
+"""The caches of governors, subjects, actions and runs, and of the locks and Jobs that actions use."""
+
+from anarchy_operator.kube.client import KubeClient
+from anarchy_operator.kube.informer import Informer
+from anarchy_operator.kube.lease_record import LOCK_LABEL, holder_of
+from anarchy_operator.resources.action import Action
+from anarchy_operator.resources.domain import Domain
+from anarchy_operator.resources.governor import Governor
+from anarchy_operator.resources.kinds import JOB, LEASE, Json
+from anarchy_operator.resources.run import Run
+from anarchy_operator.resources.subject import Subject
+from anarchy_operator.resources.view import as_mapping
+
+
+def subject_of(work: Json) -> str:
+    """The name of the subject that an action or a run is for."""
+    spec = as_mapping(work.get("spec"))
+    return str(as_mapping(spec.get("subjectRef") or spec.get("subject")).get("name", ""))
+
+
+def _without(mapping: object, *keys: str) -> None:
+    for key in keys:
+        as_mapping(mapping).pop(key, None)
+
+
+def _slim_run(run: Json) -> Json:
+    """Vars and logs are nearly all of a run's size, and no decision needs them."""
+    spec = as_mapping(run.get("spec"))
+    _without(spec.get("subject"), "vars", "apiVersion", "kind", "namespace")
+    _without(spec.get("action"), "apiVersion", "kind", "namespace")
+    _without(spec.get("handler"), "vars")
+    _without(spec, "governor")
+    _without(as_mapping(run.get("status")).get("result"), "ansibleRun", "output")
+    return run
+
+
+class Caches:
+    def __init__(self, client: KubeClient, domain: Domain, namespace: str) -> None:
+        self.domain = domain
+        by_subject = {"subject": lambda work: [subject_of(work)]}
+        self.governors = Informer(client, domain.governors, namespace)
+        self.subjects = Informer(
+            client,
+            domain.subjects,
+            namespace,
+            indexes={"governor": lambda subject: [Subject(domain, subject).governor_name]},
+        )
+        self.actions = Informer(
+            client, domain.actions, namespace, indexes=by_subject | {"in-progress": self._action_in_progress}
+        )
+        self.runs = Informer(
+            client,
+            domain.runs,
+            namespace,
+            indexes=by_subject | {"open-of-action": self._open_run_of_action},
+            transform=_slim_run,
+        )
+        self.locks = Informer(
+            client,
+            LEASE,
+            namespace,
+            label_selector=LOCK_LABEL,
+            indexes={"holder": lambda lease: filter(None, [holder_of(lease)])},
+        )
+        self.jobs = Informer(
+            client,
+            JOB,
+            namespace,
+            label_selector=domain.action_label,
+            indexes={"action": lambda job: [job["metadata"]["labels"][domain.action_label]]},
+            transform=lambda job: job | {"spec": {}},
+        )
+        self.informers = [self.governors, self.subjects, self.actions, self.runs, self.locks, self.jobs]
+
+    def governor(self, name: str) -> Governor | None:
+        raw = self.governors.get(name)
+        return Governor(self.domain, raw) if raw else None
+
+    def subject(self, name: str) -> Subject | None:
+        raw = self.subjects.get(name)
+        return Subject(self.domain, raw) if raw else None
+
+    def action(self, name: str) -> Action | None:
+        raw = self.actions.get(name)
+        return Action(self.domain, raw) if raw else None
+
+    def run(self, name: str) -> Run | None:
+        raw = self.runs.get(name)
+        return Run(self.domain, raw) if raw else None
+
+    def subjects_of(self, governor: str) -> list[Subject]:
+        return [Subject(self.domain, raw) for raw in self.subjects.by_index("governor", governor)]
+
+    def actions_of(self, subject: str) -> list[Action]:
+        return [Action(self.domain, raw) for raw in self.actions.by_index("subject", subject)]
+
+    def runs_of(self, subject: str) -> list[Run]:
+        return [Run(self.domain, raw) for raw in self.runs.by_index("subject", subject)]
+
+    def count_open_runs(self, action: str) -> int:
+        return len(self.runs.by_index("open-of-action", action))
+
+    def in_progress(self, governor: str, action_type: str) -> list[Action]:
+        found = self.actions.by_index("in-progress", f"{governor}/{action_type}")
+        return [Action(self.domain, raw) for raw in found]
+
+    def _action_in_progress(self, raw: Json) -> list[str]:
+        action = Action(self.domain, raw)
+        governor = as_mapping(action.spec.get("governorRef")).get("name")
+        return [f"{governor}/{action.type}"] if action.in_progress else []
+
+    def _open_run_of_action(self, raw: Json) -> list[str]:
+        run = Run(self.domain, raw)
+        return [run.action_name] if run.action_name and not run.finished else []
+
+
+def changed_governor(old: Json | None, new: Json | None) -> str | None:
+    """The governor's name, if the change is more than one of its status or metadata."""
+    if old and new and old["metadata"]["generation"] == new["metadata"]["generation"]:
+        return None
+    return str((new or old or {})["metadata"]["name"])

@@ -1,0 +1,128 @@
+"""Keeps each governor's status, and its subjects within its capacity."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+
+from anarchy_operator.controller.dispatch.work import Hold, Observer, Offer
+from anarchy_operator.controller.governors.caches import Caches
+from anarchy_operator.controller.term import Term
+from anarchy_operator.controller.writer import Stale, Writer
+from anarchy_operator.kube.client import KubeClient
+from anarchy_operator.kube.errors import NotFound, Unreachable
+from anarchy_operator.kube.workqueue import WorkQueue
+from anarchy_operator.lifecycle.eviction import Census, ask_to_stop, census
+from anarchy_operator.lifecycle.steps import BATCH_SIZE, Delete, Write, edit_status
+from anarchy_operator.resources.conditions import with_ready
+from anarchy_operator.resources.governor import Governor
+from anarchy_operator.resources.kinds import Json
+from anarchy_operator.resources.specs import GovernorSpec
+from anarchy_operator.resources.subject import Subject
+from anarchy_operator.resources.times import utc_now
+from anarchy_operator.resources.validation import check_spec
+
+log = logging.getLogger(__name__)
+
+# Each look counts all of a governor's subjects, so one look serves a burst of changes.
+_COUNT_DELAY = 0.5
+
+
+class GovernorLoop(Observer):
+    def __init__(
+        self, client: KubeClient, caches: Caches, term: Term, waiting: Callable[[], Counter[tuple[str, str]]]
+    ) -> None:
+        self._caches = caches
+        self._term = term
+        self._waiting = waiting
+        self._writer = Writer(client, caches.informers, term)
+        self._queue: WorkQueue[str] = WorkQueue(max_backoff=10)
+
+    def start(self) -> None:
+        self._term.follow(self._caches.governors, self._on_governor)
+        self._term.follow(self._caches.subjects, self._on_subject)
+        self._term.dispatcher.observers.append(self)
+        for raw in self._caches.governors.all():
+            self._queue.add(raw["metadata"]["name"])
+        self._term.loops.consume("governors", self._queue, self._reconcile)
+
+    def started(self, offer: Offer, hold: Hold) -> None:
+        self._recount(hold.group.name)
+
+    def ended(self, hold: Hold, status: str) -> None:
+        self._recount(hold.group.name)
+
+    def _reconcile(self, name: str) -> float | None:
+        governor = self._caches.governor(name)
+        if not governor:
+            return None
+        found = census(governor, self._caches.subjects_of(name) if governor.capacity else [])
+        try:
+            if not governor.capacity.get("dryRun") and self._evict(governor, found):
+                return 0
+            # The CRDs of Anarchy v0.25 give a governor no status, which was said at start.
+            with suppress(NotFound):
+                if edit := edit_status(governor, self._status(governor, found)):
+                    self._writer.write(edit)
+        except Stale:
+            return 0
+        return None
+
+    def _evict(self, governor: Governor, found: Census) -> bool:
+        evictions: list[tuple[Subject, Write, str]] = [
+            *((each, ask_to_stop(governor, each), _excess(found, "started")) for each in found.to_stop),
+            *((each, Delete(each), _excess(found, "subjects")) for each in found.to_delete),
+        ]
+        for subject, write, excess in evictions[:BATCH_SIZE]:
+            if not (self._caches.subjects.healthy and self._caches.governors.healthy):
+                raise Unreachable("nothing is evicted while a watch is down, since the count may be wrong")
+            self._writer.write(write)
+            verb = "deleting" if isinstance(write, Delete) else "stopping"
+            message = f"{verb} subject {subject.name}: governor {governor.name} has {excess}"
+            log.info(message, extra={"subject": subject.name})
+            for involved in (subject, governor):
+                self._term.events.emit(involved.raw, "Evicted", message)
+        return bool(evictions)
+
+    def _status(self, governor: Governor, found: Census) -> Json:
+        problems = "; ".join(map(str, check_spec(GovernorSpec, governor.spec)))
+        reason, message = ("Invalid", problems) if problems else ("Valid", "the governor is valid")
+        capacity = found.counts | self._work_counts(governor)
+        for key, subjects in (("wouldStop", found.to_stop), ("wouldDelete", found.to_delete)):
+            if subjects:
+                capacity[key] = [subject.name for subject in subjects[:BATCH_SIZE]]
+        conditions = with_ready(governor, not problems, reason, message, utc_now())
+        return {"conditions": conditions, "capacity": capacity or None}
+
+    def _work_counts(self, governor: Governor) -> Json:
+        counts: Json = {}
+        if governor.max_concurrent_runs is not None:
+            running = sum(hold.group.name == governor.name for hold in self._term.dispatcher.holds())
+            counts["runs"] = {"count": running, "limit": governor.max_concurrent_runs}
+        waiting = self._waiting()
+        for name, action in governor.actions.items():
+            if "maxConcurrent" in action:
+                counts.setdefault("actions", {})[name] = {
+                    "count": len(self._caches.in_progress(governor.name, name)),
+                    "limit": action["maxConcurrent"],
+                    "waiting": waiting[governor.name, name],
+                }
+        return counts
+
+    def _recount(self, name: str) -> None:
+        governor = self._caches.governor(name)
+        if governor and (governor.capacity or any(map(governor.is_limited, governor.actions))):
+            self._queue.add_after(name, _COUNT_DELAY)
+
+    def _on_governor(self, old: Json | None, new: Json | None) -> None:
+        if new:
+            self._queue.add(new["metadata"]["name"])
+
+    def _on_subject(self, old: Json | None, new: Json | None) -> None:
+        for name in {Subject(self._caches.domain, raw).governor_name for raw in (old, new) if raw}:
+            self._recount(name)
+
+
+def _excess(found: Census, key: str) -> str:
+    what = "started subjects" if key == "started" else "subjects"
+    return f"{found.counts[key]['count']} {what} and allows {found.counts[key]['limit']}"

@@ -1,0 +1,116 @@
+"""One replica: it keeps its caches warm, stands for election, and decides while it leads."""
+
+import logging
+import secrets
+import threading
+import time
+
+from anarchy_operator.controller.governors.workload import Governors
+from anarchy_operator.controller.runners.workload import Runners
+from anarchy_operator.controller.settings import Settings
+from anarchy_operator.controller.term import Term, Workload
+from anarchy_operator.kube.client import KubeClient
+from anarchy_operator.kube.election import Election
+from anarchy_operator.kube.events import EventRecorder
+from anarchy_operator.kube.loops import Loops, Pulse
+
+log = logging.getLogger(__name__)
+
+_SLOW_START_SECONDS = 10
+
+
+class Operator:
+    def __init__(self, client: KubeClient, settings: Settings, *, has_crds: bool = True) -> None:
+        self.client = client
+        self.settings = settings
+        self.runners = Runners(client, settings, has_crds=has_crds)
+        self.governors = Governors(client, settings, self.runners.directory) if has_crds else None
+        # Runners come last: none may poll before the claims from earlier are known.
+        self.workloads: list[Workload] = [*filter(None, [self.governors]), self.runners]
+        self.election = Election(
+            client,
+            client.namespace,
+            settings.anarchy_service,
+            # Per process, since a pod can hold two workers for a moment.
+            identity=f"{settings.own_name}_{secrets.token_hex(4)}",
+            data={"url": settings.peer_url},
+            duration=settings.lease_duration,
+            renew_deadline=settings.lease_renew_deadline,
+            retry_delay=settings.lease_retry_period,
+            on_elected=self._lead,
+            on_deposed=self._stand_by,
+        )
+        self._loops = Loops()
+        self._events = EventRecorder(client, "anarchy")
+        self._term: Term | None = None
+        self._in_office = threading.Event()
+        self._stopping = False
+
+    @property
+    def term(self) -> Term | None:
+        """The current term, if this replica leads and is ready to serve runners."""
+        term = self._term
+        return term if self._in_office.is_set() and self.election.leading else None
+
+    def leader_url(self) -> str | None:
+        url = (self.election.leader_data() or {}).get("url")
+        return None if self.election.leading or url == self.settings.peer_url else url
+
+    def await_term(self, timeout: float) -> Term | None:
+        """A replica that has just been elected needs a moment to take office."""
+        if self.election.leading:
+            self._in_office.wait(timeout)
+        return self.term
+
+    def waiting_for(self) -> str | None:
+        """Why this replica is not ready. A standby is."""
+        if self._stopping:
+            return "its shutdown"
+        return next(filter(None, (workload.waiting_for() for workload in self.workloads)), None)
+
+    def stalled(self) -> list[str]:
+        term = self._term
+        return self._loops.stalled() + (term.loops.stalled() if term else [])
+
+    def start(self) -> None:
+        self._events.start(self._loops)
+        for workload in self.workloads:
+            workload.start(self._loops)
+        self._loops.start("start-up", self._stand_when_ready)
+
+    def drain(self) -> None:
+        """Stop handing out runs, let our own plays finish, and hand over. The API serves throughout."""
+        self._stopping = True
+        earliest_exit = time.monotonic() + self.settings.shutdown_delay
+        if term := self._term:
+            term.dispatcher.close()
+            self.runners.drain()
+        self.election.resign()
+        # A Service goes on sending requests for a while after a pod stops being ready.
+        time.sleep(max(0.0, earliest_exit - time.monotonic()))
+
+    def stop(self) -> None:
+        self.election.resign()
+        self._loops.stop(timeout=2)
+
+    def _stand_when_ready(self, pulse: Pulse) -> None:
+        next_report = time.monotonic() + _SLOW_START_SECONDS
+        while cause := self.waiting_for():
+            if pulse.stopping.wait(0.02) or self._stopping:
+                return
+            if time.monotonic() > next_report:
+                log.info("Waiting for %s", cause)
+                next_report += _SLOW_START_SECONDS
+        self.election.start(self._loops)
+
+    def _lead(self) -> None:
+        term = self._term = Term(self._events, lambda: self.election.leading)
+        for workload in self.workloads:
+            workload.lead(term)
+        self._in_office.set()
+
+    def _stand_by(self) -> None:
+        self._in_office.clear()
+        if term := self._term:
+            term.dispatcher.close()
+            term.loops.stop(timeout=2)

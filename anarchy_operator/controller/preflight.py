@@ -1,0 +1,132 @@
+"""Checks at start, so that a broken installation gives one clear message instead of a stream of errors."""
+
+import logging
+import time
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+from anarchy_operator.controller.errors import StartupError
+from anarchy_operator.controller.settings import Settings
+from anarchy_operator.kube.client import KubeClient, api_path
+from anarchy_operator.kube.errors import KubeError, NotFound
+from anarchy_operator.resources.domain import Domain
+from anarchy_operator.resources.kinds import DEPLOYMENT, EVENT, JOB, LEASE, POD, SECRET, SERVICE_ACCOUNT, Json
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+# Verbs by API group and resource.
+Permissions = Mapping[tuple[str, str], str]
+
+_REVIEWS = "/apis/authorization.k8s.io/v1"
+_INSTALL_CRDS = "`anarchy crds | kubectl apply --server-side --force-conflicts -f -`"
+
+
+def patiently(check: Callable[[], T]) -> T:
+    """A busy API server is worth waiting for. Any other failure ends the start."""
+    while True:
+        try:
+            return check()
+        except KubeError as error:
+            if error.status != 429:
+                raise StartupError(str(error)) from None
+            log.warning("Waiting for the API server: %s", error)
+            time.sleep(1)
+
+
+def served_resources(client: KubeClient, domain: Domain) -> set[str]:
+    try:
+        return {each["name"] for each in client.request("GET", api_path(domain.name, "v1"))["resources"]}
+    except NotFound:
+        return set()
+
+
+def crd_problem(served: set[str], domain: Domain) -> str | None:
+    missing = [kind.resource for kind in domain.kinds if kind.plural not in served]
+    if not missing:
+        return None
+    return f"These CRDs are not installed: {', '.join(missing)}. Install them with {_INSTALL_CRDS}"
+
+
+def crd_warning(served: set[str], domain: Domain) -> str | None:
+    if f"{domain.governors.plural}/status" in served:
+        return None
+    return f"The CRDs are Anarchy v0.25's, so governors have no status and no new fields. Run {_INSTALL_CRDS}"
+
+
+def needed_permissions(settings: Settings) -> Permissions:
+    domain = Domain(settings.anarchy_domain)
+    needed = {
+        (domain.name, domain.governors.plural): "get list watch",
+        (domain.name, domain.subjects.plural): "get list watch patch delete",
+        (domain.name, domain.actions.plural): "get list watch create patch delete",
+        (domain.name, domain.runs.plural): "get list watch create patch delete",
+        (domain.name, domain.runners.plural): "get list watch create patch",
+        **{(domain.name, f"{kind.plural}/status"): "patch" for kind in domain.kinds},
+        (EVENT.group, EVENT.plural): "create patch",
+        (JOB.group, JOB.plural): "get list watch patch delete",
+        (LEASE.group, LEASE.plural): "get list watch create update",
+        (POD.group, POD.plural): "get list watch",
+        (SECRET.group, SECRET.plural): "get list watch create patch",
+    }
+    if not settings.anarchy_running_all_in_one:
+        needed[POD.group, POD.plural] += " patch delete"
+        needed[DEPLOYMENT.group, DEPLOYMENT.plural] = "get list watch create update patch delete"
+        needed[SERVICE_ACCOUNT.group, SERVICE_ACCOUNT.plural] = "get list watch create patch"
+    return needed
+
+
+def permission_problem(client: KubeClient, needed: Permissions, *, user: str | None = None) -> str | None:
+    """For `user`, else for whoever the client is."""
+    rules = [] if user else _own_rules(client)
+    lacking = []
+    for (group, resource), verbs in needed.items():
+        # The rules are a short cut. Only a review speaks for every authorizer.
+        refused = [
+            verb
+            for verb in verbs.split()
+            if not any(_allows(rule, group, resource, verb) for rule in rules)
+            and not _review(client, group, resource, verb, user)
+        ]
+        if refused:
+            lacking.append(f"{', '.join(refused)} on {resource}" + (f" ({group})" if group else ""))
+    if not lacking:
+        return None
+    return f"The operator lacks permissions in namespace {client.namespace}: {'; '.join(lacking)}"
+
+
+def _own_rules(client: KubeClient) -> list[Json]:
+    body = {"spec": {"namespace": client.namespace}}
+    review = client.request("POST", f"{_REVIEWS}/selfsubjectrulesreviews", body=body)
+    return review["status"].get("resourceRules") or []
+
+
+def _allows(rule: Json, group: str, resource: str, verb: str) -> bool:
+    wanted = {"apiGroups": group, "resources": resource, "verbs": verb}
+    covered = all({value, "*"} & set(rule.get(key) or ()) for key, value in wanted.items())
+    return covered and not rule.get("resourceNames")
+
+
+def _review(client: KubeClient, group: str, resource: str, verb: str, user: str | None) -> bool:
+    plural, _, subresource = resource.partition("/")
+    attributes = {"group": group, "resource": plural, "subresource": subresource, "verb": verb}
+    spec: Json = {"resourceAttributes": attributes | {"namespace": client.namespace}}
+    path = f"{_REVIEWS}/{'' if user else 'self'}subjectaccessreviews"
+    answer = client.request("POST", path, body={"spec": spec | ({"user": user} if user else {})})
+    return bool(answer["status"]["allowed"])
+
+
+def connect(settings: Settings) -> KubeClient:
+    client = patiently(lambda: KubeClient.connect(qps=settings.kube_qps))
+    client.namespace = settings.operator_namespace or client.namespace
+    return client
+
+
+def check_installation(client: KubeClient, settings: Settings) -> None:
+    domain = Domain(settings.anarchy_domain)
+    served = patiently(lambda: served_resources(client, domain))
+    needed = needed_permissions(settings)
+    if problem := crd_problem(served, domain) or patiently(lambda: permission_problem(client, needed)):
+        raise StartupError(problem)
+    if warning := crd_warning(served, domain):
+        log.warning(warning)

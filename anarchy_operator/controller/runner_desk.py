@@ -1,0 +1,123 @@
+"""What a runner or its play may ask of the leader. The API only parses and answers."""
+
+from collections.abc import Callable, Mapping
+from datetime import datetime
+
+from anarchy_operator.controller.dispatch.dispatcher import Poll
+from anarchy_operator.controller.dispatch.work import Hold
+from anarchy_operator.controller.errors import ClaimGone, Denied, Refusal
+from anarchy_operator.controller.governors.plays import Plays
+from anarchy_operator.controller.operator import Operator
+from anarchy_operator.controller.term import Term
+from anarchy_operator.lifecycle.scheduling import ScheduleCall
+from anarchy_operator.lifecycle.subject_update import SubjectUpdate
+from anarchy_operator.protocol import HEARTBEATS_FEATURE, Attempt
+from anarchy_operator.resources.claim import Slot
+from anarchy_operator.resources.kinds import Json
+
+# Often enough that a play is stopped soon after it is told to.
+_LONGEST_HEARTBEAT_INTERVAL = 5.0
+
+
+class RunnerDesk:
+    """For one request, whose bearer token is checked on construction."""
+
+    def __init__(self, operator: Operator, term: Term, bearer: str) -> None:
+        self._operator = operator
+        self._dispatcher = term.dispatcher
+        self._directory = operator.runners.directory
+        self._caller = self._directory.authenticate(bearer)
+
+    def poll(
+        self, slot_id: str, features: frozenset[str], is_connected: Callable[[], bool]
+    ) -> Mapping[str, object] | None:
+        self._refuse_plays()
+        caller, directory = self._caller, self._directory
+        heartbeats = HEARTBEATS_FEATURE in features
+        slot = Slot(caller.runner, caller.pod, caller.pod_uid, slot_id, heartbeats, caller.runner_uid)
+        if refusal := directory.why_no_work(caller):
+            self._dispatcher.note_idle(slot)
+            raise Denied(refusal)
+        poll = Poll(
+            slot,
+            features,
+            any_pool=caller.is_local,
+            still_wanted=lambda: is_connected() and not directory.why_no_work(caller),
+            describe_attempt=self._describe_attempt,
+        )
+        return self._dispatcher.poll(poll, self._operator.settings.poll_timeout)
+
+    def leave(self) -> None:
+        self._refuse_plays()
+        self._dispatcher.dismiss(self._caller.pod)
+
+    def heartbeat(self, run: str, attempt: str, log: str, log_offset: int) -> None:
+        hold = self._hold_of_run(run, attempt)
+        if not hold:
+            raise ClaimGone(f"run {run} is no longer this runner's")
+        hold.log.append(log, log_offset)
+        self._dispatcher.heartbeat(hold)
+
+    def report(self, run: str, attempt: str | None, result: Json) -> None:
+        if hold := self._hold_of_run(run, attempt):
+            self._dispatcher.finish(hold, result)
+        elif not self._is_stored(run, attempt, result):
+            raise Refusal(f"run {run} is not this runner's")
+
+    def update_subject(self, name: str, update: SubjectUpdate) -> Json:
+        hold, plays = self._hold_of_subject(name)
+        return plays.update_subject(name, hold.claim, update)
+
+    def schedule_action(
+        self,
+        name: str,
+        action_type: str | None,
+        number: int | None,
+        after: datetime,
+        cancel: list[str],
+        vars: Json,
+    ) -> Json | None:
+        hold, plays = self._hold_of_subject(name)
+        number = number or plays.count_call(name, hold.claim, action_type)
+        call = ScheduleCall(hold.claim.run_uid, action_type, number, after, frozenset(cancel), vars)
+        return plays.schedule_action(name, hold.claim, call)
+
+    def _refuse_plays(self) -> None:
+        if self._caller.attempt:
+            raise Denied("a play's token opens only its own subject")
+
+    def _hold_of_run(self, run: str, attempt: str | None) -> Hold | None:
+        self._refuse_plays()
+        return self._dispatcher.find(
+            self._caller.pod, lambda hold: hold.claim.run == run and attempt in (None, hold.claim.attempt)
+        )
+
+    def _hold_of_subject(self, name: str) -> tuple[Hold, Plays]:
+        caller = self._caller
+        hold = self._dispatcher.find(
+            caller.pod, lambda hold: hold.key == name and caller.attempt in (None, hold.claim.attempt)
+        )
+        if not hold or not isinstance(plays := hold.group.source, Plays):
+            raise Refusal(f"this runner holds no run of subject {name}")
+        return hold, plays
+
+    def _is_stored(self, name: str, attempt: str | None, result: Json) -> bool:
+        """The answer to an earlier post of this result may have been lost."""
+        governors = self._operator.governors
+        run = governors.caches.run(name) if governors and attempt else None
+        return bool(
+            run
+            and run.attempt == attempt
+            and run.attempt_ended
+            and run.result.get("status") == result["status"]
+        )
+
+    def _describe_attempt(self, attempt: str) -> Attempt:
+        settings = self._operator.settings
+        return Attempt(
+            id=attempt,
+            token=self._caller.attempt_token(attempt),
+            heartbeatInterval=min(settings.claim_timeout / 6, _LONGEST_HEARTBEAT_INTERVAL),
+            claimTimeout=settings.claim_timeout,
+            playTimeout=settings.run_timeout,
+        )

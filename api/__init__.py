@@ -1,0 +1,1 @@
+"""The HTTP API: the runner protocol, callbacks and health."""

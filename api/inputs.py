@@ -1,0 +1,87 @@
+"""Reading what a request brings. Every mistake of the caller's ends in a Refusal that names it."""
+
+import json
+import math
+from typing import TypeVar
+
+from flask import current_app, request
+from pydantic import BaseModel, ValidationError
+from werkzeug.exceptions import RequestEntityTooLarge
+
+from anarchy_operator.controller.errors import Refusal, Unauthenticated
+from anarchy_operator.controller.operator import Operator
+from anarchy_operator.resources.validation import problems_in
+
+Model = TypeVar("Model", bound=BaseModel)
+
+MAX_NESTING = 100
+
+
+def current_operator() -> Operator:
+    operator: Operator = current_app.extensions["anarchy"]
+    return operator
+
+
+def bearer_token() -> str:
+    scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+    if scheme.lower() != "bearer" or not token.strip():
+        raise Unauthenticated("send the token as `Authorization: Bearer <token>`")
+    return token.strip()
+
+
+def raw_body(limit: int) -> bytes:
+    # One byte more, since a body in chunks is cut off at the limit rather than refused.
+    request.max_content_length = limit + 1
+    too_large = RequestEntityTooLarge(f"the body is larger than {limit // 1024:,} KiB")
+    try:
+        body = request.get_data()
+    except RequestEntityTooLarge:
+        raise too_large from None
+    if len(body) > limit:
+        raise too_large
+    return body
+
+
+def json_body(limit: int) -> object:
+    """Whatever the content type says, since senders rarely set it. An empty body is an empty mapping."""
+    body = raw_body(limit)
+    too_deep = Refusal(f"the body is nested more than {MAX_NESTING} levels deep")
+    try:
+        value = json.loads(body, parse_constant=_finite, parse_float=_finite) if body.strip() else {}
+    except RecursionError:
+        raise too_deep from None
+    except ValueError as error:
+        raise Refusal(f"the body is not JSON: {error}") from None
+    if _is_too_deep(value):
+        raise too_deep
+    return value
+
+
+def parse_body(model: type[Model], limit: int) -> Model:
+    value = json_body(limit)
+    if not isinstance(value, dict):
+        raise Refusal("the body must be a JSON object")
+    try:
+        return model.model_validate(value)
+    except ValidationError as error:
+        raise Refusal("; ".join(map(str, problems_in(error)))) from None
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text} is not a number that can be stored")
+    return number
+
+
+def _is_too_deep(value: object) -> bool:
+    level = [value]
+    for _ in range(MAX_NESTING):
+        containers = (
+            each.values() if isinstance(each, dict) else each
+            for each in level
+            if isinstance(each, dict | list)
+        )
+        level = [item for container in containers for item in container if isinstance(item, dict | list)]
+        if not level:
+            return False
+    return True

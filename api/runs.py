@@ -1,0 +1,105 @@
+"""`/run`: the runner protocol."""
+
+import socket
+import threading
+
+from flask import Blueprint, Flask, Response, g, jsonify, request
+
+from anarchy_operator.controller.errors import Refusal, Unavailable
+from anarchy_operator.controller.runner_desk import RunnerDesk
+from anarchy_operator.protocol import FEATURES_HEADER, SLOT_HEADER
+from anarchy_operator.resources.kinds import Json
+from api import bodies
+from api.forwarding import current_term
+from api.inputs import bearer_token, current_operator, parse_body
+
+blueprint = Blueprint("runs", __name__)
+
+MAX_POLLS = 1000
+MAX_RESULT = 16 * 1024 * 1024
+# Kubernetes would not store more.
+MAX_BODY = 2 * 1024 * 1024
+_LONGEST_SLOT_ID = 64
+
+
+def limit_polls(app: Flask) -> None:
+    """Each poll holds a thread, on a standby too. Probes, callbacks and results must still find one."""
+    places = threading.Semaphore(MAX_POLLS)
+
+    @app.before_request
+    def take_place() -> None:
+        if request.endpoint == "runs.poll":
+            g.has_place = places.acquire(blocking=False)
+            if not g.has_place:
+                raise Unavailable(f"{MAX_POLLS:,} slots are polling already")
+
+    @app.teardown_request
+    def leave_place(_: BaseException | None) -> None:
+        if g.pop("has_place", False):
+            places.release()
+
+
+def _desk() -> RunnerDesk:
+    bearer = bearer_token()
+    return RunnerDesk(current_operator(), current_term(), bearer)
+
+
+@blueprint.get("/run")
+def poll() -> Response:
+    if request.method == "HEAD":
+        raise Refusal("poll with GET")
+    slot = request.headers.get(SLOT_HEADER, "")[:_LONGEST_SLOT_ID]
+    features = frozenset(request.headers.get(FEATURES_HEADER, "").replace(",", " ").split())
+    desk = _desk()
+    connection = request.environ.get("gunicorn.socket")
+    return jsonify(desk.poll(slot, features, lambda: _is_open(connection)))
+
+
+def _is_open(connection: socket.socket | None) -> bool:
+    try:
+        return connection is None or connection.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT) != b""
+    except BlockingIOError:
+        return True
+    except OSError:
+        return False
+
+
+@blueprint.delete("/run")
+def leave() -> Json:
+    _desk().leave()
+    return {"success": True}
+
+
+@blueprint.post("/run/<name>")
+def report(name: str) -> Json:
+    desk = _desk()
+    body = parse_body(bodies.Report, MAX_RESULT)
+    desk.report(name, body.attempt, body.result.to_json())
+    return {"success": True}
+
+
+@blueprint.post("/run/<name>/heartbeat")
+def heartbeat(name: str) -> Json:
+    desk = _desk()
+    body = parse_body(bodies.Heartbeat, MAX_RESULT)
+    desk.heartbeat(name, body.attempt, body.log, body.log_offset)
+    return {"success": True}
+
+
+@blueprint.patch("/run/subject/<name>")
+def update_subject(name: str) -> Json:
+    desk = _desk()
+    update = parse_body(bodies.Update, MAX_BODY).patch.to_update(current_operator().runners.directory.domain)
+    return {"success": True, "result": desk.update_subject(name, update)}
+
+
+@blueprint.post("/run/subject/<name>/actions")
+def schedule_action(name: str) -> Json:
+    desk = _desk()
+    body = parse_body(bodies.Schedule, MAX_BODY)
+    if not body.action and not body.cancel:
+        raise Refusal("give an action to schedule, or types to cancel")
+    action = desk.schedule_action(
+        name, body.action or None, body.call_number, body.due, body.cancel or [], body.vars or {}
+    )
+    return {"success": True, "result": action}

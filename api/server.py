@@ -1,0 +1,132 @@
+"""gunicorn with one threaded worker, which also runs the operator's loops."""
+
+import gc
+import logging
+import os
+import resource
+import socket
+import tempfile
+import threading
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from flask import Flask
+from gunicorn.app.base import BaseApplication
+from gunicorn.glogging import Logger
+from gunicorn.workers.gthread import ThreadWorker
+
+from anarchy_operator.controller.errors import StartupError
+from anarchy_operator.controller.operator import Operator
+from anarchy_operator.controller.settings import Settings
+from api.app import create_app
+from api.runs import MAX_POLLS
+
+log = logging.getLogger(__name__)
+
+_SPARE_THREADS = 200
+
+
+class _Worker(ThreadWorker):  # type: ignore[misc]
+    """Keeps serving after SIGTERM, since a draining runner still needs the API."""
+
+    _drain: threading.Thread | None = None
+
+    def run(self) -> None:
+        operator: Operator = self.wsgi.extensions["anarchy"]
+        operator.start()
+        try:
+            super().run()
+        finally:
+            operator.stop()
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        if not self._drain:
+            self._drain = threading.Thread(
+                target=self._drain_and_exit, args=(sig,), name="drain", daemon=True
+            )
+            self._drain.start()
+
+    def handle_quit(self, sig: int, frame: FrameType | None) -> None:
+        """Ctrl-C: end the plays rather than wait for them."""
+        self.method_queue.defer(self._exit_now)
+
+    def is_parent_alive(self) -> bool:
+        if not super().is_parent_alive():
+            self._exit_now()
+        return True
+
+    def _drain_and_exit(self, sig: int) -> None:
+        log.info("Shutting down")
+        try:
+            self.wsgi.extensions["anarchy"].drain()
+        finally:
+            super().handle_exit(sig, None)
+
+    def _exit_now(self) -> None:
+        self.wsgi.extensions["anarchy"].stop()
+        os._exit(0)
+
+
+class _Logger(Logger):  # type: ignore[misc]
+    """Leaves gunicorn's warnings to our own handler and format."""
+
+    def setup(self, cfg: Any) -> None:
+        self.error_log.setLevel(logging.WARNING)
+        self.error_log.propagate = True
+
+
+class _Application(BaseApplication):  # type: ignore[misc]
+    def __init__(self, settings: Settings, make_operator: Callable[[], Operator]) -> None:
+        self._settings = settings
+        self._make_operator = make_operator
+        super().__init__()
+
+    def load_config(self) -> None:
+        settings, threads = self._settings, MAX_POLLS + _SPARE_THREADS
+        options = {
+            "bind": [settings.anarchy_api_bind],
+            "workers": 1,
+            "worker_class": _Worker,
+            "threads": threads,
+            "worker_connections": 3 * threads,
+            "keepalive": 75,
+            "timeout": 120,
+            "graceful_timeout": int(settings.drain_timeout + settings.shutdown_delay) + 20,
+            "worker_tmp_dir": "/dev/shm" if os.access("/dev/shm", os.W_OK) else tempfile.gettempdir(),
+            "control_socket_disable": True,
+            "logger_class": _Logger,
+        }
+        for name, value in options.items():
+            self.cfg.set(name, value)
+
+    def load(self) -> Flask:
+        return create_app(self._make_operator())
+
+
+def serve(settings: Settings, make_operator: Callable[[], Operator]) -> None:
+    """`make_operator` is called in the worker, after the fork."""
+    _check_bind(settings.anarchy_api_bind)
+    _allow_more_open_files()
+    # What is imported stays shared with the worker only if the collector leaves it alone.
+    gc.collect()
+    gc.freeze()
+    log.info("Serving on %s", settings.anarchy_api_bind)
+    _Application(settings, make_operator).run()
+
+
+def _check_bind(address: str) -> None:
+    host, _, port = address.rpartition(":")
+    family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
+    try:
+        socket.create_server((host.strip("[]"), int(port)), family=family).close()
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error
+        raise StartupError(f"Cannot listen on {address} (ANARCHY_API_BIND): {reason}") from None
+
+
+def _allow_more_open_files() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 8 * MAX_POLLS
+    if 0 <= soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard))
