@@ -4,6 +4,7 @@ import copy
 import json
 import os
 import random
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from urllib.parse import quote, urlencode
@@ -42,6 +43,7 @@ class KubeClient:
         self._transport = Transport(credentials)
         self._bucket = TokenBucket(qps) if qps else None
         self._in_background = False
+        self._giving_up = threading.Event()
 
     @classmethod
     def connect(
@@ -76,6 +78,12 @@ class KubeClient:
         view = copy.copy(self)
         view.timeout = timeout
         view.on_request = self._report
+        return view
+
+    def until(self, stopping: threading.Event) -> "KubeClient":
+        """The same connections and budget. Once `stopping` is set, a failed call is not repeated."""
+        view = self.within(self.timeout)
+        view._giving_up = stopping
         return view
 
     def close(self) -> None:
@@ -247,9 +255,9 @@ class KubeClient:
                 reloaded = True
                 continue
             exhausted = attempts >= _ATTEMPTS and error.status != 429
-            if not repeatable or exhausted or time.monotonic() + delay >= deadline:
+            too_late = time.monotonic() + delay >= deadline
+            if not repeatable or exhausted or too_late or self._giving_up.wait(delay):
                 raise error
-            time.sleep(delay)
 
     def _wait_for_budget(self) -> None:
         if self._bucket is None:

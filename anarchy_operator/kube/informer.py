@@ -20,7 +20,8 @@ log = logging.getLogger(__name__)
 
 Subscriber = Callable[[Json | None, Json | None], object]
 
-# The API server sends an idle watch a bookmark every minute.
+# TCP keep-alive notices a dead peer; this notices a proxy that keeps the socket open and passes nothing on.
+# An idle watch gets a bookmark every minute if etcd reports its progress. If not, it is just reopened.
 SILENCE_TIMEOUT = 75.0
 # A watch that ends sooner than this counts as a failure, so that we never reconnect in a tight loop.
 _SHORTEST_WATCH = 1.0
@@ -48,7 +49,8 @@ class Informer:
         self.namespace = namespace if kind.namespaced else None
         self.synced = threading.Event()
         self.last_error: KubeError | None = None
-        self._client = client
+        self._stopped = threading.Event()
+        self._client = client.until(self._stopped)
         self._label_selector = label_selector
         self._selects = parse_selector(label_selector or "")
         self._transform = transform
@@ -60,7 +62,6 @@ class Informer:
         self._subscribers: dict[object, Subscriber] = {}
         self._watch: Watch | None = None
         self._watching = False
-        self._stopped = threading.Event()
 
     def start(self, loops: Loops) -> None:
         loops.on_stop(self.stop)
@@ -150,6 +151,8 @@ class Informer:
                         must_list, started = False, time.monotonic()
                     self._follow(pulse)
                 except KubeError as error:
+                    if self._stopped.is_set():
+                        return
                     must_list = must_list or _needs_list(error)
                     lasted = self._watching and time.monotonic() - started > _SHORTEST_WATCH
                     self._note_failure(error)

@@ -124,7 +124,7 @@ class Loops:
             try:
                 body(loop.pulse)
                 break
-            except Exception as error:
+            except BaseException as error:  # Even a library's sys.exit() must not end a loop unseen.
                 loop.crashes, loop.crashed_at = loop.recent_crashes() + 1, time.monotonic()
                 delay = backoff(loop.crashes, self._first_backoff, self._max_backoff)
                 _log_failure(f"The loop {loop.name}", error, delay)
@@ -137,7 +137,7 @@ def _handle_one(name: str, queue: WorkQueue[K], handle: Callable[[K], float | No
     queue.cancel_timer(key)
     try:
         delay = handle(key)
-    except Exception as error:
+    except BaseException as error:
         _log_failure(f"{name}: {key}", error, queue.retry(key))
         return
     queue.forget(key)
@@ -145,7 +145,7 @@ def _handle_one(name: str, queue: WorkQueue[K], handle: Callable[[K], float | No
         queue.add_after(key, delay)
 
 
-def _log_failure(what: str, error: Exception, delay: float) -> None:
+def _log_failure(what: str, error: BaseException, delay: float) -> None:
     # Losing a race for a conditional write is routine.
     level = logging.INFO if isinstance(error, Conflict) else logging.WARNING
     if isinstance(error, KubeError):

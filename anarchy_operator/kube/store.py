@@ -42,6 +42,7 @@ class Store:
         # Objects that left ahead of the watch: for each UID, the version up to which news of it is stale.
         self._tombstones: OrderedDict[str, float] = OrderedDict()
         self._recorded_while_listing: set[Key] | None = None
+        self._buried_before_listing: dict[str, float] = {}
 
     def by_index(self, index: str, value: str) -> list[Json]:
         return list(self._indexes[index].get(value, {}).values())
@@ -81,13 +82,15 @@ class Store:
 
     def begin_list(self) -> None:
         self._recorded_while_listing = set()
+        self._buried_before_listing = dict(self._tombstones)
 
     def finish_list(self, listed: dict[Key, Json], version: int) -> list[Change]:
         """The list is the truth, even if a restored etcd took versions back, but for what we wrote since."""
         recorded, self._recorded_while_listing = self._recorded_while_listing or set(), None
         newer = {key for key in recorded if key in self.objects and version_of(self.objects[key]) > version}
-        if version < self.version:
-            self._tombstones.clear()
+        for uid, _ in self._buried_before_listing.items() & self._tombstones.items():
+            del self._tombstones[uid]  # The list knows better.
+        self._buried_before_listing = {}
         self.version = version
         changes: list[Change] = []
         for key in [key for key in self.objects if key not in listed and key not in newer]:

@@ -155,3 +155,10 @@ def test_an_idle_watch_stops_when_told(watch, loops):
     informer = watch()
     assert loops.stop() == []
     assert not informer.healthy
+
+
+def test_a_throttled_informer_stops_when_told(proxied, proxy, namespace, loops):
+    throttle = proxy.throttle(retry_after=20)
+    Informer(proxied, CONFIG_MAP, namespace).start(loops)
+    wait_for(lambda: throttle.hits, "the list")
+    assert loops.stop() == []

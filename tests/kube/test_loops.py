@@ -1,3 +1,4 @@
+import sys
 import threading
 
 from anarchy_operator.kube import events as events_module
@@ -10,9 +11,9 @@ from tests.support.waiting import wait_for
 
 
 def test_a_loop_that_keeps_raising_is_restarted_and_then_named(loops, caplog):
-    loops.start("crashing", lambda pulse: 1 / 0)
+    loops.start("crashing", lambda pulse: sys.exit("out of luck"))
     assert wait_for(loops.stalled, "the crashes to count") == ["crashing"]
-    assert "ZeroDivisionError" in caplog.text
+    assert "out of luck" in caplog.text
 
 
 def test_a_step_past_its_deadline_is_named_but_an_idle_loop_is_not(loops):
