@@ -53,11 +53,13 @@ def show_claim(state: State) -> Step | None:
     claim, run = state.playing, state.claimed_run
     if not claim or not run or run.finished or state.hands_off(run):
         return None
-    because = f"pod {claim.slot.pod} took run {run.name}"
-    return step(because, label_as_running(run, claim)) or step(
-        f"recording attempt {claim.attempt} in run {run.name}",
-        edit_run_status(run, _attempt_status(run, claim) | {"attemptEnded": False}),
-    )
+    if labelling := step(f"pod {claim.slot.pod} took run {run.name}", label_as_running(run, claim)):
+        return labelling
+    if run.attempt == claim.attempt:
+        return None
+    # Whoever may read the run may follow its live log, and shows that with this token.
+    status = _attempt_status(run, claim) | {"attemptEnded": False, "logToken": state.new_token()}
+    return step(f"recording attempt {claim.attempt} in run {run.name}", edit_run_status(run, status))
 
 
 def label_as_running(run: Run, claim: Claim) -> Edit | None:
@@ -73,8 +75,8 @@ def end_attempt(state: State, result: Json, *, retry_at_once: bool = False) -> S
         return step(because, edit_status(state.subject, {"claim": None}))
     status = run.status | _attempt_status(run, claim)
     status |= {"attemptEnded": True, "result": result, "runPostTimestamp": format_time(state.now)}
-    status.pop("retryAfter", None)
-    status.pop("message", None)
+    for key in ("logToken", "message", "retryAfter"):
+        status.pop(key, None)
     if result["status"] != RunState.SUCCESSFUL:
         status["failures"] = failures = run.failures + 1
         status["retryAfter"] = format_time(state.now + (timedelta() if retry_at_once else backoff(failures)))
