@@ -80,6 +80,11 @@ class Environments:
         packages = (str(found) for entry in own_site_packages() for found in Path(entry).glob("*.dist-info"))
         return [sys.version, *sorted(packages)]
 
+    def _given(self, name: str) -> list[str]:
+        """The inherited search path, made absolute because plays have another working folder."""
+        entries = self._inherited.get(name, _DEFAULT_PATHS[name]).split(os.pathsep)
+        return [entry if entry[0] in "~${" else str(self._source / entry) for entry in entries if entry]
+
     def _environment(self, python: Path | None, galaxy: Path | None) -> Environment:
         content = [folder for folder in (galaxy, self._source) if folder]
         ours: dict[str, list[Path]] = {
@@ -92,10 +97,7 @@ class Environments:
             "ANSIBLE_LIBRARY": [PLUGINS / "modules"],
             "ANSIBLE_ROLES_PATH": [folder / "roles" for folder in content],
         }
-        variables = {
-            name: os.pathsep.join(map(str, filter(None, [*ours[name], self._inherited.get(name, default)])))
-            for name, default in _DEFAULT_PATHS.items()
-        }
+        variables = {name: os.pathsep.join([*map(str, ours[name]), *self._given(name)]) for name in ours}
         if python:
             variables["VIRTUAL_ENV"] = str(python)
         return Environment(_interpreter(python), variables)

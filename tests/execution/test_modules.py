@@ -53,6 +53,7 @@ def test_scheduling_numbers_its_calls_by_type(play, shared):
       loop: [start, stop]
     - anarchy_schedule_action: {action: start, after: 1d2h, cancel: stop, vars: {n: 1}}
     - anarchy_schedule_action: {cancel: [start]}
+    - anarchy_schedule_action: {cancel: []}
     - include_tasks: playbooks/dated.yml
     """)
     (shared.folder / "playbooks").mkdir(exist_ok=True)

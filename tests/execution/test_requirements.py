@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from anarchy_operator.execution.environments import Environments
 from anarchy_operator.execution.install_cache import InstallCache, InstallError, InstallStopped
 from anarchy_operator.execution.requirements import Requirements
 from tests.support.scripted_operator import assignment
@@ -138,6 +139,14 @@ def test_git_urls_need_no_prefix(role, expected):
     assert Requirements.of_governor({"ansibleGalaxyRequirements": {"roles": [role]}}).roles == [
         expected or role
     ]
+
+
+def test_inherited_search_paths_follow_ours_and_keep_their_meaning(tmp_path):
+    inherited = {"ANSIBLE_ROLES_PATH": "vendor::/opt/roles:~/roles"}
+
+    base = Environments(cache=tmp_path, scratch=tmp_path, source=tmp_path, inherited=inherited).base
+
+    assert base.variables["ANSIBLE_ROLES_PATH"] == f"{tmp_path}/roles:{tmp_path}/vendor:/opt/roles:~/roles"
 
 
 def shell(script):

@@ -20,4 +20,6 @@ class ActionModule(AnarchyAction):
     def perform(self, arguments: Arguments, exchange: Exchange) -> dict[str, Any]:
         if arguments.get("action"):
             arguments["callNumber"] = exchange.count_call(arguments["action"])
+        elif not arguments["cancel"]:
+            return {"action": None, "changed": False}
         return {"action": call_operator(exchange.context(), "POST", "/actions", arguments)}
