@@ -7,15 +7,13 @@ import subprocess
 import tempfile
 import threading
 import time
-import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass
-from datetime import UTC, datetime
 from pathlib import Path
 
 import anarchy_operator
-from anarchy_operator.execution.engines.host.request import Request
+from anarchy_operator.execution.engines.host.messages import Request, explain
 from anarchy_operator.execution.engines.interface import Outcome, Play
 from anarchy_operator.resources.kinds import Json
 
@@ -47,12 +45,6 @@ class HostKey:
     @classmethod
     def of(cls, engine: str, python: Path, variables: Mapping[str, str]) -> "HostKey":
         return cls(engine, python, frozenset(variables.items()))
-
-
-def explain(message: str) -> Json:
-    """An event for something that Ansible could not say itself."""
-    created = datetime.now(UTC).isoformat(timespec="microseconds")
-    return {"event": "verbose", "uuid": str(uuid.uuid4()), "created": created, "stdout": message}
 
 
 class Host:

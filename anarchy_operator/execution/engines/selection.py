@@ -10,7 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from anarchy_operator.execution.engines.connection import Host, HostKey, NotStarted, explain
+from anarchy_operator.execution.engines.connection import Host, HostKey, NotStarted
+from anarchy_operator.execution.engines.host.messages import explain
 from anarchy_operator.execution.engines.interface import Engine, Environment, Outcome, Play
 from anarchy_operator.execution.engines.variables import is_setting, play_environment
 from anarchy_operator.resources.kinds import Json

@@ -29,4 +29,4 @@ class Launcher:
         return False
 
     def learn(self) -> None:
-        """Called in the host after a play has ended."""
+        """Called in the host before and after each play."""

@@ -1,6 +1,7 @@
 """ansible-runner's preparation of a play, with each of its surprising defaults set on purpose."""
 
 import os
+import pwd
 import re
 import shlex
 import shutil
@@ -11,8 +12,8 @@ from pathlib import Path
 
 from ansible_runner import RunnerConfig
 
+from anarchy_operator.execution.engines.host.messages import Request
 from anarchy_operator.execution.engines.host.processes import set_environment
-from anarchy_operator.execution.engines.host.request import Request
 
 _CALLBACK_PLUGINS = str(Path(__file__).parent.parent / "callback_plugins")
 
@@ -44,26 +45,34 @@ def prepare(request: Request, folder: Path) -> RunnerConfig:
     variables["MAX_EVENT_RES"] = str(sys.maxsize)
     variables["TMPDIR"] = variables["ANSIBLE_LOCAL_TEMP"] = str(temporary)
     variables["PWD"] = config.cwd
+    task_folder = _make_task_folder(folder)
     configured = _config_file_text(variables, config.cwd)
     for setting, variable in (("remote_tmp", "ANSIBLE_REMOTE_TEMP"), ("async_dir", "ANSIBLE_ASYNC_DIR")):
         if not re.search(rf"^{setting}\s*[=:]", configured, re.MULTILINE):
-            variables.setdefault(variable, _task_folder(folder))
-    with suppress(OSError, RuntimeError):
-        Path(_task_folder(folder)).expanduser().mkdir(mode=0o700, parents=True)
+            variables.setdefault(variable, task_folder)
     return config
 
 
 def remove_files(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     with suppress(RuntimeError):
-        shutil.rmtree(Path(_task_folder(folder)).expanduser(), ignore_errors=True)
+        shutil.rmtree(Path(_under_home(folder)).expanduser(), ignore_errors=True)
 
 
-def _task_folder(folder: Path) -> str:
+def _make_task_folder(folder: Path) -> str:
     """For payloads and async results, which a killed task leaves behind with its arguments in them.
 
-    It is under the home folder, as by default, because remote hosts get the same setting.
+    Remote hosts get the same setting, so it stays under the home folder where that works. Ansible takes
+    that from HOME in some places and from the user database in others, and containers often disagree.
     """
+    with suppress(KeyError, OSError, RuntimeError):
+        if Path.home() == Path(pwd.getpwuid(os.getuid()).pw_dir):
+            Path(_under_home(folder)).expanduser().mkdir(mode=0o700, parents=True, exist_ok=True)
+            return _under_home(folder)
+    return str(folder / "tmp")
+
+
+def _under_home(folder: Path) -> str:
     return f"~/.ansible/tmp/{folder.parent.name}-{folder.name}"
 
 

@@ -81,6 +81,7 @@ class Server:
             self._retire()
             channel.close()
             return
+        self._launcher.learn()
         # Numbers are reused, so that remote hosts do not collect an empty folder for every play.
         taken = {folder for _, folder in self._plays.values()}
         folders = (self._folder / str(number) for number in itertools.count())

@@ -22,8 +22,8 @@ from ansible_runner.utils import OutputEventFilter
 
 from anarchy_operator.execution.engines.host import discovery, processes
 from anarchy_operator.execution.engines.host.launcher import Launcher
+from anarchy_operator.execution.engines.host.messages import Request, explain
 from anarchy_operator.execution.engines.host.preparation import prepare, remove_files
-from anarchy_operator.execution.engines.host.request import Request
 
 _ENDED_EARLY = 254  # As ansible-runner reports a timeout or a cancellation.
 
@@ -47,7 +47,7 @@ class Supervisor:
             status, code = self._play(request)
         except Exception as error:
             traceback.print_exc()
-            self._send("event", {"event": "verbose", "stdout": f"The play could not be run: {error}"})
+            self._send("event", explain(f"The play could not be run: {error}"))
             status, code = "failed", 250
             processes.end_descendants()
         remove_files(self._folder)

@@ -15,9 +15,9 @@ import psutil
 from ansible_runner import RunnerConfig
 
 from anarchy_operator.execution.engines.host.launcher import Launcher
+from anarchy_operator.execution.engines.host.messages import Request
 from anarchy_operator.execution.engines.host.preparation import prepare
 from anarchy_operator.execution.engines.host.processes import set_environment
-from anarchy_operator.execution.engines.host.request import Request
 from anarchy_operator.execution.engines.warm import kubernetes_client
 from anarchy_operator.execution.engines.warm.assumptions import ImportedFiles, ImportedVariables
 from anarchy_operator.execution.engines.warm.internals import TESTED_VERSIONS
@@ -41,10 +41,12 @@ class WarmLauncher(Launcher):
         self._files = ImportedFiles()
         self._lessons = Lessons()
         with self._variables.recording():
-            from anarchy_operator.execution.engines.warm.internals import controller, modules
+            from anarchy_operator.execution.engines.warm.internals import controller, modules, shortcuts
 
-            self._ansible = controller.Controller()
+            self._ansible = controller.Controller(folder / "start" / "rehearsal")
             modules.install(self._changes_imports)
+            shortcuts.wake_on_results()
+            shortcuts.make_local_folders_without_a_shell()
         if relative := self._ansible.settings_under(folder):
             sys.exit(f"these settings depend on the working folder: {', '.join(relative)}")
         self._files.add([*sys.path, *self._ansible.searched_paths()])
@@ -80,7 +82,7 @@ class WarmLauncher(Launcher):
                     # What cannot be imported here fails in the play too, where someone will read why.
                     with suppress(Exception, SystemExit):
                         self._ansible.preload(name)
-        kubernetes_client.share_discovery_between_credentials()
+        kubernetes_client.adapt()
         self._settle()
 
     def _obstacle(self, variables: Mapping[str, str]) -> str | None:

@@ -6,6 +6,7 @@ import re
 import secrets
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -19,6 +20,8 @@ from ansible.plugins import loader as loaders
 from ansible.utils.collection_loader import AnsibleCollectionConfig
 from ansible.utils.display import Display
 
+from anarchy_operator.execution.engines.warm.internals.rehearsal import rehearse
+
 _BUILTIN_PLUGIN = re.compile(r"(ansible|ansible_collections\.ansible\.builtin)\.plugins\.(\w+)\.(\w+)")
 _COMMON_PLUGINS = (
     *("connection.local", "shell.sh", "strategy.linear", "vars.host_group_vars", "cache.memory"),
@@ -30,9 +33,10 @@ _LOADERS = {loader.package: loader for _, loader in loaders.get_all_plugin_loade
 
 
 class Controller:
-    def __init__(self) -> None:
+    def __init__(self, folder: Path) -> None:
         self._imported_by_any_start = set(sys.modules)
         loaders.init_plugin_loader()
+        _read_plugin_documentation_once()
         ansible.cli.init_plugin_loader = lambda *_: None
         for name in _COMMON_PLUGINS:
             self.preload(f"ansible.plugins.{name}")
@@ -41,6 +45,8 @@ class Controller:
         for loader in (loaders.module_loader, loaders.action_loader, loaders.lookup_loader):
             loader.find_plugin("absent_so_that_every_folder_is_listed")
         self._preload_callbacks()
+        with suppress(Exception):  # Settings can rule out parts of it, such as an inventory plugin.
+            rehearse(folder)
         self._forget_warnings()
         self._cli = PlaybookCLI(["ansible-playbook"])
         self._cli.init_parser()
@@ -159,6 +165,20 @@ class Controller:
         for messages in shown:
             messages.clear()
         return any_shown
+
+
+def _read_plugin_documentation_once() -> None:
+    """Ansible parses it in search of options, and again at each use if it found none."""
+    read = loaders.PluginLoader._load_config_defs
+    without_options: set[str] = set()
+
+    def read_unless_known(loader: Any, name: str, module: ModuleType, path: str) -> None:
+        if path not in without_options:
+            read(loader, name, module, path)
+            if not constants.config.has_configuration_definition(loader.type, name):
+                without_options.add(path)
+
+    loaders.PluginLoader._load_config_defs = read_unless_known
 
 
 def _is_builtin(path: str | None) -> bool:

@@ -73,7 +73,7 @@ def install(changes_imports: Callable[[Mapping[str, str]], bool]) -> None:
 
 def _execute(action: Any, *args: Any, **kwargs: Any) -> Any:
     token = _execution.set(
-        _Execution(action, ordinary=bool(kwargs.get("wrap_async")) or not _is_plain(action))
+        _Execution(action, ordinary=bool(kwargs.get("wrap_async")) or not is_plainly_local(action))
     )
     try:
         return _ordinary_execute(action, *args, **kwargs)
@@ -122,7 +122,7 @@ def _launch(action: Any, *args: Any, **kwargs: Any) -> Any:
     return _ordinary_launch(action, *args, **kwargs)
 
 
-def _is_plain(action: Any) -> bool:
+def is_plainly_local(action: Any) -> bool:
     connection = action._connection
     return (
         getattr(connection, "_original_path", None) == _LOCAL_CONNECTION
@@ -173,7 +173,8 @@ def _is_this_python(interpreter: str) -> bool:
 
 
 def _shadows_builtin_utils(folder: str) -> bool:
-    names = {path.stem for path in Path(folder).glob("[!_]*")}
+    names = {path.stem for path in Path(folder).iterdir()} if Path(folder).is_dir() else set()
+    names -= {"__init__", "__pycache__"}
     return bool(names) and any(path.stem in names for path in _MODULE_UTILS.iterdir())
 
 
