@@ -64,3 +64,24 @@ def succeed(engine, play):
     played = run(engine, play)
     assert played.outcome == Outcome("successful", 0), played.stdout
     return played
+
+
+# A task that reports whether the warm engine played it: only there is ansible-runner's own code loaded.
+PROBE = "- probe:"
+PROBE_FILES = {
+    "project/action_plugins/probe.py": """
+import os, sys, psutil
+from ansible.plugins.action import ActionBase
+class ActionModule(ActionBase):
+    def run(self, tmp=None, task_vars=None):
+        play, supervisor, host = (process.pid for process in psutil.Process().parents()[:3])
+        warm = "ansible_runner" in sys.modules
+        return dict(warm=warm, play=play, supervisor=supervisor, host=host, modules=list(sys.modules))
+"""
+}
+
+
+def probe(engine, directory, /, *, files=None, **options):
+    return succeed(
+        engine, play_of(directory, PROBE, files={**PROBE_FILES, **(files or {})}, **options)
+    ).results[0]

@@ -1,0 +1,4 @@
+requires_ansible: ">=2.15"
+plugin_routing:
+  module_utils:
+    old_words: {redirect: example.things.words}

@@ -1,0 +1,8 @@
+- hosts: localhost
+  gather_facts: false
+  tasks:
+    - debug: {msg: "{{ query('varnames', '.') | sort }}"}
+    - debug: {msg: "{{ ansible_check_mode }} {{ ansible_verbosity }} {{ ansible_inventory_sources }}"}
+    - name: fails for good
+      fail: {msg: the end}
+    - debug: {msg: never reached}

@@ -1,0 +1,3 @@
+from ansible.module_utils.absent import run
+
+run()

@@ -1,0 +1,21 @@
+# A project's own plugins and modules, including modules that behave badly.
+- hosts: localhost
+  gather_facts: false
+  roles: [own]
+  tasks:
+    - example.things.thing:
+    - example.things.redirected:
+    - in_shell: {word: hello}
+    - name: each item starts afresh
+      unruly: {how: "{{ item }}"}
+      loop: [pollute, pollute, print, warn, use_tmpdir, respawn]
+    - name: fails in every way
+      unruly: {how: "{{ item }}"}
+      loop: [raise, exit, vanish, die, return]
+      ignore_errors: true
+    - name: fails to import
+      needs_absent_utils:
+      ignore_errors: true
+    - name: an environment that changes imports
+      unruly: {how: import}
+      environment: {PYTHONPATH: "{{ playbook_dir }}/python"}

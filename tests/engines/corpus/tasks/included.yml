@@ -1,0 +1,1 @@
+- debug: {msg: "included with {{ item | default('no item') }}"}

@@ -1,0 +1,3 @@
+- hosts: localhost
+  tasks:
+    - no_such_action:

@@ -1,0 +1,1 @@
+plain: from a file
