@@ -1,0 +1,184 @@
+"""One play through `Engine.run`, against *cold*: one plain `ansible_runner.run` of the same playbook.
+
+python -m benchmarks.engine
+"""
+
+import compileall
+import itertools
+import json
+import os
+import statistics
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import psutil
+
+import anarchy_operator
+from anarchy_operator.execution.engines.interface import Environment, Play
+from anarchy_operator.execution.engines.selection import create_engine
+from anarchy_operator.local.control_plane import ControlPlane
+
+SIMPLE_PLAYBOOK = """
+- hosts: localhost
+  gather_facts: false
+  tasks:
+    - set_fact: {answer: "{{ 6 * 7 }}"}
+    - assert: {that: answer | int == 42}
+    - debug: {msg: "The answer is {{ answer }}"}
+"""
+K8S_PLAYBOOK = """
+- hosts: localhost
+  gather_facts: false
+  tasks:
+    - kubernetes.core.k8s:
+        definition:
+          apiVersion: v1
+          kind: ConfigMap
+          metadata: {name: engine-benchmark, namespace: default}
+          data: {folder: "{{ playbook_dir }}"}
+"""
+# How many warm plays should fit in one cold one.
+SIMPLE_TARGET = 7
+K8S_TARGET = 12
+
+_INVENTORY = 'localhost ansible_connection=local ansible_python_interpreter="{{ ansible_playbook_python }}"\n'
+# In a process of its own, because ansible-runner forks from its caller. Its import is not timed.
+_COLD_RUN = """
+import ansible_runner, json, os, sys, time
+began, before = time.perf_counter(), os.times()
+run = ansible_runner.run(private_data_dir=sys.argv[1], playbook="main.yml", quiet=True)
+seconds, cpu_seconds = time.perf_counter() - began, sum(os.times()[:4]) - sum(before[:4])
+if run.status != "successful":
+    sys.exit(run.stdout.read())
+print(json.dumps([seconds, cpu_seconds]))
+"""
+
+
+@dataclass(frozen=True)
+class Timing:
+    """For one play: the median time on the clock, and the CPU time of every process involved."""
+
+    seconds: float
+    cpu_seconds: float
+
+
+@dataclass(frozen=True)
+class Comparison:
+    name: str
+    cold: Timing
+    warm: Timing
+    target: int
+
+    @property
+    def speedup(self) -> float:
+        return self.cold.seconds / self.warm.seconds
+
+
+def cold(playbook: str = SIMPLE_PLAYBOOK, *, kubeconfig: Path | None = None, runs: int = 5) -> Timing:
+    with _workplace(playbook, kubeconfig) as (_, variables, new_directory):
+        command = [sys.executable, "-c", _COLD_RUN]
+        timings = [
+            json.loads(subprocess.check_output([*command, new_directory()], env=variables))
+            for _ in range(1 + runs)
+        ]
+    # The first run fills the page cache and the discovery cache.
+    return Timing(*(statistics.median(column) for column in zip(*timings[1:], strict=True)))
+
+
+def warm(playbook: str = SIMPLE_PLAYBOOK, *, kubeconfig: Path | None = None, runs: int = 40) -> Timing:
+    environment = Environment(Path(sys.executable), {})
+    with (
+        _workplace(playbook, kubeconfig) as (folder, variables, new_directory),
+        closing(create_engine(default="warm", scratch=folder / "engine", inherited=variables)) as engine,
+    ):
+
+        def play_once() -> float:
+            play, output = Play(environment, new_directory(), "main.yml", timeout=60), []
+            began = time.perf_counter()
+            outcome = engine.run(play, lambda event: output.append(event["stdout"]), threading.Event())
+            if outcome.status != "successful":
+                raise RuntimeError("\n".join(output))
+            return time.perf_counter() - began
+
+        # The first plays teach the warm process what to import.
+        for _ in range(3):
+            play_once()
+        before = _cpu_seconds(folder)
+        seconds = [play_once() for _ in range(runs)]
+        return Timing(statistics.median(seconds), (_cpu_seconds(folder) - before) / runs)
+
+
+def compare(kubeconfig: Path) -> list[Comparison]:
+    cases = (
+        ("set_fact, assert, debug", SIMPLE_PLAYBOOK, SIMPLE_TARGET),
+        ("one kubernetes.core.k8s task", K8S_PLAYBOOK, K8S_TARGET),
+    )
+    return [
+        Comparison(name, cold(playbook, kubeconfig=kubeconfig), warm(playbook, kubeconfig=kubeconfig), target)
+        for name, playbook, target in cases
+    ]
+
+
+@cache
+def compile_bytecode() -> None:
+    """Without it *cold* is slower by half, which would flatter every ratio."""
+    packages = Path(sysconfig.get_path("purelib"))
+    folders = [path for path in packages.iterdir() if path.is_dir() and path.name != "ansible_collections"]
+    for folder in (*folders, packages / "ansible_collections/kubernetes", Path(anarchy_operator.__path__[0])):
+        compileall.compile_dir(folder, quiet=2)
+
+
+@contextmanager
+def _workplace(
+    playbook: str, kubeconfig: Path | None
+) -> Iterator[tuple[Path, Mapping[str, str], Callable[[], Path]]]:
+    compile_bytecode()
+    with tempfile.TemporaryDirectory() as name:
+        folder, numbers = Path(name), itertools.count()
+        variables = {
+            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.defpath}",
+            "HOME": name,
+            "TMPDIR": name,
+            "LANG": "C.UTF-8",
+            **({"KUBECONFIG": str(kubeconfig)} if kubeconfig else {}),
+        }
+
+        def new_directory() -> Path:
+            directory = folder / f"play-{next(numbers)}"
+            for path, text in (("project/main.yml", playbook), ("inventory/hosts", _INVENTORY)):
+                (directory / path).parent.mkdir(parents=True)
+                (directory / path).write_text(text)
+            return directory
+
+        yield folder, variables, new_directory
+
+
+def _cpu_seconds(folder: Path) -> float:
+    """Of this thread, and of the host process that works in `folder` with all that it has reaped."""
+    hosts = [child for child in psutil.Process().children() if child.cwd().startswith(str(folder.resolve()))]
+    return time.thread_time() + sum(sum(host.cpu_times()[:4]) for host in hosts)
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder, ControlPlane(Path(folder)) as plane:
+        comparisons = compare(plane.kubeconfig)
+    for row in comparisons:
+        print(f"{row.name} (target: cold / {row.target})")
+        for measure, slow, fast in (
+            ("clock", row.cold.seconds, row.warm.seconds),
+            ("CPU", row.cold.cpu_seconds, row.warm.cpu_seconds),
+        ):
+            print(f"  {measure:5}  cold {slow:.3f} s  warm {fast:.3f} s  cold / {slow / fast:.1f}")
+
+
+if __name__ == "__main__":
+    main()
