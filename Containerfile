@@ -10,7 +10,8 @@ COPY --chown=1001:0 . /tmp/src
 USER 1001
 ENV HOME=/opt/app-root/src PATH=/opt/app-root/bin:${PATH}
 WORKDIR /opt/app-root/src
-RUN /tmp/src/.s2i/bin/assemble && rm -rf /tmp/src
+# S2I too moves the scripts out of the source.
+RUN mv /tmp/src/.s2i/bin /tmp/scripts && /tmp/scripts/assemble && rm -rf /tmp/src /tmp/scripts
 
 EXPOSE 5000
-CMD ["/opt/app-root/src/.s2i/bin/run"]
+CMD ["/opt/app-root/bin/run-anarchy"]

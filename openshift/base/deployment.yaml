@@ -37,6 +37,8 @@ spec:
         - name: anarchy
           image: anarchy:latest
           imagePullPolicy: IfNotPresent
+          # An S2I image's own command is in /tmp, which the scratch volume hides.
+          command: [/opt/app-root/bin/run-anarchy]
           env:
             - name: ANARCHY_RUNNING_ALL_IN_ONE
               value: "true"
