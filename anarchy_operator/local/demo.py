@@ -33,7 +33,7 @@ def run_demo(console: Console) -> None:
             plane = running.enter_context(ControlPlane(directory, crds=crds(domain)))
         with _step(console, "Start the operator"):
             settings = {"ANARCHY_DOMAIN": domain.name}
-            operator = running.enter_context(local_operator(plane, free_port(), settings))
+            operator = running.enter_context(local_operator(plane, free_port(), settings=settings))
         Tour(plane, NAMESPACE, console, operator.process.check).run()
         with _step(console, "Stop everything and clean up"):
             running.close()

@@ -33,7 +33,7 @@ def run_dev(
     say("Starting a local control plane and the operator")
     with (
         ControlPlane(state / "dev", crds=crds(domain), durable=True, reset=reset) as plane,
-        local_operator(plane, port, _project_content(Path.cwd()), Path.cwd()) as operator,
+        local_operator(plane, port, cwd=Path.cwd()) as operator,
         operator.process.log.open(encoding="utf-8", errors="replace") as log,
     ):
         say(_instructions(plane, operator.url))
@@ -45,15 +45,6 @@ def run_dev(
             plane.check()
             operator.process.check()
             time.sleep(_POLL_INTERVAL)
-
-
-def _project_content(project: Path) -> dict[str, str]:
-    """Let plays find the project's roles and collections, as they would in its image."""
-    settings = {}
-    for variable, name in ("ANSIBLE_ROLES_PATH", "roles"), ("ANSIBLE_COLLECTIONS_PATH", "collections"):
-        others = os.environ.get(variable) or str(Path.home() / ".ansible" / name)
-        settings[variable] = f"{project / name}{os.pathsep}{others}"
-    return settings
 
 
 def _instructions(plane: ControlPlane, url: str) -> str:

@@ -26,15 +26,18 @@ class LocalOperator:
 
 @contextmanager
 def local_operator(
-    plane: ControlPlane, port: int, settings: Mapping[str, str], cwd: Path | None = None
+    plane: ControlPlane, port: int, *, settings: Mapping[str, str] | None = None, cwd: Path | None = None
 ) -> Iterator[LocalOperator]:
-    """Run the operator as the administrator in `NAMESPACE`, which becomes the kubeconfig's default."""
+    """Run the operator as the administrator in `NAMESPACE`, which becomes the kubeconfig's default.
+
+    Plays find the `roles/` and `collections/` of `cwd`.
+    """
     plane.create_namespace(NAMESPACE)
     plane.write_kubeconfig(plane.kubeconfig, namespace=NAMESPACE)
     url = f"http://127.0.0.1:{port}"
     # By path, because `-m` would prefer an `api` or a `runner.py` in the user's directory to ours.
     entry_point = Path(anarchy_operator.__file__).parents[1] / "anarchy.py"
-    environment = operator_environment(plane, port) | dict(settings)
+    environment = operator_environment(plane, port) | dict(settings or {})
     process = Process("operator", [sys.executable, entry_point, "serve"], plane.directory, environment, cwd)
     try:
         process.wait_until(lambda: is_ready(url))
@@ -47,6 +50,7 @@ def operator_environment(plane: ControlPlane, port: int) -> dict[str, str]:
     inherited = {key: value for key, value in os.environ.items() if not key.startswith(_OTHER_CLUSTERS)}
     no_proxy = ",".join(filter(None, ["127.0.0.1", inherited.get("no_proxy"), inherited.get("NO_PROXY")]))
     return {
+        "ANARCHY_CACHE_DIR": str(plane.directory / "cache"),
         "DRAIN_TIMEOUT": "2s",
         **inherited,
         "ANARCHY_API_BIND": f"127.0.0.1:{port}",

@@ -1,0 +1,124 @@
+"""`anarchy demo` and `anarchy dev`, as a user runs them. Each starts a control plane of its own."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import psutil
+import pytest
+from rich.console import Console
+
+from anarchy_operator.local import LocalError
+from anarchy_operator.local.demo import Tour
+from anarchy_operator.local.process import free_port
+from anarchy_operator.local.serving import operator_environment
+from tests.support.cluster import REPOSITORY
+from tests.support.waiting import wait_for
+
+ANARCHY = [sys.executable, REPOSITORY / "anarchy.py"]
+PROJECT = """\
+apiVersion: anarchy.gpte.redhat.com/v1
+kind: AnarchyGovernor
+metadata: {name: greeter}
+spec:
+  subjectEventHandlers:
+    create: {roles: [{role: greet}]}
+    update: {roles: [{role: greet}]}
+---
+apiVersion: anarchy.gpte.redhat.com/v1
+kind: AnarchySubject
+metadata: {name: world}
+spec: {governor: greeter, vars: {greeting: hello}}
+"""
+
+
+class Dev:
+    def __init__(self, process, output):
+        self.process = process
+        self._output = output
+        self._kubeconfig, self._kubectl = wait_for(self._instructions, "dev's instructions", 120).groups()
+
+    def _instructions(self):
+        assert self.process.poll() is None, self._output.read_text()
+        return re.search(r"export KUBECONFIG=(\S+)\n +(\S+) get", self._output.read_text())
+
+    def greetings(self):
+        command = [self._kubectl, "get", "anarchysubjects", "-o=jsonpath={.items[*].status.greeting}"]
+        environment = {"KUBECONFIG": self._kubeconfig, "HOME": self._output.parent}
+        return subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+
+@contextmanager
+def dev(project, *arguments):
+    """Run `anarchy dev`, press Ctrl-C afterwards, and check that it leaves no process behind."""
+    command = [*ANARCHY, "dev", "--state-dir=state", f"--port={free_port()}", *arguments]
+    output = project / "output"
+    with output.open("w") as file:
+        process = subprocess.Popen(command, cwd=project, stdout=file, stderr=file, start_new_session=True)
+    try:
+        yield Dev(process, output)
+        descendants = psutil.Process(process.pid).children(recursive=True)
+        os.killpg(process.pid, signal.SIGINT)
+        assert process.wait(60) == 0
+        wait_for(lambda: not any(map(is_alive, descendants)), "every process to be gone", 10)
+    finally:
+        process.kill()
+        process.wait()
+        print(output.read_text())
+
+
+def is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def test_dev_follows_its_files_and_keeps_its_state_until_reset(tmp_path):
+    tasks = tmp_path / "roles/greet/tasks/main.yml"
+    tasks.parent.mkdir(parents=True)
+    tasks.write_text("- anarchy_subject_update: {status: {greeting: '{{ greeting }}'}}")
+    manifest = tmp_path / "project.yaml"
+    manifest.write_text(PROJECT)
+    earlier_state = tmp_path / "state/dev/etcd/member/wal/earlier"
+    earlier_state.parent.mkdir(parents=True)
+    earlier_state.touch()
+
+    with dev(tmp_path, "--reset", "project.yaml") as first:
+        assert not earlier_state.exists()
+        wait_for(lambda: first.greetings() == "hello", "the create handler")
+        manifest.write_text(PROJECT.replace("hello", "goodbye"), encoding="utf-8-sig", newline="\r\n")
+        wait_for(lambda: first.greetings() == "goodbye", "the update handler")
+    with dev(tmp_path) as second:
+        assert second.greetings() == "goodbye"
+
+
+def test_the_demo_shows_each_step_and_cleans_up(tmp_path_factory):
+    scratch = tmp_path_factory.mktemp("d")
+    environment = os.environ | {"TMPDIR": str(scratch)}
+    demo = subprocess.run([*ANARCHY, "demo"], cwd=scratch, env=environment, capture_output=True, text=True)
+
+    assert demo.returncode == 0, demo.stdout + demo.stderr
+    assert re.findall(r"the subject is (\S+),", demo.stdout) == [
+        "awaiting-approval",
+        "started",
+        "stopped",
+        "gone",
+    ]
+    assert re.search(r"POST http://127\.0\.0\.1:\d+/action/\S+/approved: 200", demo.stdout)
+    assert list(scratch.iterdir()) == []
+
+
+def test_the_demo_fails_when_a_step_does_not_happen(control_plane, namespace):
+    without_an_operator = Tour(control_plane, namespace, Console(), lambda: None, patience=0)
+    with pytest.raises(LocalError, match="was not awaiting-approval"):
+        without_an_operator.run()
+
+
+def test_a_local_operator_is_not_led_to_the_users_real_cluster(control_plane, monkeypatch):
+    for name in ("KUBECONFIG", "K8S_AUTH_KUBECONFIG", "K8S_AUTH_HOST", "KUBERNETES_SERVICE_HOST"):
+        monkeypatch.setenv(name, "the-real-cluster")
+    assert "the-real-cluster" not in operator_environment(control_plane, 5000).values()
