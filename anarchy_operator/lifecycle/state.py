@@ -134,11 +134,15 @@ class State:
 
     @cached_property
     def active_action(self) -> Action | None:
-        started = [a for a in self.open_actions if a.started and a.type in self.governor.actions]
+        started = [a for a in self.open_actions if self.has_begun(a) and a.type in self.governor.actions]
         # If several have started, because one's type was missing for a while, the one in place stays.
         in_place = self.subject.status.get("activeAction")
         name = in_place.get("name") if isinstance(in_place, dict) else None
         return next((action for action in started if action.name == name), started[0] if started else None)
+
+    def has_begun(self, action: Action) -> bool:
+        """Its first run is created before its status says so."""
+        return action.started or any(run.is_actions_own for run in self.open_runs_of(action))
 
     def action_of(self, run: Run) -> Action | None:
         action = self.actions.get(run.action_name or "")

@@ -104,7 +104,7 @@ class Admission:
         if not state or not action or action.started or not state.governor.is_limited(action.type):
             return
         # The last leader may have died between creating the run and recording it.
-        begun = any(run.is_actions_own for run in state.open_runs_of(action))
+        begun = state.has_begun(action)
         if begun or (action.after and action.after <= state.now):
             with suppress(MissingKey):
                 (self._granted if begun else self._waiting)[state.subject.name] = applicant_for(state, action)
