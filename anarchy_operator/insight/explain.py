@@ -1,0 +1,208 @@
+"""How a subject stands, what it waits for, and what would help. No I/O and no clock."""
+
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from anarchy_operator.insight.run_log import failed_task
+from anarchy_operator.lifecycle.actions import obstacle
+from anarchy_operator.lifecycle.state import State
+from anarchy_operator.resources.action import Action
+from anarchy_operator.resources.conditions import ready_condition
+from anarchy_operator.resources.governor import Governor
+from anarchy_operator.resources.run import RETRY_STATES, Run
+from anarchy_operator.resources.subject import Subject
+from anarchy_operator.resources.times import format_interval
+from anarchy_operator.resources.view import as_count, as_mapping, as_time
+
+# Two reasons that no status holds: the operator does not write to a subject in these cases.
+PAUSED = "Paused"
+UNSEEN = "WaitingForOperator"
+IDLE = "Idle"
+# These do not pass by waiting.
+FAILING_REASONS = frozenset(
+    {
+        "DeletionStalled",
+        "GovernorNotFound",
+        "InvalidAction",
+        "LockKeyMissing",
+        "RunFailed",
+        "RunnerNotFound",
+        "UnknownAction",
+        "UnknownCallback",
+        "WriteRefused",
+    }
+)
+
+
+@dataclass(frozen=True)
+class Standing:
+    """A subject in one line."""
+
+    name: str
+    governor: str
+    # Such as "started", or "stopped → started" while it is to change. Empty if it has no such vars.
+    state: str
+    # The name of the action in progress, or else of the run whose turn it is.
+    work: str
+    reason: str
+    message: str
+    failing: bool
+    # When it last came to rest, or stopped being at rest.
+    since: datetime
+
+    @property
+    def sort_key(self) -> tuple[bool, bool, str]:
+        """Failing first, then busy, then idle."""
+        return not self.failing, self.reason == IDLE, self.name
+
+
+@dataclass(frozen=True)
+class Hint:
+    purpose: str
+    command: str
+
+
+@dataclass(frozen=True)
+class Explanation:
+    standing: Standing
+    # Labelled facts, such as ("Task", "Create the bucket (amazon.aws.s3_bucket)").
+    facts: list[tuple[str, str]]
+    hints: list[Hint]
+
+
+def standing(subject: Subject, governor: Governor | None = None) -> Standing:
+    """From the subject alone, so that a list needs no runs. The governor only names the state vars."""
+    ready = ready_condition(subject.status)
+    reason, message = str(ready.get("reason", "")), str(ready.get("message", ""))
+    run = next(iter(subject.listed_runs), "")
+    failing = reason in FAILING_REASONS or bool(run and subject.status.get("runStatus") in RETRY_STATES)
+    if subject.ignored:
+        reason, message, failing = PAUSED, "nothing starts until it is resumed", False
+    elif (as_count(ready.get("observedGeneration")) or 0) < subject.generation:
+        reason, message = UNSEEN, "no operator has looked at its latest change yet"
+    work = str(as_mapping(subject.status.get("activeAction")).get("name") or run)
+    since = as_time(ready.get("lastTransitionTime")) or subject.created
+    state = _state_in_words(subject, governor)
+    return Standing(subject.name, subject.governor_name, state, work, reason, message, failing, since)
+
+
+def _state_in_words(subject: Subject, governor: Governor | None) -> str:
+    # A subject has no `capacity`, so as a governor it gives the default words.
+    words = (governor or Governor(subject.domain, subject.raw)).state_words
+    current = str(subject.vars.get(words.current, ""))
+    desired = "deleted" if subject.deleting else str(subject.vars.get(words.desired, current))
+    return current if desired == current else f"{current} → {desired}".lstrip()
+
+
+def current_run(state: State) -> Run | None:
+    """The run that is playing, or whose turn it is."""
+    if state.playing:
+        return state.claimed_run
+    return next(iter(state.queue if state.known_governor else state.open_runs), None)
+
+
+def current_action(state: State) -> Action | None:
+    """The action that is in progress, or that is due and held up."""
+    if run := current_run(state):
+        return state.action_of(run)
+    due = [each for each in state.open_actions if not each.after or each.after <= state.now]
+    return next((each for each in state.open_actions if each.started), due[0] if due else None)
+
+
+def relative(moment: datetime, now: datetime) -> str:
+    """Such as "in 2m5s" or "3h ago"."""
+    return f"in {rough(moment - now)}" if moment > now else f"{rough(now - moment)} ago"
+
+
+def rough(interval: timedelta) -> str:
+    """The two largest units."""
+    seconds = max(0, round(interval.total_seconds()))
+    unit = 3600 if seconds >= 86400 else 60 if seconds >= 3600 else 1
+    return format_interval(timedelta(seconds=seconds - seconds % unit))
+
+
+def why(state: State, *, operator_leads: bool = True, options: str = "") -> Explanation:
+    """`options`, such as "-n prod", is added to each command."""
+    found = standing(state.subject, state.known_governor)
+    facts = list(_facts(state))
+    hints = list(_hints(state, found.reason))
+    if not operator_leads:
+        facts.insert(0, ("Operator", "none is at work in this namespace, so nothing moves"))
+        hints.insert(0, ("Find out what keeps the operator from working", "anarchy doctor"))
+    unique = {command: purpose for purpose, command in hints}
+    return Explanation(found, facts, [Hint(why, f"{how} {options}".rstrip()) for how, why in unique.items()])
+
+
+def _facts(state: State) -> Iterator[tuple[str, str]]:
+    run, action, now = current_run(state), current_action(state), state.now
+    if action:
+        yield "Action", f"{action.name} ({action.type})"
+    if run:
+        yield "Run", f"{run.name}, created {relative(run.created, now)}"
+    if run and run.failures:
+        yield "Failures", f"{run.failures}, the last {relative(run.finished_at, now)}"
+        if task := failed_task(run):
+            yield "Task", f"{task.name} ({task.action})"
+        yield "Error", (task and task.message) or str(run.result.get("statusMessage", "no message"))
+        if run.state in RETRY_STATES and run.retry_after and run.retry_after > now:
+            yield "Next try", relative(run.retry_after, now)
+    if behind := [each.name for each in state.open_runs if each is not run]:
+        yield "Queued", ", ".join(behind[:3]) + (f" and {len(behind) - 3} more" if behind[3:] else "")
+    for each in [each for each in state.open_actions if each is not action][:5]:
+        wait = state.known_governor and obstacle(state, each)
+        when = wait.message if wait else f"due {relative(each.after or each.created, now)}"
+        yield "Scheduled", f"{each.name} ({each.type}): {when}"
+    finished = [each for each in state.actions.values() if each.finished]
+    if not run and not action and finished:
+        last = max(finished, key=lambda each: (each.finished_at, each.arrival))
+        ending = "" if last.state == "successful" else f": {last.status.get('message', 'no message')}"
+        yield "Last action", f"{last.type}, {last.state} {relative(last.finished_at, now)}{ending}"
+
+
+def _hints(state: State, reason: str) -> Iterator[tuple[str, str]]:
+    name, governor = state.subject.name, shlex.quote(state.subject.governor_name)
+    run, action = current_run(state), current_action(state)
+    give_up = "Give this work up", f"anarchy cancel {name}"
+    check_operator = "Check the operator and its runners", "anarchy doctor"
+    limits = "See the runners and the limits", "anarchy status"
+    edit_governor = "Correct the governor", f"kubectl edit anarchygovernor {governor}"
+    if run and run.failures and reason != "Running":
+        yield "Read the failed play", f"anarchy logs {name}"
+    match reason:
+        case "Paused":
+            yield "Let it go on", f"anarchy resume {name}"
+        case "Ignored":
+            for work in (run, action):
+                if work and work.ignored:
+                    yield "Let it go on", f"anarchy resume {work.raw['kind'].lower()}/{work.name}"
+        case "WaitingForOperator" | "WriteRefused":
+            yield check_operator
+        case "Running":
+            yield "Follow the play", f"anarchy logs {name} -f"
+            yield "End the play and give this work up", f"anarchy cancel {name} --kill"
+        case "RunFailed":
+            yield "Try again now", f"anarchy retry {name}"
+            yield give_up
+        case "WaitingForRunner":
+            yield from (limits, check_operator)
+        case "WaitingForCapacity":
+            yield from (limits, give_up)
+        case "WaitingForLock":
+            yield from (("See who holds the lock", "anarchy locks"), give_up)
+        case "WaitingForCallback" | "WaitingToContinue":
+            yield from (("Read its last play", f"anarchy logs {name}"), give_up)
+        case "GovernorNotFound":
+            yield "See which governors there are", "kubectl get anarchygovernors"
+        case "RunnerNotFound":
+            yield from (("See which runners there are", "kubectl get anarchyrunners"), edit_governor)
+        case "LockKeyMissing":
+            yield from (("Set the var", f"kubectl edit anarchysubject {name}"), give_up)
+        case "UnknownAction" | "UnknownCallback":
+            yield from (edit_governor, give_up)
+        case "InvalidAction" if action:
+            yield from (("Correct the action", f"kubectl edit anarchyaction {action.name}"), give_up)
+        case "DeletionStalled":
+            yield "Run the delete handler again", f"anarchy retry {name}"
+            yield "Remove it without cleaning up", f"anarchy delete {name} --force"

@@ -1,0 +1,77 @@
+"""The stored result of a run's last attempt. It may have been trimmed or edited, so no shape is sure."""
+
+import json
+from dataclasses import dataclass
+from datetime import datetime
+
+from anarchy_operator.resources.kinds import Json
+from anarchy_operator.resources.run import Run
+from anarchy_operator.resources.view import as_mapping, as_time
+
+
+@dataclass(frozen=True)
+class Task:
+    """One task on one host."""
+
+    name: str
+    action: str
+    host: str
+    # ok, changed, failed, skipped, or unfinished.
+    outcome: str
+    message: str
+    started: datetime | None
+    ended: datetime | None
+    args: Json
+    result: Json
+    items: list[Json]
+
+    @property
+    def seconds(self) -> float | None:
+        return (self.ended - self.started).total_seconds() if self.started and self.ended else None
+
+
+def tasks_of(run: Run) -> list[Task]:
+    return [
+        _task(task, host, as_mapping(entry))
+        for play in _mappings(as_mapping(run.result.get("ansibleRun")).get("plays"))
+        for task in _mappings(play.get("tasks"))
+        for host, entry in (as_mapping(task.get("hosts")) or {"": {}}).items()
+    ]
+
+
+def failed_task(run: Run) -> Task | None:
+    """The task that failed the run. Only the status message tells it from one that was ignored or rescued."""
+    message = str(run.result.get("statusMessage", ""))
+    named = [task for task in tasks_of(run) if task.outcome == "failed" and f", {task.name}: " in message]
+    return next((task for task in named if task.message in message), named[-1] if named else None)
+
+
+def stored_output(run: Run) -> str:
+    """The end of what the play printed. Runners of Anarchy v0.25 send only the tasks, so list those."""
+    if output := run.result.get("output"):
+        return str(output)
+    return "".join(
+        f"{task.outcome}: {task.name}{task.message and ': '}{task.message}\n" for task in tasks_of(run)
+    )
+
+
+def _task(task: Json, host: str, entry: Json) -> Task:
+    result = as_mapping(entry.get("result"))
+    outcome = next((flag for flag in ("failed", "skipped", "ok") if entry.get(flag)), "unfinished")
+    message = next((result[key] for key in ("msg", "censored", "reason", "stderr") if result.get(key)), "")
+    return Task(
+        name=str(task.get("name") or task.get("action") or "unnamed"),
+        action=str(task.get("action") or ""),
+        host=host,
+        outcome="changed" if outcome == "ok" and result.get("changed") else outcome,
+        message=message if isinstance(message, str) else json.dumps(message, ensure_ascii=False),
+        started=as_time(task.get("start")),
+        ended=as_time(task.get("end")),
+        args=as_mapping(entry.get("args")),
+        result=result,
+        items=_mappings(entry.get("items")),
+    )
+
+
+def _mappings(value: object) -> list[Json]:
+    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []

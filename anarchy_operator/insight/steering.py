@@ -1,0 +1,139 @@
+"""Steering, by the edits that a person could make with kubectl. Most return a sentence on what they did."""
+
+import secrets
+from contextlib import suppress
+from datetime import datetime
+
+from anarchy_operator.insight.explain import current_action, current_run, standing
+from anarchy_operator.kube.client import KubeClient
+from anarchy_operator.kube.errors import Conflict, NotFound
+from anarchy_operator.lifecycle.children import family_labels
+from anarchy_operator.lifecycle.state import State
+from anarchy_operator.resources.action import Action
+from anarchy_operator.resources.domain import Domain
+from anarchy_operator.resources.kinds import Json, Kind
+from anarchy_operator.resources.names import child_name, label_value
+from anarchy_operator.resources.run import RETRY_STATES, Run, RunState
+from anarchy_operator.resources.subject import Subject
+from anarchy_operator.resources.times import format_precise_time, format_time, utc_now
+
+
+class NothingToDo(Exception):
+    """The request makes no sense as things stand. The text says why."""
+
+
+def retry(client: KubeClient, state: State) -> str:
+    """Try the failed run now, or the delete handler again if the deletion has stalled."""
+    subject, run = state.subject, current_run(state)
+    found = standing(subject)
+    if subject.ignored:
+        raise NothingToDo(f"{subject.name} is paused; resume it first")
+    if found.reason == "DeletionStalled":
+        annotations = {subject.domain.rerun_delete_annotation: _new_value()}
+        _edit(client, subject.domain.subjects, subject.raw, annotations=annotations)
+        return f"The delete handler of {subject.name} runs again."
+    if not run or not (run.failures or run.state in RETRY_STATES):
+        raise NothingToDo(f"{subject.name} has no failed run to retry: {found.message}")
+    if run.state in RETRY_STATES:
+        # At this version only: if the run has moved on, it needs no push.
+        with suppress(Conflict):
+            labels = {run.domain.runner_label: RunState.PENDING.value}
+            version = run.metadata["resourceVersion"]
+            _edit(client, run.domain.runs, run.raw, labels=labels, resourceVersion=version)
+            return f"Run {run.name} is tried again now."
+    return f"Run {run.name} is being tried again already."
+
+
+def cancel(client: KubeClient, state: State, work: Action | Run | None = None, *, kill: bool = False) -> str:
+    """Cancel `work`, or else the subject's current work. Without `kill`, a play goes on to its end."""
+    work = work or current_action(state) or current_run(state)
+    if not work:
+        raise NothingToDo(f"{state.subject.name} has no work in progress")
+    domain, what = state.domain, "Action" if isinstance(work, Action) else "Run"
+    if work.finished:
+        raise NothingToDo(f"{what.lower()} {work.name} has finished already")
+    canceled = {domain.canceled_label: ""}
+    _edit(client, domain.actions if isinstance(work, Action) else domain.runs, work.raw, labels=canceled)
+    run = state.claimed_run if state.playing else None
+    if not run or work.name != (run.action_name if isinstance(work, Action) else run.name):
+        return f"{what} {work.name} is canceled."
+    if not kill:
+        return f"{what} {work.name} is canceled. Its play goes on to its end."
+    _edit(client, domain.runs, run.raw, labels=canceled, annotations={domain.kill_annotation: ""})
+    return f"{what} {work.name} is canceled, and its play is being killed."
+
+
+def pause(client: KubeClient, domain: Domain, kind: Kind, obj: Json) -> str:
+    """`obj` is a subject, an action, a run or a watched object."""
+    name = obj["metadata"]["name"]
+    if _is_paused(domain, obj):
+        return f"{name} is paused already."
+    _edit(client, kind, obj, labels={domain.ignore_label: "true"})
+    return f"{name} is paused. No new play starts until it is resumed."
+
+
+def resume(client: KubeClient, domain: Domain, kind: Kind, obj: Json) -> str:
+    name = obj["metadata"]["name"]
+    if not _is_paused(domain, obj):
+        return f"{name} is not paused."
+    _edit(client, kind, obj, labels={domain.ignore_label: None})
+    return f"{name} is resumed."
+
+
+def rerun(client: KubeClient, domain: Domain, kind: Kind, obj: Json) -> str:
+    """Reconcile a watched object now."""
+    name = obj["metadata"]["name"]
+    if _is_paused(domain, obj):
+        raise NothingToDo(f"{name} is paused; resume it first")
+    _edit(client, kind, obj, annotations={f"{domain.name}/rerun": _new_value()})
+    return f"{kind.name} {name} is reconciled again."
+
+
+def schedule(
+    client: KubeClient, subject: Subject, action_type: str, variables: Json, after: datetime | None = None
+) -> Action:
+    domain = subject.domain
+    labels = family_labels(subject) | {domain.action_label: label_value(action_type)}
+    if subject.deleting:
+        labels[domain.delete_handler_label] = ""
+    metadata = {
+        "name": child_name(f"{subject.name}-{action_type}", secrets.token_hex()),
+        "namespace": subject.namespace,
+        "labels": labels,
+        "annotations": {domain.received_annotation: format_precise_time(utc_now())},
+        "ownerReferences": [subject.owner_ref],
+    }
+    spec: Json = {"action": action_type, "subjectRef": subject.ref}
+    if variables:
+        spec["vars"] = variables
+    if after:
+        spec["after"] = format_time(after)
+    return Action(domain, client.create(domain.actions, {"metadata": metadata, "spec": spec}))
+
+
+def force_delete(client: KubeClient, subject: Subject) -> list[str]:
+    """Delete it and drop our finalizers. Returns the finalizers of others, which still keep it."""
+    domain, name = subject.domain, subject.name
+    raw = client.delete(domain.subjects, subject.namespace, name, uid=subject.uid)
+    while raw and (held := Subject(domain, raw)).uid == subject.uid:
+        with suppress(Conflict, NotFound):
+            if held.our_finalizers:
+                version = held.metadata["resourceVersion"]
+                _edit(client, domain.subjects, raw, finalizers=held.other_finalizers, resourceVersion=version)
+            return held.other_finalizers
+        raw = client.get(domain.subjects, subject.namespace, name)
+    return []
+
+
+def _is_paused(domain: Domain, obj: Json) -> bool:
+    return domain.ignore_label in (obj["metadata"].get("labels") or {})
+
+
+def _new_value() -> str:
+    return format_precise_time(utc_now())
+
+
+def _edit(client: KubeClient, kind: Kind, obj: Json, **metadata: object) -> None:
+    """The UID keeps the edit from a newer object of the same name."""
+    old = obj["metadata"]
+    client.merge_patch(kind, old.get("namespace"), old["name"], {"metadata": {"uid": old["uid"], **metadata}})
