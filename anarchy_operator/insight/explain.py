@@ -34,6 +34,37 @@ FAILING_REASONS = frozenset(
         "WriteRefused",
     }
 )
+_GIVE_UP = "Give this work up", "anarchy cancel {subject}"
+_CHECK_OPERATOR = "Check the operator and its runners", "anarchy doctor"
+_SEE_LIMITS = "See the runners and the limits", "anarchy status"
+_EDIT_GOVERNOR = "Correct the governor", "kubectl edit anarchygovernor {governor}"
+_READ_LOG = "Read its last play", "anarchy logs {subject}"
+_REMEDIES = {
+    PAUSED: [("Let it go on", "anarchy resume {subject}")],
+    UNSEEN: [_CHECK_OPERATOR],
+    "DeletionStalled": [
+        ("Run the delete handler again", "anarchy retry {subject}"),
+        ("Remove it without cleaning up", "anarchy delete {subject} --force"),
+    ],
+    "GovernorNotFound": [("See which governors there are", "kubectl get anarchygovernors")],
+    "Ignored": [("Let it go on", "anarchy resume {ignored}")],
+    "InvalidAction": [("Correct the action", "kubectl edit anarchyaction {action}"), _GIVE_UP],
+    "LockKeyMissing": [("Set the var", "kubectl edit anarchysubject {subject}"), _GIVE_UP],
+    "RunFailed": [("Try again now", "anarchy retry {subject}"), _GIVE_UP],
+    "RunnerNotFound": [("See which runners there are", "kubectl get anarchyrunners"), _EDIT_GOVERNOR],
+    "Running": [
+        ("Follow the play", "anarchy logs {subject} -f"),
+        ("End the play and give this work up", "anarchy cancel {subject} --kill"),
+    ],
+    "UnknownAction": [_EDIT_GOVERNOR, _GIVE_UP],
+    "UnknownCallback": [_EDIT_GOVERNOR, _GIVE_UP],
+    "WaitingForCallback": [_READ_LOG, _GIVE_UP],
+    "WaitingForCapacity": [_SEE_LIMITS, _GIVE_UP],
+    "WaitingForLock": [("See who holds the lock", "anarchy locks"), _GIVE_UP],
+    "WaitingForRunner": [_SEE_LIMITS, _CHECK_OPERATOR],
+    "WaitingToContinue": [_READ_LOG, _GIVE_UP],
+    "WriteRefused": [_CHECK_OPERATOR],
+}
 
 
 @dataclass(frozen=True)
@@ -162,47 +193,14 @@ def _facts(state: State) -> Iterator[tuple[str, str]]:
 
 
 def _hints(state: State, reason: str) -> Iterator[tuple[str, str]]:
-    name, governor = state.subject.name, shlex.quote(state.subject.governor_name)
     run, action = current_run(state), current_action(state)
-    give_up = "Give this work up", f"anarchy cancel {name}"
-    check_operator = "Check the operator and its runners", "anarchy doctor"
-    limits = "See the runners and the limits", "anarchy status"
-    edit_governor = "Correct the governor", f"kubectl edit anarchygovernor {governor}"
-    if run and run.failures and reason != "Running":
-        yield "Read the failed play", f"anarchy logs {name}"
-    match reason:
-        case "Paused":
-            yield "Let it go on", f"anarchy resume {name}"
-        case "Ignored":
-            for work in (run, action):
-                if work and work.ignored:
-                    yield "Let it go on", f"anarchy resume {work.raw['kind'].lower()}/{work.name}"
-        case "WaitingForOperator" | "WriteRefused":
-            yield check_operator
-        case "Running":
-            yield "Follow the play", f"anarchy logs {name} -f"
-            yield "End the play and give this work up", f"anarchy cancel {name} --kill"
-        case "RunFailed":
-            yield "Try again now", f"anarchy retry {name}"
-            yield give_up
-        case "WaitingForRunner":
-            yield from (limits, check_operator)
-        case "WaitingForCapacity":
-            yield from (limits, give_up)
-        case "WaitingForLock":
-            yield from (("See who holds the lock", "anarchy locks"), give_up)
-        case "WaitingForCallback" | "WaitingToContinue":
-            yield from (("Read its last play", f"anarchy logs {name}"), give_up)
-        case "GovernorNotFound":
-            yield "See which governors there are", "kubectl get anarchygovernors"
-        case "RunnerNotFound":
-            yield from (("See which runners there are", "kubectl get anarchyrunners"), edit_governor)
-        case "LockKeyMissing":
-            yield from (("Set the var", f"kubectl edit anarchysubject {name}"), give_up)
-        case "UnknownAction" | "UnknownCallback":
-            yield from (edit_governor, give_up)
-        case "InvalidAction" if action:
-            yield from (("Correct the action", f"kubectl edit anarchyaction {action.name}"), give_up)
-        case "DeletionStalled":
-            yield "Run the delete handler again", f"anarchy retry {name}"
-            yield "Remove it without cleaning up", f"anarchy delete {name} --force"
+    held_off = next((work for work in (run, action) if work and work.ignored), None)
+    names = {
+        "subject": state.subject.name,
+        "governor": shlex.quote(state.subject.governor_name),
+        "action": action.name if action else "ACTION",
+        "ignored": held_off.name if held_off else state.subject.name,
+    }
+    failed = [("Read the failed play", "anarchy logs {subject}")] if run and run.failures else []
+    for purpose, command in (*(failed if reason != "Running" else ()), *_REMEDIES.get(reason, ())):
+        yield purpose, command.format_map(names)
