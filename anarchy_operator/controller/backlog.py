@@ -1,0 +1,138 @@
+"""Counts of subjects and actions, kept up with each change so that asking for them scans nothing."""
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator
+from datetime import datetime, timedelta
+from typing import Generic, NamedTuple, TypeVar
+
+from anarchy_operator.controller.governors.caches import Caches
+from anarchy_operator.kube.informer import Informer
+from anarchy_operator.resources.action import Action
+from anarchy_operator.resources.conditions import ready_condition
+from anarchy_operator.resources.governor import Governor
+from anarchy_operator.resources.kinds import Json
+from anarchy_operator.resources.subject import Subject
+from anarchy_operator.resources.view import as_count, as_mapping, as_time
+
+Fact = TypeVar("Fact", bound=Hashable)
+
+OVERDUE_AFTER = timedelta(minutes=1)
+STUCK_AFTER = timedelta(hours=1)
+
+
+class Tally(Generic[Fact]):
+    """At most one fact about each object in a cache. Make it before the informer starts."""
+
+    def __init__(self, informer: Informer, fact_of: Callable[[Json], Fact | None]) -> None:
+        self._informer = informer
+        self._fact_of = fact_of
+        self._lock = threading.Lock()
+        self._facts: dict[str, Fact] = {}
+        informer.subscribe(self._on_change)
+
+    def facts(self) -> dict[str, Fact]:
+        """By the object's name."""
+        with self._lock:
+            return self._facts.copy()
+
+    def counts(self) -> Counter[Fact]:
+        return Counter(self.facts().values())
+
+    def _on_change(self, old: Json | None, new: Json | None) -> None:
+        name = (new or old or {})["metadata"]["name"]
+        with self._lock:
+            # Two changes can overtake each other on their way here, so the cache has the last word.
+            raw = self._informer.get(name)
+            fact = self._fact_of(raw) if raw else None
+            if fact is None:
+                self._facts.pop(name, None)
+            else:
+                self._facts[name] = fact
+
+
+class Standing(NamedTuple):
+    governor: str
+    # That of the Ready condition, `Paused`, or `New` before the first look at the subject.
+    reason: str
+
+
+class Deletion(NamedTuple):
+    since: datetime
+    stalled: bool
+    governor: str
+
+
+class Appointment(NamedTuple):
+    due: datetime
+    subject: str
+
+
+class Backlog:
+    def __init__(self, caches: Caches) -> None:
+        self._caches = caches
+        self.subjects = Tally(caches.subjects, self._standing)
+        self._deletions = Tally(caches.subjects, self._deletion)
+        self._appointments = Tally(caches.actions, self._appointment)
+
+    def overdue_actions(self, now: datetime) -> Counter[str]:
+        """By governor: the actions that should have got a run by now, unless their subject is paused."""
+        cutoff = now - OVERDUE_AFTER
+        standings = self.subjects.facts()
+        late = (
+            standings.get(subject) for due, subject in self._appointments.facts().values() if due < cutoff
+        )
+        return Counter(each.governor for each in late if each and each.reason != "Paused")
+
+    def deletions(self) -> list[Deletion]:
+        return list(self._deletions.facts().values())
+
+    def stuck_deletions(self, now: datetime) -> Counter[str]:
+        cutoff = now - STUCK_AFTER
+        return Counter(each.governor for each in self.deletions() if each.stalled or each.since < cutoff)
+
+    def _standing(self, raw: Json) -> Standing:
+        subject = Subject(self._caches.domain, raw)
+        return Standing(subject.governor_name, reason_of(subject))
+
+    def _deletion(self, raw: Json) -> Deletion | None:
+        since = as_time(raw["metadata"].get("deletionTimestamp"))
+        if not since:
+            return None
+        subject = Subject(self._caches.domain, raw)
+        return Deletion(since, reason_of(subject) == "DeletionStalled", subject.governor_name)
+
+    def _appointment(self, raw: Json) -> Appointment | None:
+        action = Action(self._caches.domain, raw)
+        if action.finished or action.ignored or not action.owed_run or not action.after:
+            return None
+        return Appointment(max(action.after, action.created), action.subject_name)
+
+
+def reason_of(subject: Subject) -> str:
+    return "Paused" if subject.ignored else str(ready_condition(subject.status).get("reason") or "New")
+
+
+class Limit(NamedTuple):
+    # The key in the governor's spec.
+    name: str
+    action: str
+    allowed: int
+    used: int
+    waiting: int
+
+
+def limits_of(governor: Governor) -> Iterator[Limit]:
+    capacity = as_mapping(governor.status.get("capacity"))
+    entries = [
+        ("maxConcurrentRuns", "", capacity.get("runs")),
+        ("maxStarted", "", capacity.get("started")),
+        ("maxSubjects", "", capacity.get("subjects")),
+        *(("maxConcurrent", action, entry) for action, entry in as_mapping(capacity.get("actions")).items()),
+    ]
+    for name, action, entry in entries:
+        allowed, used, waiting = (
+            as_count(as_mapping(entry).get(key)) for key in ("limit", "count", "waiting")
+        )
+        if allowed is not None:
+            yield Limit(name, action, allowed, used or 0, waiting or 0)

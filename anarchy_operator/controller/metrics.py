@@ -1,0 +1,190 @@
+"""Prometheus metrics. A scrape reads only memory, and no label names a subject.
+
+Only the leader reports on the work, so that a sum over the replicas counts nothing twice.
+"""
+
+import time
+from collections import Counter as Counts
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Protocol
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from anarchy_operator.controller.backlog import Backlog, limits_of
+from anarchy_operator.controller.dispatch.dispatcher import Dispatcher
+from anarchy_operator.controller.dispatch.work import Hold, Observer, Offer
+from anarchy_operator.controller.governors.caches import Caches
+from anarchy_operator.controller.governors.workload import Governors
+from anarchy_operator.controller.term import Term, Workload
+from anarchy_operator.kube.client import KubeClient
+from anarchy_operator.lifecycle.admission import WAITING_FOR_LOCK
+from anarchy_operator.resources.action import Action
+from anarchy_operator.resources.governor import Governor
+from anarchy_operator.resources.kinds import Json
+from anarchy_operator.resources.times import utc_now
+from anarchy_operator.resources.view import as_mapping
+
+_SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300, 900, 3600, 14400)
+_OUTCOMES = ("successful", "failed", "lost")
+
+
+class Replica(Protocol):
+    client: KubeClient
+    governors: Governors | None
+    workloads: list[Workload]
+
+    @property
+    def term(self) -> Term | None: ...
+
+    def stalled(self) -> list[str]: ...
+
+
+class Metrics(Observer, Collector):
+    """Make it before the replica starts, and tell it of each term before the workloads."""
+
+    def __init__(self, replica: Replica) -> None:
+        self._replica = replica
+        self._caches = replica.governors.caches if replica.governors else None
+        self.backlog = Backlog(self._caches) if self._caches else None
+        self.registry = registry = CollectorRegistry()
+
+        def histogram(name: str, meaning: str) -> Histogram:
+            return Histogram(name, meaning, ["governor"], buckets=_SECONDS, registry=registry)
+
+        self._runs = Counter(
+            "anarchy_runs", "Attempts at runs that have ended.", ["governor", "outcome"], registry=registry
+        )
+        self._run_seconds = histogram("anarchy_run_duration_seconds", "From a run's claim to its result.")
+        self._wait_seconds = histogram("anarchy_run_wait_seconds", "How long ready runs waited for a slot.")
+        self._lock_seconds = histogram("anarchy_lock_wait_seconds", "How long actions waited for locks.")
+        self._terms = Counter("anarchy_leader_terms", "Elections that this replica won.", registry=registry)
+        requests = Counter(
+            "anarchy_kubernetes_requests",
+            "Requests to Kubernetes. Code 0 means that no answer came.",
+            ["method", "code"],
+            registry=registry,
+        )
+        self._http_requests = Counter(
+            "anarchy_http_requests",
+            "Requests that this replica answered.",
+            ["method", "route", "code"],
+            registry=registry,
+        )
+        replica.client.on_request = lambda method, code: requests.labels(method, code).inc()
+        ProcessCollector(registry=registry)
+        registry.register(self)
+
+    def lead(self, term: Term) -> None:
+        self._terms.inc()
+        term.dispatcher.observers.append(self)
+        if caches := self._caches:
+            term.follow(caches.actions, lambda old, new: self._on_action(caches, old, new))
+
+    def answered(self, method: str, route: str, code: int) -> None:
+        self._http_requests.labels(method, route, code).inc()
+
+    def started(self, offer: Offer, hold: Hold) -> None:
+        self._wait_seconds.labels(hold.group.name).observe(max(0, (utc_now() - offer.since).total_seconds()))
+        # A counter that first appears at 1 has no increase, which would hide the first failure.
+        for outcome in _OUTCOMES:
+            self._runs.labels(hold.group.name, outcome)
+
+    def ended(self, hold: Hold, status: str) -> None:
+        self._runs.labels(hold.group.name, status).inc()
+        if status != "lost":
+            self._run_seconds.labels(hold.group.name).observe(time.monotonic() - hold.started)
+
+    def _on_action(self, caches: Caches, old: Json | None, new: Json | None) -> None:
+        if not (old and new):
+            return
+        before, after = Action(caches.domain, old), Action(caches.domain, new)
+        since = before.lock_wait_since
+        if since and not (before.started or before.finished) and (after.started or after.finished):
+            governor = as_mapping(after.spec.get("governorRef")).get("name", "")
+            self._lock_seconds.labels(governor).observe(max(0, (utc_now() - since).total_seconds()))
+
+    def collect(self) -> Iterator[Metric]:
+        term, caches = self._replica.term, self._caches
+        yield from _health(self._replica, leading=term is not None)
+        if not term:
+            return
+        governors = [Governor(caches.domain, raw) for raw in caches.governors.all()] if caches else []
+        yield from _queue(term.dispatcher, governors)
+        if self.backlog:
+            yield from _backlog(self.backlog, governors)
+            yield from _limits(governors)
+
+
+def _gauge(name: str, meaning: str, labels: str, values: Mapping[tuple[str, ...], float]) -> Metric:
+    family = GaugeMetricFamily(f"anarchy_{name}", meaning, labels=labels.split())
+    for key, value in values.items():
+        family.add_metric(key, value)
+    return family
+
+
+def _health(replica: Replica, *, leading: bool) -> Iterator[Metric]:
+    healthy: dict[tuple[str, ...], float] = {}
+    cached: Counts[tuple[str, ...]] = Counts()
+    for informer in (informer for workload in replica.workloads for informer in workload.informers):
+        key = (informer.kind.resource,)
+        healthy[key] = min(healthy.get(key, 1), informer.healthy)
+        cached[key] += len(informer)
+    yield _gauge("leader", "Whether this replica leads.", "", {(): leading})
+    yield _gauge("loops_stalled", "Loops that make no progress.", "", {(): len(replica.stalled())})
+    yield _gauge("watch_healthy", "Whether the watch is up.", "resource", healthy)
+    yield _gauge("cached_objects", "Objects in the cache.", "resource", cached)
+
+
+def _queue(dispatcher: Dispatcher, governors: list[Governor]) -> Iterator[Metric]:
+    now = utc_now()
+    pending: dict[tuple[str, ...], float] = {(each.name, each.pool or ""): 0 for each in governors}
+    ages = dict(pending)
+    for group, offers in dispatcher.pending().items():
+        key = group.name, group.pool or ""
+        pending[key] = len(offers)
+        ages[key] = max(0, (now - min(offer.since for offer in offers)).total_seconds())
+    yield _gauge("runner_pending_runs", "Runs that wait only for a slot.", "governor runner", pending)
+    yield _gauge("oldest_pending_run_age_seconds", "How long the oldest has waited.", "governor runner", ages)
+
+    holds = dispatcher.holds()
+    busy = Counts(hold.claim.slot.runner for hold in holds)
+    idle = Counts(slot.runner for slot in dispatcher.idle_slots())
+    slots: dict[tuple[str, ...], float] = {}
+    for runner in {"default", *busy, *idle}:
+        slots |= {(runner, "busy"): busy[runner], (runner, "idle"): idle[runner]}
+    yield _gauge("runner_slots", "Slots that play a run or ask for one.", "runner state", slots)
+    running = Counts(hold.group.name for hold in holds)
+    yield _gauge("running_runs", "Runs that are being played.", "governor", _for_each(governors, running))
+
+
+def _backlog(backlog: Backlog, governors: list[Governor]) -> Iterator[Metric]:
+    now, standings = utc_now(), backlog.subjects.counts()
+    subjects: dict[tuple[str, ...], float] = {tuple(key): count for key, count in standings.items()}
+    yield _gauge("subjects", "Subjects, by what they wait for.", "governor reason", subjects)
+    locked_out = {key.governor: count for key, count in standings.items() if key.reason == WAITING_FOR_LOCK}
+    for name, meaning, counts in (
+        ("overdue_actions", "Actions without a run a minute after their time.", backlog.overdue_actions(now)),
+        ("stuck_deletions", "Deletions that have stalled or taken an hour.", backlog.stuck_deletions(now)),
+        ("lock_waiting_actions", "Actions that wait for a lock.", locked_out),
+    ):
+        yield _gauge(name, meaning, "governor", _for_each(governors, counts))
+
+
+def _limits(governors: list[Governor]) -> Iterator[Metric]:
+    found = [(governor.name, limit) for governor in governors for limit in limits_of(governor)]
+    for name, meaning, field in (
+        ("limit", "What a governor allows.", "allowed"),
+        ("limit_used", "How much of a limit is in use.", "used"),
+        ("limit_waiting_actions", "Actions of a limited type that wait to start.", "waiting"),
+    ):
+        values: dict[tuple[str, ...], float] = {
+            (governor, limit.name, limit.action): getattr(limit, field) for governor, limit in found
+        }
+        yield _gauge(name, meaning, "governor limit action", values)
+
+
+def _for_each(governors: Iterable[Governor], counts: Mapping[str, int]) -> dict[tuple[str, ...], float]:
+    """With zeros, since an absent series says less."""
+    return {(name,): counts.get(name, 0) for name in {*counts, *(each.name for each in governors)}}
