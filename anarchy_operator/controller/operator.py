@@ -4,42 +4,73 @@ import logging
 import secrets
 import threading
 import time
+from collections.abc import Callable
+from typing import Protocol
+
+from prometheus_client import CollectorRegistry
 
 from anarchy_operator.controller.governors.workload import Governors
+from anarchy_operator.controller.metrics import Metrics
+from anarchy_operator.controller.runners.directory import RunnerDirectory
 from anarchy_operator.controller.runners.workload import Runners
 from anarchy_operator.controller.settings import Settings
 from anarchy_operator.controller.term import Term, Workload
+from anarchy_operator.controller.unopposed import Unopposed
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.election import Election
 from anarchy_operator.kube.events import EventRecorder
 from anarchy_operator.kube.loops import Loops, Pulse
+from anarchy_operator.resources.kinds import Json, Kind
 
 log = logging.getLogger(__name__)
 
 _SLOW_START_SECONDS = 10
 
 
+class WatchedKinds(Workload, Protocol):
+    """What the dashboard and the metrics see of a watches file."""
+
+    @property
+    def registry(self) -> CollectorRegistry:
+        """Operator SDK's metrics, and those that plays report."""
+
+    def kinds(self) -> list[Kind]:
+        """The watched kinds that the cluster serves."""
+
+    def objects(self, kind: Kind) -> list[Json]:
+        """From the cache, and whole: a watched kind can be Secret."""
+
+    def describe(self, kind: Kind, namespace: str | None, name: str) -> str:
+        """A sentence on what the object waits for. Only the leader knows."""
+
+    def output(self, kind: Kind, namespace: str | None, name: str, offset: int) -> tuple[str, int, bool]:
+        """The live or last run's masked output, the offset to go on from, and whether it is running."""
+
+
 class Operator:
-    def __init__(self, client: KubeClient, settings: Settings, *, has_crds: bool = True) -> None:
+    def __init__(
+        self,
+        client: KubeClient,
+        settings: Settings,
+        *,
+        has_crds: bool = True,
+        watches: Callable[[RunnerDirectory], WatchedKinds] | None = None,
+    ) -> None:
         self.client = client
         self.settings = settings
         self.runners = Runners(client, settings, has_crds=has_crds)
         self.governors = Governors(client, settings, self.runners.directory) if has_crds else None
+        self.watches = watches(self.runners.directory) if watches else None
         # Runners come last: none may poll before the claims from earlier are known.
-        self.workloads: list[Workload] = [*filter(None, [self.governors]), self.runners]
-        self.election = Election(
-            client,
-            client.namespace,
-            settings.anarchy_service,
-            # Per process, since a pod can hold two workers for a moment.
-            identity=f"{settings.own_name}_{secrets.token_hex(4)}",
-            data={"url": settings.peer_url},
-            duration=settings.lease_duration,
-            renew_deadline=settings.lease_renew_deadline,
-            retry_delay=settings.lease_retry_period,
-            on_elected=self._lead,
-            on_deposed=self._stand_by,
+        self.workloads: list[Workload] = [*filter(None, [self.governors, self.watches]), self.runners]
+        # Per process, since a pod can hold two workers for a moment.
+        identity = f"{settings.own_name}_{secrets.token_hex(4)}"
+        self.election = (
+            self._election(identity)
+            if has_crds or settings.leader_elect
+            else Unopposed(identity, self._lead, self._stand_by)
         )
+        self.metrics = Metrics(self)
         self._loops = Loops()
         self._events = EventRecorder(client, "anarchy")
         self._term: Term | None = None
@@ -93,6 +124,21 @@ class Operator:
         self.election.resign()
         self._loops.stop(timeout=2)
 
+    def _election(self, identity: str) -> Election:
+        settings = self.settings
+        return Election(
+            self.client,
+            settings.leader_election_namespace or self.client.namespace,
+            settings.leader_election_id or settings.anarchy_service,
+            identity=identity,
+            data={"url": settings.peer_url},
+            duration=settings.lease_duration,
+            renew_deadline=settings.lease_renew_deadline,
+            retry_delay=settings.lease_retry_period,
+            on_elected=self._lead,
+            on_deposed=self._stand_by,
+        )
+
     def _stand_when_ready(self, pulse: Pulse) -> None:
         next_report = time.monotonic() + _SLOW_START_SECONDS
         while cause := self.waiting_for():
@@ -105,6 +151,7 @@ class Operator:
 
     def _lead(self) -> None:
         term = self._term = Term(self._events, lambda: self.election.leading)
+        self.metrics.lead(term)
         for workload in self.workloads:
             workload.lead(term)
         self._in_office.set()

@@ -42,6 +42,7 @@ Seconds = Annotated[float, BeforeValidator(lambda value: parse_interval(value).t
 Period = Annotated[Seconds, Field(gt=0)]
 BindAddress = Annotated[str, AfterValidator(_bind_address)]
 Name = Annotated[str, _matching(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?", "a Kubernetes name")]
+LeaseName = Annotated[str, _matching(r"[a-z0-9]([-.a-z0-9]*[a-z0-9])?", "a Kubernetes name")]
 DomainName = Annotated[str, _matching(r"[a-z0-9][-a-z0-9]*(\.[-a-z0-9]+)+", "a domain like example.com")]
 Url = Annotated[str, _matching(r"https?://[^/\s]+\S*", "a URL like https://anarchy.example.com")]
 NameList = Annotated[frozenset[str], BeforeValidator(lambda text: str(text).replace(",", " ").split())]
@@ -71,6 +72,10 @@ class Settings(BaseModel):
     drain_timeout: Seconds = 300
     shutdown_delay: Seconds = 0
 
+    # Governors always need the election. Without them it is a choice.
+    leader_elect: bool = False
+    leader_election_id: LeaseName | None = None
+    leader_election_namespace: Name | None = None
     lease_duration: Period = 15
     lease_renew_deadline: Period = 10
     lease_retry_period: Period = 2

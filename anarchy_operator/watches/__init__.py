@@ -1,0 +1,1 @@
+"""Operator SDK Ansible projects: a `watches.yaml` with its roles and playbooks."""

@@ -1,0 +1,268 @@
+"""Reads `watches.yaml`."""
+
+import difflib
+import json
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path, PosixPath
+from typing import Any, NamedTuple, TypeVar
+
+from anarchy_operator.kube.selectors import parse_selector
+from anarchy_operator.resources.kinds import Json
+from anarchy_operator.resources.manifests import Document, ManifestError, read_documents
+from anarchy_operator.watches.content import Content, Finder
+from anarchy_operator.watches.durations import parse_duration
+
+T = TypeVar("T")
+
+_DEFAULT_ARTIFACTS = 20
+_VARIABLE = re.compile(r"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})", re.ASCII)
+_EXPRESSIONS = {"In": "{} in ({})", "NotIn": "{} notin ({})", "Exists": "{}", "DoesNotExist": "!{}"}
+
+
+class GVK(NamedTuple):
+    group: str
+    version: str
+    kind: str
+
+    def __str__(self) -> str:
+        return f"{self.group}/{self.version}, Kind={self.kind}"
+
+
+@dataclass(frozen=True)
+class Finalizer:
+    name: str
+    # None leaves it to the watch's own.
+    content: Content | None = None
+    vars: Json = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Watch:
+    gvk: GVK
+    content: Content
+    vars: Json = field(default_factory=dict)
+    # In seconds. Zero defers to the operator's setting.
+    reconcile_period: float = 0
+    max_runner_artifacts: int = _DEFAULT_ARTIFACTS
+    manage_status: bool = True
+    watch_dependent_resources: bool = True
+    snake_case_parameters: bool = True
+    watch_cluster_scoped_resources: bool = False
+    watch_annotations_changes: bool = False
+    mark_unsafe: bool = False
+    # As kubectl's --selector spells it.
+    selector: str = ""
+    blacklist: frozenset[GVK] = frozenset()
+    finalizer: Finalizer | None = None
+
+
+class WatchesFile(NamedTuple):
+    watches: list[Watch]
+    warnings: list[ManifestError]
+
+
+def load_watches(path: Path, environment: Mapping[str, str]) -> WatchesFile:
+    """Raises a ManifestError that names the line, the entry and the cause."""
+    file = _ExpandedFile(path)
+    file.environment = environment
+    finder = Finder(path.parent, environment)
+    watches: dict[GVK, Watch] = {}
+    warnings: list[ManifestError] = []
+    for document in read_documents(file):
+        warnings += document.warnings
+        if not isinstance(document.body, list):
+            raise document.error("expected a list of watches, each starting with `- `")
+        for index, body in enumerate(document.body):
+            entry = _Section(document, (index,), _title(len(watches) + 1, body), body, warnings)
+            watch = _watch(entry, finder)
+            if watch.gvk in watches:
+                raise entry.error(f"it repeats entry {list(watches).index(watch.gvk) + 1}")
+            watches[watch.gvk] = watch
+    if not watches:
+        warnings.append(ManifestError(path, None, "it lists no watches"))
+    return WatchesFile(list(watches.values()), warnings)
+
+
+class _ExpandedFile(PosixPath):
+    """Variables take their values before the text is parsed, so they can stand anywhere."""
+
+    environment: Mapping[str, str]
+
+    def read_bytes(self) -> bytes:
+        data = super().read_bytes()
+        text = _VARIABLE.sub(self._value, data.decode(json.detect_encoding(data)))
+        return text.encode(errors="surrogateescape")
+
+    def _value(self, match: re.Match[str]) -> str:
+        name = match[1] or match[2]
+        return self.environment.get(name, f"${{{name}}}")
+
+
+class _Section:
+    """A mapping in the file, whose keys match in any case."""
+
+    def __init__(
+        self,
+        document: Document,
+        place: tuple[str | int, ...],
+        title: str,
+        body: object,
+        warnings: list[ManifestError],
+    ) -> None:
+        self._document = document
+        self._place = place
+        self._title = title
+        self._warnings = warnings
+        if not isinstance(body, dict):
+            raise self.error("expected a mapping")
+        self._body = body
+        self._spellings = {key.lower(): key for key in body}
+        self._known: dict[str, str] = {}
+
+    def error(self, problem: str, *keys: str) -> ManifestError:
+        names = ".".join(key for key in (*self._place, *keys) if isinstance(key, str))
+        return self._document.error(
+            ": ".join(filter(None, [self._title, names, problem])), *self._place, *keys
+        )
+
+    def get(self, name: str, convert: Callable[[Any], T], default: T) -> T:
+        self._known[name.lower()] = name
+        key = self._spellings.get(name.lower(), name)
+        try:
+            return default if self._body.get(key) in (None, "") else convert(self._body[key])
+        except ValueError as error:
+            raise self.error(str(error), key) from None
+
+    def require(self, name: str) -> str:
+        if text := self.get(name, _text, ""):
+            return text
+        raise self.error(f"{name} is required")
+
+    def section(self, name: str) -> "_Section | None":
+        return self.get(name, lambda body: self._child(body, name), None)
+
+    def sections(self, name: str) -> list["_Section"]:
+        bodies: list[Any] = self.get(name, _list, [])
+        return [self._child(body, name, index) for index, body in enumerate(bodies)]
+
+    def warn_of_unread_keys(self) -> None:
+        for key in self._body:
+            if key.lower() not in self._known:
+                close = difflib.get_close_matches(key.lower(), self._known, 1, 0.75)
+                hint = f"; did you mean {self._known[close[0]]}?" if close else ""
+                self._warnings.append(self.error(f"this key is unknown, and ignored{hint}", key))
+
+    def _child(self, body: object, name: str, *index: int) -> "_Section":
+        place = (*self._place, self._spellings[name.lower()], *index)
+        return _Section(self._document, place, self._title, body, self._warnings)
+
+
+def _title(number: int, body: object) -> str:
+    kinds = [value for key, value in body.items() if key.lower() == "kind"] if isinstance(body, dict) else []
+    return f"entry {number} ({kinds[-1]})" if kinds and kinds[-1] else f"entry {number}"
+
+
+def _watch(entry: _Section, finder: Finder) -> Watch:
+    gvk, content = _gvk(entry), _content(entry, finder)
+    if not content:
+        raise entry.error("it needs a playbook or a role")
+    finalizer, selector = entry.section("finalizer"), entry.section("selector")
+    watch = Watch(
+        gvk,
+        content,
+        vars=entry.get("vars", _mapping, {}),
+        reconcile_period=entry.get("reconcilePeriod", parse_duration, 0.0),
+        max_runner_artifacts=entry.get("maxRunnerArtifacts", _count, 0) or _DEFAULT_ARTIFACTS,
+        manage_status=entry.get("manageStatus", _boolean, True),
+        watch_dependent_resources=entry.get("watchDependentResources", _boolean, True),
+        snake_case_parameters=entry.get("snakeCaseParameters", _boolean, True),
+        watch_cluster_scoped_resources=entry.get("watchClusterScopedResources", _boolean, False),
+        watch_annotations_changes=entry.get("watchAnnotationsChanges", _boolean, False),
+        mark_unsafe=entry.get("markUnsafe", _boolean, False),
+        selector=_selector(selector) if selector else "",
+        blacklist=frozenset(map(_blacklisted, entry.sections("blacklist"))),
+        finalizer=_finalizer(finalizer, finder) if finalizer else None,
+    )
+    entry.warn_of_unread_keys()
+    return watch
+
+
+def _gvk(section: _Section) -> GVK:
+    gvk = GVK(section.get("group", _text, ""), section.require("version"), section.require("kind"))
+    for key, text in gvk._asdict().items():
+        if text and not re.fullmatch(r"[A-Za-z0-9][-.A-Za-z0-9]*", text):
+            hint = "; that variable is not set" if "${" in text else ""
+            raise section.error(f"{text!r} cannot be a {key}{hint}", key)
+    return gvk
+
+
+def _blacklisted(section: _Section) -> GVK:
+    gvk = _gvk(section)
+    section.warn_of_unread_keys()
+    return gvk
+
+
+def _content(section: _Section, finder: Finder) -> Content | None:
+    playbook = section.get("playbook", lambda name: finder.playbook(_text(name)), None)
+    return section.get("role", lambda name: playbook or finder.role(_text(name)), playbook)
+
+
+def _finalizer(section: _Section, finder: Finder) -> Finalizer:
+    finalizer = Finalizer(
+        section.require("name"), _content(section, finder), section.get("vars", _mapping, {})
+    )
+    if not (finalizer.content or finalizer.vars):
+        raise section.error("it needs a playbook, a role or vars")
+    section.warn_of_unread_keys()
+    return finalizer
+
+
+def _selector(section: _Section) -> str:
+    terms: list[str] = section.get("matchLabels", _equalities, [])
+    terms += map(_term, section.sections("matchExpressions"))
+    section.warn_of_unread_keys()
+    try:
+        parse_selector(selector := ",".join(terms))
+    except ValueError as error:
+        raise section.error(str(error)) from None
+    return selector
+
+
+def _equalities(labels: object) -> list[str]:
+    return [f"{_label(key)}={_label(value)}" for key, value in _mapping(labels).items()]
+
+
+def _term(section: _Section) -> str:
+    key, operator = section.get("key", _label, "") or section.require("key"), section.require("operator")
+    values: list[str] = section.get("values", lambda values: [_label(value) for value in _list(values)], [])
+    if operator not in _EXPRESSIONS:
+        raise section.error(f"{operator!r} is not one of {', '.join(_EXPRESSIONS)}", "operator")
+    if bool(values) != operator.endswith("In"):
+        raise section.error(f"{operator} takes no values" if values else f"{operator} needs values")
+    section.warn_of_unread_keys()
+    return _EXPRESSIONS[operator].format(key, ",".join(values))
+
+
+def _label(value: object) -> str:
+    text = value if isinstance(value, str) else "" if value is None else json.dumps(value)
+    if not re.fullmatch(r"[\w./-]*", text, re.ASCII):
+        raise ValueError(f"{text!r} cannot be part of a label")
+    return text
+
+
+def _of_type(wanted: type[T], description: str) -> Callable[[object], T]:
+    def check(value: object) -> T:
+        if type(value) is not wanted:
+            raise ValueError(f"expected {description}, not {json.dumps(value)[:80]}")
+        return value
+
+    return check
+
+
+_text = _of_type(str, "text")
+_boolean = _of_type(bool, "true or false")
+_count = _of_type(int, "a whole number")
+_list: Callable[[object], list[Any]] = _of_type(list, "a list")
+_mapping: Callable[[object], Json] = _of_type(dict, "a mapping")
