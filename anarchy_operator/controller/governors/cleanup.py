@@ -26,6 +26,8 @@ class Cleanup:
         self._queue: WorkQueue[str] = WorkQueue(
             first_backoff=min(1, longest_retry), max_backoff=longest_retry
         )
+        # Absent subjects that still have work, which no index by governor can find.
+        self._orphaned: set[str] = set()
 
     def start(self) -> None:
         caches, term = self._caches, self._term
@@ -39,11 +41,15 @@ class Cleanup:
 
     def _tidy(self, name: str) -> float | None:
         family, now = self._family(name), utc_now()
+        if orphans(family):
+            self._orphaned.add(name)
+        else:
+            self._orphaned.discard(name)
         step = tidy(family, now)
         if not step:
             expiry = next_expiry(family)
             return (expiry - now).total_seconds() if expiry else None
-        if orphans(family) and self._caches.subjects.refresh(name):
+        if name in self._orphaned and self._caches.subjects.refresh(name):
             return 0
         done = 0
         for write in step.operations:
@@ -76,5 +82,5 @@ class Cleanup:
 
     def _on_governor(self, old: Json | None, new: Json | None) -> None:
         if name := changed_governor(old, new):
-            for subject in self._caches.subjects_of(name):
-                self._look_soon(subject.name)
+            for subject in (*(each.name for each in self._caches.subjects_of(name)), *self._orphaned.copy()):
+                self._look_soon(subject)
