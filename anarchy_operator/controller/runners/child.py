@@ -9,11 +9,12 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from anarchy_operator.controller.runners.directory import DEFAULT_RUNNER, RunnerDirectory
+from anarchy_operator.controller.runners.directory import RunnerDirectory
 from anarchy_operator.controller.settings import Settings
 from anarchy_operator.controller.term import Term
 from anarchy_operator.kube.backoff import backoff
 from anarchy_operator.kube.loops import Pulse
+from anarchy_operator.resources.runner import DEFAULT_RUNNER
 
 log = logging.getLogger(__name__)
 

@@ -7,21 +7,15 @@ from collections.abc import Container
 from dataclasses import dataclass, field
 
 from anarchy_operator.controller.errors import Denied, Unauthenticated
+from anarchy_operator.controller.runners.ledger import Ledger
 from anarchy_operator.controller.settings import Settings
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.informer import Informer
 from anarchy_operator.resources.claim import Slot
 from anarchy_operator.resources.domain import Domain
-from anarchy_operator.resources.kinds import POD, SECRET, Json
+from anarchy_operator.resources.kinds import DEPLOYMENT, POD, SECRET, SERVICE_ACCOUNT, Json
+from anarchy_operator.resources.runner import DEFAULT_RUNNER, TOKEN_KEY, Runner, RunnerPod, object_name
 from anarchy_operator.resources.view import as_mapping
-
-DEFAULT_RUNNER = "default"
-TOKEN_KEY = "token"
-
-
-def object_name(runner: str) -> str:
-    """Of a runner's Secret, Deployment and service account."""
-    return f"anarchy-runner-{runner}"
 
 
 def token_in(secret: Json | None) -> str | None:
@@ -64,12 +58,19 @@ class RunnerDirectory:
             label_selector=domain.runner_label,
             indexes={"runner": lambda pod: [pod["metadata"]["labels"][domain.runner_label]]},
         )
+        self.deployments = Informer(client, DEPLOYMENT, client.namespace, label_selector=domain.runner_label)
+        self.accounts = Informer(client, SERVICE_ACCOUNT, client.namespace)
         self.informers = [self.runners, self.secrets, self.pods] if has_crds else []
+        if has_crds and not settings.anarchy_running_all_in_one:
+            self.informers += [self.deployments, self.accounts]
+        self.ledger = Ledger()
         # The all-in-one child keeps the token that it was started with, whatever becomes of the Secret.
         self.child_token: str | None = None
         self.own_pod_uid = ""
         self._client = client
         self._settings = settings
+        # A runner's Secret goes with it, while its pods still have plays to report on.
+        self._last_tokens: dict[str, str] = {}
 
     def pool_names(self) -> Container[str] | None:
         """None where one runner plays for every pool."""
@@ -89,7 +90,7 @@ class RunnerDirectory:
         accepted = [
             self.child_token if is_local else _literal_token(pod),
             as_mapping((runner or {}).get("spec")).get("token"),
-            token_in(self.secrets.get(object_name(runner_name))),
+            self._secret_token(runner_name, exists=runner is not None),
         ]
         attempt = token.partition(".")[0]
         for pool_token in filter(None, accepted):
@@ -112,7 +113,11 @@ class RunnerDirectory:
         pod = self.pods.get(caller.pod)
         if not pod or self.is_terminating(pod):
             return f"pod {caller.pod} is terminating"
-        return None if caller.runner in self else f"runner {caller.runner} does not exist"
+        runner = self.runners.get(caller.runner)
+        if not runner:
+            return f"runner {caller.runner} does not exist"
+        limit = self._limit_reached(Runner(self.domain, runner), RunnerPod(self.domain, pod))
+        return f"pod {caller.pod} has reached the {limit}" if limit else None
 
     def is_terminating(self, pod: Json) -> bool:
         metadata = pod["metadata"]
@@ -125,6 +130,18 @@ class RunnerDirectory:
             return False
         pod = self.pods.get(slot.pod) or self.pods.refresh(slot.pod)
         return not pod or pod.get("status", {}).get("phase") in ("Failed", "Succeeded")
+
+    def _limit_reached(self, runner: Runner, pod: RunnerPod) -> str | None:
+        """A slot polls again sooner than its pod can be labelled."""
+        if self._settings.anarchy_running_all_in_one or not (runner.is_managed and pod.is_replica):
+            return None
+        tally = self.ledger.tally(pod.name)
+        return runner.limit_reached(tally.runs, tally.failures)
+
+    def _secret_token(self, runner: str, *, exists: bool) -> str | None:
+        if token := token_in(self.secrets.get(object_name(runner))):
+            self._last_tokens[runner] = token
+        return token if exists else self._last_tokens.get(runner)
 
     def _is_local(self, pod: str) -> bool:
         return self._settings.anarchy_running_all_in_one and pod == self._settings.own_name

@@ -3,16 +3,11 @@
 import secrets
 from contextlib import suppress
 
-from anarchy_operator.controller.runners.directory import (
-    DEFAULT_RUNNER,
-    TOKEN_KEY,
-    RunnerDirectory,
-    object_name,
-    token_in,
-)
+from anarchy_operator.controller.runners.directory import RunnerDirectory, token_in
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.errors import AlreadyExists, Conflict
 from anarchy_operator.resources.kinds import SECRET
+from anarchy_operator.resources.runner import DEFAULT_RUNNER, TOKEN_KEY, object_name
 from anarchy_operator.resources.view import View
 
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 from anarchy_operator.controller.dispatch.watchdog import Watchdog
 from anarchy_operator.controller.runners.child import Child
 from anarchy_operator.controller.runners.directory import RunnerDirectory
+from anarchy_operator.controller.runners.ledger import Ledger
 from anarchy_operator.controller.runners.runner_loop import RunnerLoop
 from anarchy_operator.controller.runners.tokens import ensure_default_runner, ensure_token
 from anarchy_operator.controller.settings import Settings
@@ -33,10 +34,13 @@ class Runners:
             informer.start(loops)
 
     def waiting_for(self) -> str | None:
-        return unsynced(self.informers)
+        # Without the scaled-out Role, accounts cannot be listed. A runner's status says so more usefully.
+        return unsynced([each for each in self.informers if each is not self.directory.accounts])
 
     def lead(self, term: Term) -> None:
         directory, settings = self.directory, self._settings
+        directory.ledger = Ledger(directory.runners.all())
+        term.dispatcher.observers.append(directory.ledger)
         watchdog = Watchdog(term.dispatcher, settings.claim_timeout, directory.is_gone)
 
         def on_pod(old: Json | None, new: Json | None) -> None:
