@@ -23,6 +23,8 @@ _RUNNER_PROGRAM = Path(__file__).parents[3] / "runner.py"
 _HEALTHY_SECONDS = 30
 # For the child to end its plays. Together they stay within what is left of the Lease.
 _HALT_SECONDS = 2.0
+# A play whose runner has died ends by itself within this time.
+_ORPHANED_PLAY_SECONDS = 2.5
 
 
 class Child:
@@ -73,8 +75,10 @@ class Child:
             delay = backoff(failures, 0.5, 30)
             log.warning("The runner %s; starting another in %gs", ending, delay)
             self._term.dispatcher.dismiss(self._settings.own_name)
-            # Its plays notice by themselves that it is gone, which takes them a moment.
-            pulse.stopping.wait(delay)
+            was_playing = any(
+                hold.claim.slot.pod == self._settings.own_name for hold in self._term.dispatcher.holds()
+            )
+            pulse.stopping.wait(max(delay, _ORPHANED_PLAY_SECONDS if was_playing else 0))
             self._term.dispatcher.lose_pod(self._settings.own_name, f"the runner {ending}")
 
     def _spawn(self) -> subprocess.Popen[bytes] | None:
