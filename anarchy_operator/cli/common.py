@@ -1,20 +1,31 @@
 """What the commands that talk to a cluster share: kubectl's options, output formats and error handling."""
 
+import difflib
 import functools
 import json
-from collections.abc import Callable
+import math
+import os
+import shlex
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from anarchy_operator.kube.errors import KubeError
+from anarchy_operator.resources.domain import DEFAULT_DOMAIN, Domain
+from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.times import parse_interval
 
 if TYPE_CHECKING:
     from anarchy_operator.kube.client import KubeClient
 
 Command = Callable[..., Any]
+
+EXIT_FAILING = 3
+EXIT_NOT_FOUND = 4
+EXIT_TIMED_OUT = 75
+EXIT_INTERRUPTED = 130
 
 
 class Failure(click.ClickException):
@@ -41,6 +52,22 @@ class Target:
         client.namespace = self.namespace or client.namespace
         return client
 
+    @property
+    def options(self) -> str:
+        """What a suggested command needs to reach the same place."""
+        given = {"-n": self.namespace, "--context": self.context, "--kubeconfig": self.kubeconfig}
+        return shlex.join(word for option, value in given.items() if value for word in (option, value))
+
+
+def current_target() -> Target:
+    """The options of the command that is running, or being completed."""
+    given = click.get_current_context().params
+    return Target(given.get("namespace"), given.get("context"), given.get("kubeconfig"))
+
+
+def current_domain() -> Domain:
+    return Domain(os.environ.get("ANARCHY_DOMAIN") or DEFAULT_DOMAIN)
+
 
 def cluster_options(command: Command) -> Command:
     """Add -n, --context and --kubeconfig, and pass the command a `client`. A KubeError ends it cleanly."""
@@ -55,7 +82,7 @@ def cluster_options(command: Command) -> Command:
         try:
             return command(*args, client=Target(namespace, context, kubeconfig).connect(), **kwargs)
         except KubeError as error:
-            raise Failure(str(error)) from error
+            raise Failure(printable(str(error))) from error
 
     return connected
 
@@ -76,11 +103,34 @@ def print_structured(value: object, output: str) -> None:
 
 
 def print_table(headings: list[str], rows: list[list[str]]) -> None:
+    for line in table_lines([headings, *rows]):
+        click.echo(line)
+
+
+def table_lines(rows: Sequence[Sequence[str]]) -> list[str]:
     """Columns as kubectl prints them: never wrapped, so that grep and awk work."""
-    lines = [[printable(cell) for cell in row] for row in (headings, *rows)]
+    lines = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        click.echo("   ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+    return [
+        "   ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip()
+        for line in lines
+    ]
+
+
+def note(message: str) -> None:
+    """A remark beside the output, which a pipe does not get."""
+    click.secho(printable(message), err=True, dim=True)
+
+
+def one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A sentence to add to a message, or nothing."""
+    by_lower = {each.lower(): each for each in known}
+    close = difflib.get_close_matches(word.lower(), by_lower, n=1, cutoff=0.65)
+    return f" Did you mean {by_lower[close[0]]}?" if close else ""
 
 
 def printable(text: str) -> str:
@@ -94,3 +144,51 @@ def seconds(context: click.Context, parameter: click.Parameter, value: str | Non
         return None if value is None else parse_interval(value).total_seconds()
     except ValueError as error:
         raise click.BadParameter(str(error)) from None
+
+
+def variables_option(command: Command) -> Command:
+    """Add --var, and pass the command `variables`."""
+    return click.option(
+        "--var",
+        "variables",
+        metavar="KEY=TEXT",
+        multiple=True,
+        callback=_variables,
+        help="Set a var. KEY:=JSON gives a number, a boolean, a list or a mapping. Can be repeated.",
+    )(command)
+
+
+def _variables(context: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]) -> Json:
+    variables: Json = {}
+    for pair in pairs:
+        key, equals, text = pair.partition("=")
+        if not equals or not key.removesuffix(":"):
+            raise click.BadParameter(f"{pair!r} is not KEY=TEXT or KEY:=JSON")
+        try:
+            variables[key.removesuffix(":")] = json.loads(text) if key.endswith(":") else text
+        except ValueError as error:
+            raise click.BadParameter(f"what follows {key}= is not JSON: {error}") from None
+    return variables
+
+
+def wait_options(until: str) -> Callable[[Command], Command]:
+    """Add --wait and --timeout, and pass the command `patience`: None, or how many seconds to wait."""
+
+    def add(command: Command) -> Command:
+        @click.option("--wait", is_flag=True, help=f"Wait until {until}.")
+        @click.option(
+            "--timeout", metavar="TIME", callback=seconds, help="Wait at most this long, such as 30s or 5m."
+        )
+        @functools.wraps(command)
+        def waiting(*args: Any, wait: bool, timeout: float | None, **kwargs: Any) -> Any:
+            patience = timeout if timeout is not None else math.inf if wait else None
+            return command(*args, patience=patience, **kwargs)
+
+        return waiting
+
+    return add
+
+
+selector_option = click.option(
+    "-l", "--selector", metavar="SELECTOR", help="Choose subjects by their labels, such as team=web."
+)

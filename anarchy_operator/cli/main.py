@@ -1,40 +1,93 @@
 """The `anarchy` command. A command's module is imported only when it is used."""
 
 import importlib
+import os
+import sys
+from pathlib import Path
+from typing import Any
 
 import click
+from click.shell_completion import CompletionItem
+
+from anarchy_operator.cli.common import did_you_mean
+
+COMPLETE_VARIABLE = "_ANARCHY_COMPLETE"
 
 # Where each command is, and its line in `--help`.
-_COMMANDS = {
-    "Run the operator": {
+_SECTIONS = {
+    "See what is going on": {
+        "status": ("status", "List the subjects, failing ones first, with runners and limits."),
+        "why": ("why", "Say what a subject waits for, and what would help."),
+        "logs": ("logs", "Print or follow the output of a play."),
+        "history": ("why", "List a subject's actions and runs in order."),
+        "ui": ("ui", "Open the dashboard."),
+    },
+    "Steer": {
+        "run": ("run", "Schedule an action for a subject."),
+        "start": ("subjects", "Create a subject, or ask for it to be started."),
+        "stop": ("subjects", "Ask for subjects to be stopped."),
+        "retry": ("steering", "Try a failed run again now."),
+        "cancel": ("steering", "Cancel a subject's current work, an action or a run."),
+        "pause": ("steering", "Start no more plays for a subject or a watched object."),
+        "resume": ("steering", "Undo a pause."),
+        "rerun": ("steering", "Reconcile a watched object now."),
+        "delete": ("subjects", "Delete subjects, through their delete handler or by force."),
+    },
+    "Write and run operators": {
+        "lint": ("lint", "Check governors, subjects and watches.yaml, with no cluster."),
+        "demo": ("local", "Show a subject's life on a local control plane."),
+        "dev": ("local", "Run the operator locally, and apply files as they are saved."),
         "serve": ("serve", "Run the operator."),
         "crds": ("serve", "Print the CustomResourceDefinitions."),
-        "demo": ("local", "Take an example subject through its life on a local control plane."),
-        "dev": ("local", "Run a local control plane and the operator, and apply files as they are saved."),
     },
     "Locks": {
         "lock": ("locks", "Run a command while holding a lock."),
         "locks": ("locks", "List the locks that are held."),
     },
+    "Set up": {
+        "completion": ("completion", "Print a script that completes commands and names."),
+    },
 }
+_COMMANDS = {name: entry for section in _SECTIONS.values() for name, entry in section.items()}
+_CLUSTER_OPTIONS = ("-n", "--namespace", "--context", "--kubeconfig")
 
 
 class _LazyGroup(click.Group):
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        if Path(sys.argv[0]).name == "kubectl-anarchy":
+            kwargs["prog_name"] = "kubectl anarchy"
+        color = False if os.environ.get("NO_COLOR") else None
+        return super().main(*args, **{"complete_var": COMPLETE_VARIABLE, "color": color, **kwargs})
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """As with kubectl, -n and its like may come before the command."""
+        end = 0
+        while end < len(args) and args[end].startswith(_CLUSTER_OPTIONS):
+            end += 2 if args[end] in _CLUSTER_OPTIONS else 1
+        return super().parse_args(ctx, [*args[end : end + 1], *args[:end], *args[end + 1 :]])
+
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [name for section in _COMMANDS.values() for name in section]
+        return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        for section in _COMMANDS.values():
-            if cmd_name in section:
-                module = importlib.import_module(f"{__package__}.{section[cmd_name][0]}")
-                command: click.Command = getattr(module, cmd_name)
-                return command
+        if cmd_name in _COMMANDS:
+            module = importlib.import_module(f"{__package__}.{_COMMANDS[cmd_name][0]}")
+            command: click.Command = getattr(module, cmd_name)
+            return command
+        if not ctx.resilient_parsing:
+            ctx.fail(f"There is no command {cmd_name!r}.{did_you_mean(cmd_name, _COMMANDS)}")
         return None
 
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        matching = {name: summary for name, (_, summary) in _COMMANDS.items() if name.startswith(incomplete)}
+        commands = [CompletionItem(name, help=summary) for name, summary in matching.items()]
+        return commands + click.Command.shell_complete(self, ctx, incomplete)
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for title, section in _COMMANDS.items():
+        width = max(map(len, _COMMANDS))
+        for title, section in _SECTIONS.items():
             with formatter.section(title):
-                formatter.write_dl([(name, summary) for name, (_, summary) in section.items()])
+                formatter.write_dl([(name.ljust(width), summary) for name, (_, summary) in section.items()])
 
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from anarchy_operator.insight.run_log import failed_task
+from anarchy_operator.insight.timeline import run_title
 from anarchy_operator.lifecycle.actions import obstacle
 from anarchy_operator.lifecycle.state import State
 from anarchy_operator.resources.action import Action
 from anarchy_operator.resources.conditions import ready_condition
-from anarchy_operator.resources.governor import Governor
+from anarchy_operator.resources.domain import Domain
+from anarchy_operator.resources.governor import Governor, StateWords
 from anarchy_operator.resources.run import RETRY_STATES, Run
 from anarchy_operator.resources.subject import Subject
 from anarchy_operator.resources.times import format_interval
@@ -98,6 +100,8 @@ class Hint:
 @dataclass(frozen=True)
 class Explanation:
     standing: Standing
+    # The standing's message, without what the facts say better.
+    summary: str
     # Labelled facts, such as ("Task", "Create the bucket (amazon.aws.s3_bucket)").
     facts: list[tuple[str, str]]
     hints: list[Hint]
@@ -119,9 +123,13 @@ def standing(subject: Subject, governor: Governor | None = None) -> Standing:
     return Standing(subject.name, subject.governor_name, state, work, reason, message, failing, since)
 
 
+def state_words(domain: Domain, governor: Governor | None) -> StateWords:
+    """Without a governor to ask, the default words."""
+    return (governor or Governor(domain, {"metadata": {"name": "", "uid": ""}})).state_words
+
+
 def _state_in_words(subject: Subject, governor: Governor | None) -> str:
-    # A subject has no `capacity`, so as a governor it gives the default words.
-    words = (governor or Governor(subject.domain, subject.raw)).state_words
+    words = state_words(subject.domain, governor)
     current = str(subject.vars.get(words.current, ""))
     desired = "deleted" if subject.deleting else str(subject.vars.get(words.desired, current))
     return current if desired == current else f"{current} → {desired}".lstrip()
@@ -163,7 +171,18 @@ def why(state: State, *, operator_leads: bool = True, options: str = "") -> Expl
         facts.insert(0, ("Operator", "none is at work in this namespace, so nothing moves"))
         hints.insert(0, ("Find out what keeps the operator from working", "anarchy doctor"))
     unique = {command: purpose for purpose, command in hints}
-    return Explanation(found, facts, [Hint(why, f"{how} {options}".rstrip()) for how, why in unique.items()])
+    helps = [Hint(purpose, f"{command} {options}".rstrip()) for command, purpose in unique.items()]
+    return Explanation(found, _summary(state, found), facts, helps)
+
+
+def _summary(state: State, found: Standing) -> str:
+    if found.reason == "RunFailed" and (run := current_run(state)):
+        title = run_title(run, state.action_of(run))
+        return (
+            f"The play for {title} failed. It is tried again until it succeeds, and later work waits for it."
+        )
+    message = " ".join(found.message.split())
+    return f"{message[:1].upper()}{message[1:].removesuffix('.')}."
 
 
 def _facts(state: State) -> Iterator[tuple[str, str]]:

@@ -12,7 +12,7 @@ from anarchy_operator.lifecycle.state import State
 from anarchy_operator.resources.action import Action
 from anarchy_operator.resources.domain import Domain
 from anarchy_operator.resources.kinds import Json, Kind
-from anarchy_operator.resources.names import child_name, label_value
+from anarchy_operator.resources.names import child_name, compact_json, label_value
 from anarchy_operator.resources.run import RETRY_STATES, Run, RunState
 from anarchy_operator.resources.subject import Subject
 from anarchy_operator.resources.times import format_precise_time, format_time, utc_now
@@ -109,6 +109,27 @@ def schedule(
     if after:
         spec["after"] = format_time(after)
     return Action(domain, client.create(domain.actions, {"metadata": metadata, "spec": spec}))
+
+
+def set_vars(client: KubeClient, subject: Subject, variables: Json) -> bool:
+    """Replace each of these vars whole, and keep the others. Returns whether anything changed."""
+    kind, name = subject.domain.subjects, subject.name
+    raw: Json | None = subject.raw
+    while raw and not (subject := Subject(subject.domain, raw)).deleting:
+        wanted = subject.vars | variables
+        # As JSON, in which true is not 1.
+        if compact_json(wanted) == compact_json(subject.vars):
+            return False
+        version = subject.metadata["resourceVersion"]
+        operations: list[Json] = [
+            {"op": "replace", "path": "/metadata/resourceVersion", "value": version},
+            {"op": "add", "path": "/spec/vars", "value": wanted},
+        ]
+        with suppress(Conflict):
+            client.json_patch(kind, subject.namespace, name, operations)
+            return True
+        raw = client.get(kind, subject.namespace, name)
+    raise NothingToDo(f"{name} is being deleted")
 
 
 def force_delete(client: KubeClient, subject: Subject) -> list[str]:

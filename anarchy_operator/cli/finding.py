@@ -1,0 +1,181 @@
+"""From the names that people type to objects."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import click
+
+from anarchy_operator.cli.common import (
+    EXIT_NOT_FOUND,
+    Failure,
+    current_domain,
+    current_target,
+    did_you_mean,
+    printable,
+)
+from anarchy_operator.kube.client import KubeClient, api_path
+from anarchy_operator.kube.errors import Forbidden, KubeError
+from anarchy_operator.resources.action import Action
+from anarchy_operator.resources.kinds import Json, Kind
+from anarchy_operator.resources.run import Run
+from anarchy_operator.resources.subject import Subject
+
+_COMPLETION_SECONDS = 3
+
+
+@dataclass(frozen=True)
+class Found:
+    kind: Kind
+    raw: Json
+
+    @property
+    def name(self) -> str:
+        return str(self.raw["metadata"]["name"])
+
+    @property
+    def is_ours(self) -> bool:
+        return self.kind in current_domain().kinds
+
+    @property
+    def work(self) -> Action | Run | None:
+        domain = current_domain()
+        if self.kind == domain.actions:
+            return Action(domain, self.raw)
+        return Run(domain, self.raw) if self.kind == domain.runs else None
+
+
+def noun(kind: Kind) -> str:
+    return kind.name.removeprefix("Anarchy").lower() if kind in current_domain().kinds else kind.name
+
+
+def find(client: KubeClient, reference: str, kinds: Sequence[Kind], *, watched: bool = False) -> Found:
+    """NAME is looked for in each of `kinds`. With `watched`, KIND/NAME can be of someone else's kind."""
+    word, slash, name = reference.rpartition("/")
+    if slash:
+        named = [kind for kind in kinds if word.lower() in _spellings(kind)]
+        kinds = named or [_other_kind(client, word, kinds, watched)]
+    for position, kind in enumerate(kinds):
+        # Who may read subjects but not runs should hear that there is no such subject.
+        with suppress(*([Forbidden] if position else [])):
+            if raw := client.get(kind, client.namespace, name):
+                return Found(kind, raw)
+    raise not_found(client, kinds, name)
+
+
+def find_subject(client: KubeClient, name: str) -> Subject:
+    domain = current_domain()
+    return Subject(domain, find(client, name, [domain.subjects]).raw)
+
+
+def subject_of(client: KubeClient, found: Found) -> Subject:
+    work = found.work
+    return find_subject(client, work.subject_name) if work else Subject(current_domain(), found.raw)
+
+
+def not_found(client: KubeClient, kinds: Sequence[Kind], name: str) -> Failure:
+    known: list[str] = []
+    # Listing also finds out, and says, if the kind is not installed.
+    with suppress(Forbidden):
+        known = _names(client, kinds[0])
+    *first, last = map(noun, kinds)
+    what = f"{', '.join(first)} or {last}" if first else last
+    where = f" in the namespace {client.namespace}" if kinds[0].namespaced else ""
+    return Failure(printable(f"There is no {what} {name}{where}.{did_you_mean(name, known)}"), EXIT_NOT_FOUND)
+
+
+def for_each(
+    client: KubeClient,
+    references: Sequence[str],
+    selector: str | None,
+    act: Callable[[Found], str],
+    *,
+    kinds: Sequence[Kind] | None = None,
+    watched: bool = False,
+) -> None:
+    """Print what `act` says of each object. One that fails does not keep it from the others."""
+    subjects = current_domain().subjects
+    if bool(references) == bool(selector):
+        raise click.UsageError("Give either names or -l.")
+    chosen: Sequence[str | Found] = references or [
+        Found(subjects, raw) for raw in client.list(subjects, client.namespace, label_selector=selector)
+    ]
+    if not chosen:
+        raise Failure(f"No subject in the namespace {client.namespace} matches {selector}.", EXIT_NOT_FOUND)
+    exit_code = 0
+    for each in chosen:
+        try:
+            if isinstance(each, str):
+                each = find(client, each, [subjects] if kinds is None else kinds, watched=watched)
+            click.echo(printable(act(each)))
+        except Failure as failure:
+            failure.show()
+            exit_code = failure.exit_code
+    if exit_code:
+        raise click.exceptions.Exit(exit_code)
+
+
+def complete_subject(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
+    return _complete(context, start, lambda client: _names(client, current_domain().subjects))
+
+
+def complete_governor(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
+    return _complete(context, start, lambda client: _names(client, current_domain().governors))
+
+
+def complete_action_type(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
+    def supported(client: KubeClient) -> list[str]:
+        return list(find_subject(client, context.params["name"]).status.get("supportedActions") or ())
+
+    return _complete(context, start, supported)
+
+
+def _complete(context: click.Context, start: str, read: Callable[[KubeClient], list[str]]) -> list[str]:
+    with suppress(KubeError, Failure), context.scope():
+        names = read(current_target().connect().within(_COMPLETION_SECONDS))
+        return [name for name in names if name.startswith(start) and name.isprintable()]
+    return []
+
+
+def _names(client: KubeClient, kind: Kind) -> list[str]:
+    return [raw["metadata"]["name"] for raw in client.list(kind, client.namespace)]
+
+
+def _spellings(kind: Kind) -> set[str]:
+    short = {"subject": "asub", "action": "aact", "run": "arun", "governor": "agov"}.get(noun(kind), "")
+    words = {kind.name.lower(), kind.plural, noun(kind), f"{noun(kind)}s", short} - {""}
+    return words | {f"{word}.{kind.group}" for word in words}
+
+
+def _other_kind(client: KubeClient, word: str, ours: Sequence[Kind], watched: bool) -> Kind:
+    wanted, _, group = word.lower().partition(".")
+    known: list[str] = []
+    for kind, spellings in _served_kinds(client, group) if watched else ():
+        if wanted in spellings and kind not in current_domain().kinds:
+            return kind
+        known.append(kind.name.lower())
+    if watched and wanted not in known:
+        message = f"The cluster has no kind {word}.{did_you_mean(wanted, known)}"
+        raise Failure(printable(message), EXIT_NOT_FOUND)
+    takes = [*map(noun, ours), *(["watched object"] if watched else [])]
+    raise Failure(printable(f"This command is not for a {word}. It takes: {', '.join(takes)}."), 2)
+
+
+def _served_kinds(client: KubeClient, only_group: str) -> Iterator[tuple[Kind, list[str]]]:
+    """Each kind with the words that kubectl takes for it. Custom groups first: they are what is watched."""
+    groups = [(each["name"], each["preferredVersion"]["version"]) for each in _groups(client)]
+    groups.sort(key=lambda each: "." not in each[0] or each[0].endswith((".k8s.io", ".openshift.io")))
+    for group, version in (*groups, ("", "v1")):
+        if only_group and group != only_group:
+            continue
+        try:
+            resources = client.request("GET", api_path(group, version)).get("resources") or ()
+        except KubeError:
+            continue  # An aggregated API that is down is no reason to stop looking.
+        for each in (each for each in resources if "/" not in each["name"]):
+            kind = Kind(group, version, each["kind"], each["name"], each["namespaced"])
+            yield kind, [kind.name.lower(), kind.plural, *each.get("shortNames", ())]
+
+
+def _groups(client: KubeClient) -> list[Json]:
+    return list(client.request("GET", "/apis")["groups"])

@@ -1,0 +1,134 @@
+"""Waiting for changes, by watches."""
+
+import math
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, Self
+
+import click
+
+from anarchy_operator.cli.common import EXIT_INTERRUPTED, EXIT_TIMED_OUT, Failure, note, one_line, printable
+from anarchy_operator.insight.explain import IDLE, standing
+from anarchy_operator.insight.reading import family_selector, read_governor, state_of
+from anarchy_operator.kube.client import KubeClient
+from anarchy_operator.kube.errors import Gone
+from anarchy_operator.kube.informer import Informer
+from anarchy_operator.kube.loops import Loops
+from anarchy_operator.lifecycle.state import State
+from anarchy_operator.resources.kinds import Kind
+from anarchy_operator.resources.subject import Subject
+
+# A watch that is refused tells no subscriber, so look at least this often.
+_LONGEST_NAP = 1.0
+# A wait that is over sooner is not worth a line.
+_WORTH_SAYING = 0.7
+
+
+class _OneName(KubeClient):
+    """Lists and watches only what has one name, so that following a subject does not load them all."""
+
+    def __init__(self, client: KubeClient, name: str) -> None:
+        super().__init__(client.credentials)
+        self._only: dict[str, Any] = {"field_selector": f"metadata.name={name}"}
+
+    def pages(self, *args: Any, **options: Any) -> Any:
+        return super().pages(*args, **options | self._only)
+
+    def watch(self, *args: Any, **options: Any) -> Any:
+        return super().watch(*args, **options | self._only)
+
+
+class Watches:
+    """Informers that last as long as a `with` block, which Ctrl-C ends quietly."""
+
+    def __init__(self, client: KubeClient) -> None:
+        self._client = client
+        self._loops = Loops()
+        self._informers: list[Informer] = []
+        self._changed = threading.Event()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._loops.stop(timeout=1)
+        if isinstance(error, KeyboardInterrupt):
+            raise click.exceptions.Exit(EXIT_INTERRUPTED)
+
+    def add(
+        self, kind: Kind, namespace: str | None, *, name: str | None = None, selector: str | None = None
+    ) -> Informer:
+        """Returns once it has its first list."""
+        client = _OneName(self._client, name) if name else self._client
+        informer = Informer(client, kind, namespace, label_selector=selector)
+        informer.subscribe(lambda old, new: self._changed.set())
+        informer.start(self._loops)
+        self._loops.on_stop(client.close)
+        while not informer.synced.wait(0.05):
+            if informer.last_error:
+                informer.stop()
+                raise informer.last_error
+        self._informers.append(informer)
+        return informer
+
+    def wait(self, longest: float = _LONGEST_NAP) -> bool:
+        """Whether something has changed."""
+        for informer in self._informers:
+            if (error := informer.last_error) and not error.is_transient and not isinstance(error, Gone):
+                raise error
+        changed = self._changed.wait(max(0, min(longest, _LONGEST_NAP)))
+        if changed:
+            self._changed.clear()
+        return changed
+
+
+class SubjectWatch:
+    """A subject and, if asked for, its actions and runs."""
+
+    def __init__(self, watches: Watches, client: KubeClient, subject: Subject, *, work: bool = True) -> None:
+        domain, namespace, selector = subject.domain, subject.namespace, family_selector(subject)
+        self._watches = watches
+        self._first = subject
+        self._governor = read_governor(client, subject)
+        self._subjects = watches.add(domain.subjects, namespace, name=subject.name)
+        kinds = (domain.actions, domain.runs) if work else ()
+        self._work = [watches.add(kind, namespace, selector=selector) for kind in kinds]
+        self._wait = ""
+        self._say_at = math.inf
+
+    def state(self) -> State | None:
+        """None once the subject is gone."""
+        raw = self._subjects.get(self._first.name)
+        if not raw or raw["metadata"]["uid"] != self._first.uid:
+            return None
+        actions, runs = [informer.all() for informer in self._work] or ([], [])
+        return state_of(Subject(self._first.domain, raw), self._governor, actions, runs)
+
+    def until(
+        self, done: Callable[[State], bool], patience: float, *, pace: float = math.inf
+    ) -> State | None:
+        """Ask `done` at each change and each `pace` seconds, and say meanwhile what the subject waits for.
+
+        Returns None if the subject went first.
+        """
+        deadline = time.monotonic() + patience
+        while (state := self.state()) and not done(state):
+            self._narrate(state, quiet=pace < math.inf and bool(state.playing))
+            now = time.monotonic()
+            if now >= deadline:
+                message = f"Timed out. {state.subject.name}: {one_line(standing(state.subject).message)}"
+                raise Failure(printable(message), EXIT_TIMED_OUT)
+            self._watches.wait(min(pace, deadline - now, self._say_at - now))
+        return state
+
+    def _narrate(self, state: State, *, quiet: bool) -> None:
+        found = standing(state.subject)
+        wait = "" if quiet else one_line(found.message)
+        if wait != self._wait:
+            self._wait = wait
+            self._say_at = time.monotonic() + (0 if found.reason == "RunFailed" else _WORTH_SAYING)
+        if time.monotonic() >= self._say_at:
+            self._say_at = math.inf
+            if wait:
+                note(f"{found.name}: {wait}" if found.reason == IDLE else f"{found.reason}: {wait}")

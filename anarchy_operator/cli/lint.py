@@ -1,0 +1,40 @@
+"""`anarchy lint`."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from anarchy_operator.cli.common import current_domain, note, output_option, print_structured, printable
+
+
+@click.command()
+@click.argument("files", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
+@click.option("--strict", is_flag=True, help="Exit with 1 for warnings too.")
+@output_option
+def lint(files: tuple[Path, ...], strict: bool, output: str | None) -> None:
+    """Check governors, subjects, actions, runners and watches.yaml. Needs no cluster.
+
+    Finds schema errors, misspelt keys, bad durations, mistakes in Ansible tasks and templates, and actions
+    that a governor schedules but lacks. FILES may be directories. Exits with 1 if there is an error.
+    """
+    from anarchy_operator.cli.linting.files import Linter  # It imports Ansible, which takes a while.
+
+    linter = Linter(current_domain())
+    findings = linter.lint(files)
+    errors = sum(finding.severity == "error" for finding in findings)
+    if output:
+        print_structured([asdict(finding) for finding in findings], output)
+    else:
+        for finding in findings:
+            place = f"{finding.file}:{finding.line}" if finding.line else finding.file
+            severity = click.style(finding.severity, fg="red" if finding.severity == "error" else "yellow")
+            click.echo(f"{printable(place)}: {severity}: {printable(finding.message)}")
+        counts = f"{_counted(errors, 'error')}, {_counted(len(findings) - errors, 'warning')}"
+        note(f"Checked {_counted(linter.checked, 'object')}: {counts if findings else 'no problems'}.")
+    if errors or (strict and findings):
+        raise click.exceptions.Exit(1)
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"

@@ -1,0 +1,111 @@
+"""Checks files, each by what it holds, and the objects in them against each other."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from anarchy_operator.cli.common import did_you_mean
+from anarchy_operator.cli.linting.ansible_syntax import Surroundings, check_tasks
+from anarchy_operator.cli.linting.findings import Finding, Place
+from anarchy_operator.cli.linting.governors import check_governor, unknown_action
+from anarchy_operator.cli.linting.schema import SPECS, Schemas
+from anarchy_operator.resources.domain import Domain
+from anarchy_operator.resources.manifests import ManifestError, manifest_files, read_documents, read_manifests
+from anarchy_operator.watches.config import load_watches
+from anarchy_operator.watches.content import Content
+
+_PLAY_SECTIONS = ("pre_tasks", "tasks", "post_tasks", "handlers")
+
+
+class Linter:
+    def __init__(self, domain: Domain) -> None:
+        # How many objects of ours, and watches, have been checked.
+        self.checked = 0
+        self._domain = domain
+        self._schemas = Schemas(domain)
+        self._objects: dict[str, list[Place]] = {kind: [] for kind in SPECS}
+
+    def lint(self, paths: Sequence[Path]) -> list[Finding]:
+        findings: list[Finding] = []
+        for file in dict.fromkeys(manifest_files(paths)):
+            try:
+                findings.extend(self._check_file(file, is_named=file in paths))
+            except ManifestError as error:
+                findings.append(Finding.of(error))
+        findings += self._check_references()
+        return sorted(dict.fromkeys(findings), key=lambda finding: (finding.file, finding.line or 0))
+
+    def _check_file(self, file: Path, *, is_named: bool) -> Iterator[Finding]:
+        bodies = [] if file.stem == "watches" else [document.body for document in read_documents(file)]
+        if file.stem == "watches" or any(map(_looks_like_watches, bodies)):
+            yield from self._check_watches(file)
+        # A directory holds other YAML too, such as a requirements.yml.
+        elif is_named or any(
+            isinstance(body, dict) and {"apiVersion", "kind"} & body.keys() for body in bodies
+        ):
+            for document in read_manifests(file):
+                yield from (Finding.of(warning, "warning") for warning in document.warnings)
+                yield from self._check_object(Place.top(document))
+
+    def _check_object(self, top: Place) -> Iterator[Finding]:
+        kind = top.value["kind"]
+        if kind in SPECS:
+            self.checked += 1
+            self._objects[kind].append(top)
+            yield from self._schemas.check(top)
+            if kind == self._domain.governors.name:
+                yield from check_governor(top.at("spec"))
+        elif top.value["apiVersion"].startswith(f"{self._domain.name}/"):
+            yield top.at("kind").finding(f"Anarchy has no kind {kind}.{did_you_mean(kind, SPECS)}")
+
+    def _check_watches(self, file: Path) -> Iterator[Finding]:
+        watches, warnings = load_watches(file, os.environ)
+        self.checked += len(watches)
+        yield from (Finding.of(warning, "warning") for warning in warnings)
+        used = [watch.content for watch in watches]
+        cleanups = [watch.finalizer.content for watch in watches if watch.finalizer]
+        for content in dict.fromkeys(filter(None, [*used, *cleanups])):
+            yield from _check_content(content)
+
+    def _check_references(self) -> Iterator[Finding]:
+        """What is not in the files may be in the cluster, so only a near miss is worth a warning."""
+        governors, subjects = (self._by_name(kind.name) for kind in self._domain.kinds[:2])
+        for subject in self._objects[self._domain.subjects.name]:
+            named = subject.at("spec", "governor")
+            if str(named.value) not in governors and (hint := did_you_mean(str(named.value), governors)):
+                yield named.finding(f"these files have no governor {named.value}.{hint}", "warning")
+        for action in self._objects[self._domain.actions.name]:
+            owner = subjects.get(str(action.at("spec", "subjectRef", "name").value))
+            governor = governors.get(str(owner.at("spec", "governor").value)) if owner else None
+            named = action.at("spec", "action")
+            if governor and (
+                problem := unknown_action(named.value, governor.at("spec", "actions").entries())
+            ):
+                yield named.finding(problem)
+
+    def _by_name(self, kind: str) -> dict[str, Place]:
+        return {str(top.at("metadata", "name").value): top for top in self._objects[kind]}
+
+
+def _looks_like_watches(body: object) -> bool:
+    return isinstance(body, list) and any(isinstance(each, dict) and "kind" in each for each in body)
+
+
+def _check_content(content: Content) -> Iterator[Finding]:
+    """The playbook of a watch, or the main tasks of its role."""
+    around = Surroundings(has_roles=True, has_collections=True)
+    path = Path(os.path.relpath(content.path))
+    for file in sorted(path.glob("tasks/main.y*ml")) if path.is_dir() else [path]:
+        for document in read_documents(file):
+            top = Place.top(document)
+            lists = (
+                [top] if path.is_dir() else [play.at(key) for play in top.items() for key in _PLAY_SECTIONS]
+            )
+            # The reader warns where Ansible reads YAML differently than Kubernetes does, as at !unsafe.
+            unsure = {warning.line for warning in document.warnings}
+            yield from (
+                each
+                for tasks in lists
+                for each in check_tasks(tasks.items(), around)
+                if each.line not in unsure
+            )

@@ -1,0 +1,103 @@
+"""`anarchy logs`."""
+
+import math
+from collections.abc import Callable
+
+import click
+
+from anarchy_operator.cli.common import Failure, cluster_options, current_domain, printable
+from anarchy_operator.cli.finding import Found, complete_subject, find, noun, subject_of
+from anarchy_operator.cli.following import SubjectWatch, Watches
+from anarchy_operator.cli.play_output import PACE, PlayPrinter, has_ended, is_playing
+from anarchy_operator.insight.explain import IDLE, standing
+from anarchy_operator.insight.reading import read_state
+from anarchy_operator.kube.client import KubeClient
+from anarchy_operator.lifecycle.state import State
+from anarchy_operator.resources.action import Action
+from anarchy_operator.resources.run import Run
+from anarchy_operator.resources.subject import Subject
+
+
+@click.command()
+@click.argument("name", shell_complete=complete_subject)
+@click.option("-f", "--follow", is_flag=True, help="Go on printing until the work is done.")
+@cluster_options
+def logs(client: KubeClient, name: str, follow: bool) -> None:
+    """Print the output of a play, with secrets masked.
+
+    NAME is a subject, a run or an action, or KIND/NAME of a watched object. Shows the play that is running,
+    or else the latest.
+
+    \b
+    Examples:
+      anarchy logs my-site -f
+      anarchy logs memcached/example
+    """
+    domain = current_domain()
+    found = find(client, name, [domain.subjects, domain.runs, domain.actions], watched=True)
+    printer = PlayPrinter(client)
+    if isinstance(run := found.work, Run) and (run.finished or not follow):
+        # A run can be read without its subject.
+        _require_play(found, [run], str(run.status.get("message") or f"it is {run.state}"))
+        printer.catch_up([run])
+        return
+    state = read_state(client, subject_of(client, found))
+    runs = _runs_of(found, state)
+    latest = max(filter(_has_played, runs), key=_recency, default=None)
+    printer.skip(run for run in runs if run is not latest)
+    if follow and not _is_over(found, state):
+        follow_plays(
+            client, state.subject, printer, lambda now: _runs_of(found, now), lambda now: _is_over(found, now)
+        )
+    else:
+        _require_play(found, runs, standing(state.subject).message)
+        printer.catch_up(runs)
+
+
+def follow_plays(
+    client: KubeClient,
+    subject: Subject,
+    printer: PlayPrinter,
+    runs_of: Callable[[State], list[Run]],
+    is_over: Callable[[State], bool],
+    patience: float = math.inf,
+) -> State | None:
+    """Returns None if the subject went first."""
+
+    def print_until_over(now: State) -> bool:
+        printer.catch_up(runs_of(now))
+        return is_over(now)
+
+    with Watches(client) as watches:
+        last = SubjectWatch(watches, client, subject).until(print_until_over, patience, pace=PACE)
+    # The watch of runs may have been a moment behind the others.
+    printer.catch_up(filter(has_ended, runs_of(read_state(client, subject))))
+    return last
+
+
+def _has_played(run: Run) -> bool:
+    return is_playing(run) or has_ended(run)
+
+
+def _recency(run: Run) -> tuple[bool, str, int]:
+    return is_playing(run), str(run.status.get("runPostTimestamp", "")), run.sequence or 0
+
+
+def _require_play(found: Found, runs: list[Run], standing: str) -> None:
+    if not any(map(_has_played, runs)):
+        raise Failure(printable(f"No play of {noun(found.kind)} {found.name} is on record: {standing}"))
+
+
+def _runs_of(found: Found, state: State) -> list[Run]:
+    work = found.work
+    if isinstance(work, Action):
+        return [run for run in state.runs.values() if run.action_name == work.name]
+    return [run for run in state.runs.values() if not work or run.name == work.name]
+
+
+def _is_over(found: Found, state: State) -> bool:
+    work = found.work
+    if not work:
+        return standing(state.subject).reason == IDLE
+    now = (state.actions if isinstance(work, Action) else state.runs).get(work.name)
+    return not now or now.finished

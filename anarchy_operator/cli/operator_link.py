@@ -1,0 +1,93 @@
+"""Finding the operator that leads a namespace, and asking it what only it knows."""
+
+import json
+import os
+from urllib.parse import urlsplit
+
+import urllib3
+
+from anarchy_operator.kube.client import KubeClient
+from anarchy_operator.kube.errors import Forbidden
+from anarchy_operator.kube.lease_record import LockRecord
+from anarchy_operator.kube.transport import NETWORK_ERRORS, Transport
+from anarchy_operator.resources.kinds import LEASE, Json
+from anarchy_operator.resources.times import utc_now
+from anarchy_operator.resources.view import as_mapping
+
+API_PORT = "api"
+_LOOPBACK = ("127.0.0.1", "::1", "localhost")
+_TIMEOUT = 10
+
+
+class NoAnswer(Exception):
+    def __init__(self, message: str, status: int = 0) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def service_name() -> str:
+    """Also the name of the leader's Lease."""
+    return os.environ.get("ANARCHY_SERVICE") or "anarchy"
+
+
+def leader_of(lease: Json | None) -> LockRecord | None:
+    record = LockRecord.of(lease) if lease else None
+    return record if record and record.holder and not record.looks_abandoned(utc_now()) else None
+
+
+def lacks_operator(client: KubeClient) -> bool:
+    """False also for those who may not read the Lease, and so cannot tell."""
+    try:
+        return not leader_of(client.get(LEASE, client.namespace, service_name()))
+    except Forbidden:
+        return False
+
+
+def bearer_token(client: KubeClient) -> str | None:
+    """None if the kubeconfig has none, or acts as another user than the token's."""
+    headers = client.credentials.headers()
+    scheme, _, token = headers.get("Authorization", "").partition(" ")
+    return token if scheme == "Bearer" and "Impersonate-User" not in headers else None
+
+
+def local_url(client: KubeClient) -> str | None:
+    """The leader's address, if it is on this machine together with the API server."""
+    if urlsplit(client.server).hostname not in _LOOPBACK:
+        return None
+    try:
+        leader = leader_of(client.get(LEASE, client.namespace, service_name()))
+    except Forbidden:
+        return None
+    url = str(leader.data.get("url", "")) if leader else ""
+    return url if urlsplit(url).hostname in _LOOPBACK else None
+
+
+class OperatorLink:
+    """Reaches a local operator directly, and any other through the API server's proxy to its Service."""
+
+    def __init__(self, client: KubeClient) -> None:
+        self._url = local_url(client)
+        self._proxy = f"/api/v1/namespaces/{client.namespace}/services/{service_name()}:{API_PORT}/proxy"
+        self._transport = Transport(client.credentials)
+
+    def get(self, target: str, headers: dict[str, str]) -> Json:
+        try:
+            response = self._open(target, headers)
+        except NETWORK_ERRORS as error:
+            raise NoAnswer(f"the operator did not answer: {error}") from None
+        try:
+            answer = as_mapping(json.loads(response.data))
+        except ValueError:
+            answer = {}
+        if response.status == 200 and answer:
+            return answer
+        # The operator explains itself under `error`, and Kubernetes under `message`.
+        if "error" in answer:
+            raise NoAnswer(str(answer["error"]), response.status)
+        raise NoAnswer(str(answer.get("message") or f"the answer had the HTTP status {response.status}"))
+
+    def _open(self, target: str, headers: dict[str, str]) -> urllib3.BaseHTTPResponse:
+        if not self._url:
+            return self._transport.open("GET", self._proxy + target, None, headers, _TIMEOUT, stream=False)
+        with urllib3.PoolManager(retries=False, timeout=_TIMEOUT) as pool:
+            return pool.request("GET", self._url + target, headers=headers, redirect=False)

@@ -1,0 +1,123 @@
+"""What `anarchy status` shows, as data and as lines."""
+
+import shutil
+import sys
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
+from datetime import datetime
+
+import click
+
+from anarchy_operator.cli.common import one_line, table_lines
+from anarchy_operator.cli.operator_link import leader_of
+from anarchy_operator.insight.explain import IDLE, PAUSED, Standing, rough, standing
+from anarchy_operator.resources.conditions import ready_condition
+from anarchy_operator.resources.domain import Domain
+from anarchy_operator.resources.governor import Governor
+from anarchy_operator.resources.kinds import LEASE, Json, Kind
+from anarchy_operator.resources.subject import Subject
+from anarchy_operator.resources.times import format_time
+from anarchy_operator.resources.view import View, as_mapping
+
+_SUBJECT_HEADINGS = ["SUBJECT", "GOVERNOR", "STATE", "STATUS", "SINCE", "WORK", "MESSAGE"]
+_LIMIT_NAMES = {"runs": "maxConcurrentRuns", "started": "maxStarted", "subjects": "maxSubjects"}
+
+
+def color_of(found: Standing) -> str | None:
+    return "red" if found.failing else {IDLE: None, PAUSED: "yellow"}.get(found.reason, "cyan")
+
+
+def fitted(line: str) -> str:
+    """On a terminal a row takes one line. A pipe gets all of it."""
+    width = shutil.get_terminal_size().columns
+    return line[: width - 1] + "…" if len(line) > width and sys.stdout.isatty() else line
+
+
+def standing_document(namespace: str, found: Standing) -> Json:
+    return {"namespace": namespace} | asdict(found) | {"since": format_time(found.since)}
+
+
+@dataclass(frozen=True)
+class Overview:
+    # Each with its namespace.
+    subjects: list[tuple[str, Standing]]
+    runners: list[Json]
+    limits: list[Json]
+    warnings: list[str]
+
+    @classmethod
+    def of(cls, domain: Domain, namespace: str | None, objects: Mapping[Kind, list[Json]]) -> "Overview":
+        """`objects` lacks the kinds that the user may not read."""
+        governors = [Governor(domain, raw) for raw in objects.get(domain.governors, ())]
+        by_name = {(governor.namespace, governor.name): governor for governor in governors}
+        subjects = [
+            (subject.namespace, standing(subject, by_name.get((subject.namespace, subject.governor_name))))
+            for subject in (Subject(domain, raw) for raw in objects[domain.subjects])
+        ]
+        subjects.sort(key=lambda each: (each[1].sort_key, each[0]))
+        namespaces = {namespace} if namespace else {each for each, _ in subjects}
+        led = {leader.namespace for leader in map(leader_of, objects.get(LEASE, ())) if leader}
+        warnings = [
+            f"No operator is at work in the namespace {each}, so nothing moves. Try `anarchy doctor`."
+            for each in sorted(namespaces - led if LEASE in objects else ())
+        ]
+        for governor in governors:
+            if (ready := ready_condition(governor.status)).get("status") == "False":
+                warnings.append(f"Governor {governor.name} is invalid: {ready.get('message')}")
+        runners = [_runner(View(domain, raw)) for raw in objects.get(domain.runners, ())]
+        return cls(subjects, runners, [limit for each in governors for limit in _limits(each)], warnings)
+
+    def document(self) -> Json:
+        return asdict(self) | {"subjects": [standing_document(*each) for each in self.subjects]}
+
+    def subject_lines(self, now: datetime, *, namespaces: bool) -> list[str]:
+        rows = [["NAMESPACE", *_SUBJECT_HEADINGS]]
+        for namespace, each in self.subjects:
+            message = "" if each.message == "nothing is due" else one_line(each.message)
+            cells = [each.state or "-", each.reason, rough(now - each.since), each.work or "-", message]
+            rows.append([namespace, each.name, each.governor, *cells])
+        colors = [None, *(color_of(each) for _, each in self.subjects)]
+        lines = _table(rows, namespaces)
+        return [click.style(line, fg=color) for line, color in zip(lines, colors, strict=True)]
+
+    def capacity_lines(self, *, namespaces: bool) -> list[str]:
+        lines = []
+        for entries in filter(None, (self.runners, self.limits)):
+            rows = [[key.upper() for key in entries[0]], *([*map(str, each.values())] for each in entries)]
+            lines += ["", *_table(rows, namespaces)]
+        return lines
+
+    def tally(self) -> str:
+        kinds = Counter(
+            "failing" if each.failing else {IDLE: "idle", PAUSED: "paused"}.get(each.reason, "busy")
+            for _, each in self.subjects
+        )
+        counts = [f"{kinds[kind]} {kind}" for kind in ("failing", "busy", "paused", "idle") if kinds[kind]]
+        return f"{kinds.total()} subject{'s' * (kinds.total() != 1)}: {', '.join(counts)}"
+
+
+def _table(rows: list[list[str]], namespaces: bool) -> list[str]:
+    return [fitted(line) for line in table_lines([row[0 if namespaces else 1 :] for row in rows])]
+
+
+def _runner(runner: View) -> Json:
+    pods, pending = (runner.status.get(key) or [] for key in ("pods", "pendingRuns"))
+    return {
+        "namespace": runner.namespace,
+        "runner": runner.name,
+        "pods": len(pods),
+        "busy": sum("run" in as_mapping(pod) for pod in pods),
+        "pending": len(pending),
+        "message": ready_condition(runner.status).get("message", ""),
+    }
+
+
+def _limits(governor: Governor) -> Iterator[Json]:
+    capacity = as_mapping(governor.status.get("capacity"))
+    named = {name: capacity[key] for key, name in _LIMIT_NAMES.items() if key in capacity}
+    named |= {f"{name}.maxConcurrent": each for name, each in as_mapping(capacity.get("actions")).items()}
+    for name, counts in named.items():
+        used, allowed, waiting = (as_mapping(counts).get(key, 0) for key in ("count", "limit", "waiting"))
+        place = {"namespace": governor.namespace, "governor": governor.name, "limit": name}
+        yield place | {"used": used, "allowed": allowed, "waiting": waiting}

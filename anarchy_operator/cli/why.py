@@ -1,0 +1,116 @@
+"""`anarchy why` and `anarchy history`."""
+
+from dataclasses import asdict
+from datetime import datetime
+
+import click
+
+from anarchy_operator.cli.common import (
+    EXIT_FAILING,
+    cluster_options,
+    current_domain,
+    current_target,
+    note,
+    output_option,
+    print_structured,
+    printable,
+    table_lines,
+)
+from anarchy_operator.cli.finding import complete_subject, find, find_subject, subject_of
+from anarchy_operator.cli.operator_link import lacks_operator
+from anarchy_operator.cli.overview import color_of, fitted, standing_document
+from anarchy_operator.insight import explain
+from anarchy_operator.insight.reading import read_governor, read_state, state_of
+from anarchy_operator.insight.timeline import Entry, timeline
+from anarchy_operator.kube.client import KubeClient
+from anarchy_operator.kube.errors import Forbidden
+from anarchy_operator.resources.kinds import Json
+from anarchy_operator.resources.times import format_time
+
+_OUTCOME_COLORS = {"failed": "red", "error": "red", "lost": "red", "running": "cyan", "canceled": "yellow"}
+_LONGEST_FACT = 12
+
+
+@click.command()
+@click.argument("name", metavar="SUBJECT", shell_complete=complete_subject)
+@output_option
+@cluster_options
+def why(client: KubeClient, name: str, output: str | None) -> None:
+    """Say what a subject waits for, and which commands would help.
+
+    Exits with 3 if the subject is failing.
+    """
+    domain = current_domain()
+    subject = subject_of(client, find(client, name, [domain.subjects, domain.runs, domain.actions]))
+    try:
+        state = read_state(client, subject)
+    except Forbidden:
+        note("You may not read its actions and runs, so some details are missing.")
+        state = state_of(subject, read_governor(client, subject), [], [])
+    found = explain.why(state, operator_leads=not lacks_operator(client), options=current_target().options)
+    if output:
+        details = {"facts": [{"label": label, "text": text} for label, text in found.facts]}
+        hints = {"hints": [asdict(hint) for hint in found.hints]}
+        print_structured(standing_document(subject.namespace, found.standing) | details | hints, output)
+    else:
+        _print_explanation(found)
+    if found.standing.failing:
+        raise click.exceptions.Exit(EXIT_FAILING)
+
+
+def _print_explanation(found: explain.Explanation) -> None:
+    standing = found.standing
+    reason = click.style(printable(standing.reason), fg=color_of(standing), bold=True)
+    click.echo(f"{click.style(standing.name, bold=True)}: {reason}\n{printable(found.summary)}\n")
+    facts = [("Governor", standing.governor), *([("State", standing.state)] if standing.state else [])]
+    facts += found.facts
+    width = max(len(label) for label, _ in facts)
+    for label, text in facts:
+        lines = text.strip().splitlines() or [""]
+        for index, line in enumerate(lines[:_LONGEST_FACT] + ["…"] * (len(lines) > _LONGEST_FACT)):
+            heading = click.style(("" if index else label).ljust(width), dim=True)
+            click.echo(f"  {heading}   {printable(line.expandtabs())}")
+    if found.hints:
+        click.echo("\nWhat would help:")
+        for line in table_lines([(hint.command, f"# {hint.purpose}") for hint in found.hints]):
+            click.echo(f"  {line}")
+
+
+@click.command()
+@click.argument("name", metavar="SUBJECT", shell_complete=complete_subject)
+@output_option
+@cluster_options
+def history(client: KubeClient, name: str, output: str | None) -> None:
+    """List a subject's actions and runs, oldest first.
+
+    It goes back as far as the governor keeps finished work: one day, unless it says otherwise.
+    """
+    state = read_state(client, find_subject(client, name))
+    entries = timeline(state)
+    if output:
+        print_structured([_entry_document(entry) for entry in entries], output)
+    elif not entries:
+        note(f"No action or run of {state.subject.name} is on record.")
+    else:
+        headings = ["STARTED", "TOOK", "WHAT", "OUTCOME", "FAILURES", "NAME", "MESSAGE"]
+        lines = table_lines([headings, *(_entry_row(entry, state.now) for entry in entries)])
+        for line, entry in zip(lines, [None, *entries], strict=True):
+            click.secho(fitted(line), fg=_OUTCOME_COLORS.get(entry.outcome) if entry else None)
+
+
+def _entry_row(entry: Entry, now: datetime) -> list[str]:
+    took = "-" if entry.start > now else explain.rough((entry.end or now) - entry.start)
+    if entry.kind == "action":
+        what = f"{entry.title} action"
+    else:
+        what = (
+            f"  {entry.title if entry.title.endswith(' callback') else 'run'}"
+            if entry.action
+            else entry.title
+        )
+    message = " ".join(entry.message.split())
+    return [format_time(entry.start), took, what, entry.outcome, str(entry.failures), entry.name, message]
+
+
+def _entry_document(entry: Entry) -> Json:
+    return asdict(entry) | {"start": format_time(entry.start), "end": entry.end and format_time(entry.end)}
