@@ -6,6 +6,7 @@ import time
 from typing import Self
 
 from anarchy_operator.execution.client import OperatorClient, OperatorError
+from anarchy_operator.execution.engines.interface import Stop
 from anarchy_operator.execution.output import PlayOutput
 from anarchy_operator.protocol import Attempt, Heartbeat
 
@@ -13,20 +14,29 @@ log = logging.getLogger(__name__)
 
 _LOG_INTERVAL = 1.0
 _REQUEST_TIMEOUT = 10.0
+_CONFIRMATION_TICK = 0.05
 
 
 class Claim:
     """Sends heartbeats while it is entered. Without an attempt there are none, and it never lapses."""
 
-    def __init__(self, client: OperatorClient, run: str, attempt: Attempt | None, output: PlayOutput) -> None:
-        self.stop = threading.Event()
+    def __init__(
+        self, client: OperatorClient, run: str, attempt: Attempt | None, output: PlayOutput, polled_at: float
+    ) -> None:
+        self.stop = Stop()
         self.reason = "The play was ended"
         self._client = client
         self._run = run
         self._attempt = attempt
         self._output = output
-        self._renewed = time.monotonic()
         self._released = threading.Event()
+        self._confirmed = threading.Event()
+        # The claim may be as old as the poll: its answer can lie unread while a process is paused.
+        if attempt and time.monotonic() - polled_at > attempt["claimTimeout"] / 2:
+            self._count_from(time.monotonic())
+        else:
+            self._count_from(polled_at)
+            self._confirmed.set()
 
     def __enter__(self) -> Self:
         if self._attempt:
@@ -36,6 +46,12 @@ class Claim:
 
     def __exit__(self, *_: object) -> None:
         self._released.set()
+
+    def confirm(self) -> bool:
+        """Whether the play may start. A claim that may have lapsed unseen waits for a heartbeat."""
+        while not self._confirmed.wait(_CONFIRMATION_TICK) and not self.stop.is_set():
+            pass
+        return not self.stop.is_set()
 
     def end(self, reason: str) -> None:
         if not self.stop.is_set():
@@ -47,15 +63,20 @@ class Claim:
         if self._attempt and time.monotonic() - self._renewed >= (limit := self._attempt["claimTimeout"]):
             self.end(f"The runner did not reach the operator for {limit:g}s, and ended the play")
 
+    def _count_from(self, moment: float) -> None:
+        self._renewed = moment
+        if self._attempt:
+            self.stop.lapses_at = moment + self._attempt["claimTimeout"]
+
     def _beat(self, attempt: Attempt) -> None:
         interval = attempt["heartbeatInterval"]
         tick = min(_LOG_INTERVAL, interval)
         timeout = min(_REQUEST_TIMEOUT, attempt["claimTimeout"] / 3)
         sent, failing = 0, False
-        while not self._released.wait(tick):
+        while not self._released.wait(tick if self._confirmed.is_set() or failing else 0):
             now = time.monotonic()
             offset, text = self._output.since(sent)
-            if not text and now + tick <= self._renewed + interval:
+            if self._confirmed.is_set() and not text and now + tick <= self._renewed + interval:
                 continue
             heartbeat = Heartbeat(attempt=attempt["id"])
             if text:
@@ -74,4 +95,6 @@ class Claim:
                     sent = offset + len(text)
             else:
                 # Counted from before the request, so that we give up before the operator does.
-                self._renewed, sent, failing = now, offset + len(text), False
+                self._count_from(now)
+                self._confirmed.set()
+                sent, failing = offset + len(text), False

@@ -34,6 +34,7 @@ class Slot:
         self._player = player
         self._token = token
         self._draining = threading.Event()
+        self._polled_at = 0.0
 
     def drain(self) -> None:
         """Poll no more. A run that the open poll brings is still played."""
@@ -52,7 +53,7 @@ class Slot:
     def _next_assignment(self) -> Assignment | None:
         failures, delays = 0, _delays()
         while not self._draining.is_set():
-            started = time.monotonic()
+            self._polled_at = time.monotonic()
             try:
                 if assignment := self._client.poll(self._number):
                     return assignment
@@ -64,7 +65,7 @@ class Slot:
                 self._draining.wait(next(delays))
             else:
                 failures, delays = 0, _delays()
-                self._draining.wait(started + _SHORTEST_EMPTY_POLL - time.monotonic())
+                self._draining.wait(self._polled_at + _SHORTEST_EMPTY_POLL - time.monotonic())
         return None
 
     def _handle(self, assignment: Assignment) -> None:
@@ -72,7 +73,7 @@ class Slot:
         output = PlayOutput(Masker([self._token, attempt["token"]] if attempt else [self._token]))
         started = time.monotonic()
         log.debug("Playing", extra={"run": run, "slot": self._number})
-        with Claim(self._client, run, attempt, output) as self.claim:
+        with Claim(self._client, run, attempt, output, self._polled_at) as self.claim:
             result = self._play(assignment, output, self.claim)
             if text := output.tail():
                 result["output"] = text
@@ -82,11 +83,12 @@ class Slot:
 
     def _play(self, assignment: Assignment, output: PlayOutput, claim: Claim) -> Result:
         try:
-            result = self._player(assignment, output, claim.stop)
+            result = self._player(assignment, output, claim.stop) if claim.confirm() else None
         except Exception as error:
             log.error("%s", output.masker.text(traceback.format_exc()))
             message = f"The runner could not play this run: {type(error).__name__}: {error}"
             return Result(rc=1, status="failed", statusMessage=message)
+        claim.end_if_lapsed()
         return result or Result(rc=1, status="lost", statusMessage=claim.reason)
 
     def _post(self, run: str, result: Result, attempt: str | None) -> None:

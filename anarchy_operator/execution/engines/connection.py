@@ -71,17 +71,19 @@ class Host:
         variables: Mapping[str, str],
         on_event: Callable[[Json], None],
         stopped: Callable[[], bool],
+        lapses_at: Callable[[], float | None],
     ) -> Outcome:
+        request = _request(play, variables, lapses_at())
         ours, theirs = socket.socketpair()
         with ours:
             try:
                 with theirs:
                     socket.send_fds(self._control, [b"p"], [theirs.fileno()])
                 ours.settimeout(START_SECONDS)
-                ours.sendall(json.dumps(asdict(_request(play, variables))).encode() + b"\n")
+                ours.sendall(json.dumps(asdict(request)).encode() + b"\n")
             except OSError as error:
                 raise NotStarted(f"its process has ended ({error})", was_ready=True) from error
-            messages = _messages(ours, stopped, time.monotonic() + play.timeout + ENDING_SECONDS)
+            messages = _messages(ours, stopped, time.monotonic() + play.timeout + ENDING_SECONDS, lapses_at)
             try:
                 return _follow(messages, on_event)
             except BaseException:
@@ -155,7 +157,7 @@ def _spawn(key: HostKey, folder: Path, control: socket.socket) -> "subprocess.Po
         )
 
 
-def _request(play: Play, variables: Mapping[str, str]) -> Request:
+def _request(play: Play, variables: Mapping[str, str], lapses_at: float | None) -> Request:
     return Request(
         python=str(play.environment.python),
         directory=str(play.directory.absolute()),
@@ -166,6 +168,7 @@ def _request(play: Play, variables: Mapping[str, str]) -> Request:
         verbosity=play.verbosity,
         inventory=play.inventory,
         artifacts=str(play.artifacts.absolute()) if play.artifacts else None,
+        lapses_at=lapses_at,
     )
 
 
@@ -174,11 +177,20 @@ def _cancel(channel: socket.socket) -> None:
         channel.shutdown(socket.SHUT_WR)
 
 
-def _messages(channel: socket.socket, stopped: Callable[[], bool], deadline: float) -> Iterator[bytearray]:
+def _messages(
+    channel: socket.socket,
+    stopped: Callable[[], bool],
+    deadline: float,
+    lapses_at: Callable[[], float | None] = lambda: None,
+) -> Iterator[bytearray]:
     # An Event cannot be waited for together with a socket.
     channel.settimeout(0.05)
-    pending = bytearray()
+    pending, started, told = bytearray(), False, None
     while True:
+        if started and (latest := lapses_at()) != told:
+            with suppress(OSError):
+                channel.sendall(f"{latest}\n".encode())
+                told = latest
         if stopped():
             _cancel(channel)
             deadline = min(deadline, time.monotonic() + ENDING_SECONDS)
@@ -193,6 +205,7 @@ def _messages(channel: socket.socket, stopped: Callable[[], bool], deadline: flo
         if not chunk:
             return
         pending += chunk
+        started = True
         if b"\n" in chunk:
             *lines, pending = pending.split(b"\n")
             yield from lines

@@ -44,11 +44,19 @@ class Outcome:
     rc: int
 
 
+class Stop(threading.Event):
+    """Also ends the play at `lapses_at`, which its owner keeps moving on, even if this process is paused."""
+
+    # On the monotonic clock, which all processes share.
+    lapses_at: float | None = None
+
+
 class Engine(Protocol):
     def run(self, play: Play, on_event: Callable[[Json], None], stop: threading.Event) -> Outcome:
         """Play it, passing on each ansible-runner event, and return once none of its processes is left.
 
-        Safe to call from several threads at once. Setting `stop` ends the play as canceled.
+        Safe to call from several threads at once. Setting `stop` ends the play as canceled, and so does
+        the lapse of a `Stop`.
 
         The `event_data` of a result also has `args`, the task's arguments as a mapping, unless `no_log` is
         set. Output that belongs to no task comes line by line as `verbose` events, without `event_data`.

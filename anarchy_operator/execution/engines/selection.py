@@ -12,7 +12,7 @@ from typing import Literal
 
 from anarchy_operator.execution.engines.connection import Host, HostKey, NotStarted
 from anarchy_operator.execution.engines.host.messages import explain
-from anarchy_operator.execution.engines.interface import Engine, Environment, Outcome, Play
+from anarchy_operator.execution.engines.interface import Engine, Environment, Outcome, Play, Stop
 from anarchy_operator.execution.engines.variables import is_setting, play_environment
 from anarchy_operator.resources.kinds import Json
 
@@ -62,13 +62,16 @@ class HostedEngine:
         def stopped() -> bool:
             return stop.is_set() or self._closed.is_set()
 
+        def lapses_at() -> float | None:
+            return stop.lapses_at if isinstance(stop, Stop) else None
+
         def play_on(key: HostKey) -> Outcome:
             with self._using(key) as host:
                 while not host.wait_until_ready(0.05):
                     if stopped() or time.monotonic() > deadline:
                         return Outcome("canceled" if stopped() else "timeout", 254)
                 remaining = replace(play, timeout=deadline - time.monotonic())
-                return host.run(remaining, variables, on_event, stopped)
+                return host.run(remaining, variables, on_event, stopped, lapses_at)
 
         for key in self._candidates(play.environment, play.variables, play.engine):
             # A host that has died or found its files changed is replaced once.

@@ -18,6 +18,7 @@ class Request:
     verbosity: int = 0
     inventory: str | None = None
     artifacts: str | None = None
+    lapses_at: float | None = None
 
 
 def explain(message: str) -> dict[str, Any]:

@@ -2,7 +2,8 @@
 
 It sends one byte on the control socket when it is ready. For each play the runner passes it a new socket,
 on which it writes a `Request` and reads lines of JSON: `started`, any number of `event`s, and `outcome`.
-Closing that socket, if only by dying, cancels the play. Closing the control socket retires the host.
+After `started`, each line that it writes is a later time for the request's `lapses_at`. Reaching that time
+cancels the play, as does closing the socket, if only by dying. Closing the control socket retires the host.
 """
 
 import itertools

@@ -6,6 +6,7 @@ for ever), saves the environment, signals a single process group and sleeps befo
 
 import codecs
 import json
+import math
 import os
 import select
 import socket
@@ -34,6 +35,8 @@ class Supervisor:
         self._launcher = launcher
         self._folder = folder
         self._unsent = bytearray()
+        self._unread = b""
+        self._lapses_at = math.inf
 
     def run(self) -> None:
         processes.adopt_orphans()
@@ -42,6 +45,7 @@ class Supervisor:
         if not line.endswith(b"\n"):
             return
         request = Request(**json.loads(line))
+        self._lapses_at = request.lapses_at or math.inf
         self._channel.sendall(b'["started", null]\n')
         try:
             status, code = self._play(request)
@@ -101,7 +105,8 @@ class Supervisor:
         while (remaining := deadline - time.monotonic()) > 0:
             # Never block on the runner: a slow one must not delay the play or its timeout.
             waiting.register(self._channel, select.POLLIN | (select.POLLOUT if self._unsent else 0))
-            ready = dict(waiting.poll(min(remaining, 3600) * 1000))
+            until_lapse = max(0.0, self._lapses_at - time.monotonic())
+            ready = dict(waiting.poll(min(remaining, until_lapse, 3600) * 1000))
             if output in ready and not events.read(output):
                 waiting.unregister(output)
             if signals.fileno() in ready:
@@ -109,12 +114,24 @@ class Supervisor:
                     return "canceled", _ENDED_EARLY
                 if (code := processes.reap()[0].get(pid)) is not None:
                     return "failed" if code else "successful", code
-            if ready.get(self._channel.fileno(), 0) & ~select.POLLOUT:
+            hung_up = ready.get(self._channel.fileno(), 0) & ~select.POLLOUT and not self._hear_runner()
+            if hung_up or time.monotonic() >= self._lapses_at:
                 return "canceled", _ENDED_EARLY
             if self._unsent:
                 with suppress(OSError):
                     del self._unsent[: self._channel.send(self._unsent, socket.MSG_DONTWAIT)]
         return "timeout", _ENDED_EARLY
+
+    def _hear_runner(self) -> bool:
+        """False once it has closed its end."""
+        try:
+            chunk = self._channel.recv(1 << 16)
+        except OSError:
+            return False
+        *lines, self._unread = (self._unread + chunk).split(b"\n")
+        if lines:
+            self._lapses_at = float(lines[-1])
+        return bool(chunk)
 
     def _send(self, kind: str, body: dict[str, Any]) -> None:
         self._unsent += json.dumps([kind, body]).encode() + b"\n"
