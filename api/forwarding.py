@@ -1,6 +1,12 @@
 """A standby passes on to the leader what only the leader can answer."""
 
-import urllib3
+import select
+import socket
+import time
+from contextlib import closing
+from http.client import HTTPConnection, HTTPException
+from urllib.parse import urlsplit
+
 from flask import Response, request
 
 from anarchy_operator.controller.errors import Unavailable
@@ -11,7 +17,9 @@ from api.inputs import current_operator, raw_body
 _FORWARDED = "X-Anarchy-Forwarded"
 _PASSED_ON = ("authorization", "content-type", "accept", "cookie", "x-anarchy-")
 _CONNECT_SECONDS = 2
+_TRANSFER_SECONDS = 10
 _TAKING_OFFICE_SECONDS = 5
+_RECHECK_MILLISECONDS = 500
 _LARGEST_BODY = 16 * 1024 * 1024
 
 
@@ -21,9 +29,26 @@ class NotLeading(Exception):
 
 def current_term() -> Term:
     term = current_operator().await_term(_TAKING_OFFICE_SECONDS)
+    _ensure_awaited()
     if not term:
         raise NotLeading
     return term
+
+
+def caller_is_connected() -> bool:
+    connection = request.environ.get("gunicorn.socket")
+    try:
+        return connection is None or connection.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT) != b""
+    except BlockingIOError:
+        return True
+    except OSError:
+        return False
+
+
+def _ensure_awaited() -> None:
+    """A poll says that its slot is idle. One that its runner has given up on may no longer be true."""
+    if request.method == "GET" and not caller_is_connected():
+        raise Unavailable("the caller has hung up")
 
 
 def forward(operator: Operator) -> Response:
@@ -31,16 +56,31 @@ def forward(operator: Operator) -> Response:
     if not leader or _FORWARDED in request.headers:
         raise Unavailable("no replica leads at the moment")
     headers = {name: value for name, value in request.headers if name.lower().startswith(_PASSED_ON)}
-    timeout = urllib3.Timeout(connect=_CONNECT_SECONDS, read=operator.settings.poll_timeout + 30)
+    body = raw_body(_LARGEST_BODY) or None
     try:
-        with urllib3.PoolManager(retries=False, timeout=timeout) as pool:
-            answer = pool.request(
-                request.method,
-                leader + request.environ["RAW_URI"],
-                body=raw_body(_LARGEST_BODY) or None,
-                headers=headers | {_FORWARDED: "true"},
-                redirect=False,
+        with closing(HTTPConnection(urlsplit(leader).netloc, timeout=_CONNECT_SECONDS)) as connection:
+            connection.connect()
+            connection.sock.settimeout(_TRANSFER_SECONDS)
+            connection.request(
+                request.method, request.environ["RAW_URI"], body, headers | {_FORWARDED: "true"}
             )
-    except urllib3.exceptions.HTTPError as error:
+            _await_answer(operator, leader, connection.sock)
+            answer = connection.getresponse()
+            return Response(answer.read(), answer.status, content_type=answer.getheader("Content-Type"))
+    except (OSError, HTTPException) as error:
         raise Unavailable(f"the leader at {leader} did not answer: {error}") from None
-    return Response(answer.data, answer.status, content_type=answer.headers.get("Content-Type"))
+
+
+def _await_answer(operator: Operator, leader: str, connection: socket.socket) -> None:
+    """A leader that froze, or whose node died, closes no connection. Only the Lease tells."""
+    deadline = time.monotonic() + operator.settings.poll_timeout + 30
+    waiting = select.poll()
+    waiting.register(connection, select.POLLIN)
+    while not waiting.poll(_RECHECK_MILLISECONDS):
+        _ensure_awaited()
+        if operator.leader_url() != leader:
+            raise Unavailable(f"the replica at {leader} no longer leads")
+        if request.method == "GET" and (cause := operator.waiting_for()):
+            raise Unavailable(f"this replica is waiting for {cause}")
+        if time.monotonic() > deadline:
+            raise TimeoutError("timed out")

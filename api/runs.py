@@ -1,6 +1,5 @@
 """`/run`: the runner protocol."""
 
-import socket
 import threading
 
 from flask import Blueprint, Flask, Response, g, jsonify, request
@@ -10,7 +9,7 @@ from anarchy_operator.controller.runner_desk import RunnerDesk
 from anarchy_operator.protocol import FEATURES_HEADER, SLOT_HEADER
 from anarchy_operator.resources.kinds import Json
 from api import bodies
-from api.forwarding import current_term
+from api.forwarding import caller_is_connected, current_term
 from api.inputs import bearer_token, current_operator, parse_body
 
 blueprint = Blueprint("runs", __name__)
@@ -50,18 +49,7 @@ def poll() -> Response:
         raise Refusal("poll with GET")
     slot = request.headers.get(SLOT_HEADER, "")[:_LONGEST_SLOT_ID]
     features = frozenset(request.headers.get(FEATURES_HEADER, "").replace(",", " ").split())
-    desk = _desk()
-    connection = request.environ.get("gunicorn.socket")
-    return jsonify(desk.poll(slot, features, lambda: _is_open(connection)))
-
-
-def _is_open(connection: socket.socket | None) -> bool:
-    try:
-        return connection is None or connection.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT) != b""
-    except BlockingIOError:
-        return True
-    except OSError:
-        return False
+    return jsonify(_desk().poll(slot, features, caller_is_connected))
 
 
 @blueprint.delete("/run")

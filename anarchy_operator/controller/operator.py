@@ -14,7 +14,7 @@ from anarchy_operator.controller.metrics import Metrics
 from anarchy_operator.controller.runners.directory import RunnerDirectory
 from anarchy_operator.controller.runners.workload import Runners
 from anarchy_operator.controller.settings import Settings
-from anarchy_operator.controller.term import Term, Workload
+from anarchy_operator.controller.term import Term, Workload, catch_up
 from anarchy_operator.controller.unopposed import Unopposed
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.election import Election
@@ -151,6 +151,8 @@ class Operator:
 
     def _lead(self) -> None:
         term = self._term = Term(self._events, lambda: self.election.leading)
+        if self.election.has_waited:
+            catch_up([informer for workload in self.workloads for informer in workload.informers])
         self.metrics.lead(term)
         for workload in self.workloads:
             workload.lead(term)

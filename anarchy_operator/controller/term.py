@@ -1,6 +1,7 @@
 """What a replica has as long as it runs, and what it has only while it leads."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -8,7 +9,11 @@ from anarchy_operator.controller.dispatch.dispatcher import Dispatcher
 from anarchy_operator.controller.errors import Unavailable
 from anarchy_operator.kube.events import EventRecorder
 from anarchy_operator.kube.informer import Informer, Subscriber
-from anarchy_operator.kube.loops import Loops
+from anarchy_operator.kube.loops import Loops, Setback
+
+
+class Deposed(Unavailable, Setback):
+    pass
 
 
 @dataclass(frozen=True)
@@ -26,7 +31,7 @@ class Term:
     def ensure_leading(self) -> None:
         """Called before each write, since a process that was paused may not have heard the news yet."""
         if self.loops.stopping.is_set() or not self.holds_lease():
-            raise Unavailable("this replica no longer leads")
+            raise Deposed("this replica no longer leads")
 
 
 class Workload(Protocol):
@@ -43,6 +48,12 @@ class Workload(Protocol):
 
     def lead(self, term: Term) -> None:
         """Begin to decide. Claims from before must be known to the dispatcher when this returns."""
+
+
+def catch_up(informers: list[Informer]) -> None:
+    """A standby's watches may lag, and a leader must know all that the last one did."""
+    with ThreadPoolExecutor(thread_name_prefix="catch-up") as pool:
+        list(pool.map(Informer.catch_up, informers))
 
 
 def unsynced(informers: list[Informer]) -> str | None:

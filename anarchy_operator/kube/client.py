@@ -26,6 +26,7 @@ DEFAULT_TIMEOUT = 30.0
 PAGE_SIZE = 250
 _ATTEMPTS = 5
 _JSON = "application/json"
+_METADATA_ONLY = f"{_JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1, {_JSON}"
 
 
 class KubeClient:
@@ -114,12 +115,14 @@ class KubeClient:
         *,
         label_selector: str | None = None,
         field_selector: str | None = None,
+        metadata_only: bool = False,
     ) -> Iterator[Json]:
         """One consistent list, a page at a time."""
         query: Json = {"labelSelector": label_selector, "fieldSelector": field_selector, "limit": PAGE_SIZE}
         type_fields = {"apiVersion": kind.api_version, "kind": kind.name}
+        accept = _METADATA_ONLY if metadata_only else _JSON
         while True:
-            page = self.request("GET", _collection_path(kind, namespace), query=query)
+            page = self.request("GET", _collection_path(kind, namespace), query=query, accept=accept)
             page["items"] = [type_fields | item for item in page.get("items") or ()]
             query["continue"] = page["metadata"].get("continue")
             yield page
@@ -204,12 +207,13 @@ class KubeClient:
         body: object = None,
         query: Query | None = None,
         content_type: str = _JSON,
+        accept: str = _JSON,
     ) -> Json:
         try:
             data = None if body is None else json.dumps(body, separators=(",", ":"), allow_nan=False).encode()
         except (TypeError, ValueError) as error:
             raise Invalid(f"The body for {path} cannot be written as JSON: {error}", 400) from None
-        response = self._send(method.upper(), path, query or {}, data, content_type)
+        response = self._send(method.upper(), path, query or {}, data, content_type, accept)
         try:
             answer: Json = json.loads(response.data or b"{}")
         except ValueError:
@@ -217,13 +221,13 @@ class KubeClient:
         return answer
 
     def _send(
-        self, verb: str, path: str, query: Query, body: bytes | None, content_type: str
+        self, verb: str, path: str, query: Query, body: bytes | None, content_type: str, accept: str = _JSON
     ) -> urllib3.BaseHTTPResponse:
         """Repeat only what cannot happen twice: a read, or a write that was refused or never sent."""
         watching, reading = verb == "WATCH", verb in ("GET", "WATCH")
         parameters = urlencode({name: value for name, value in query.items() if value is not None})
         target = f"{path}?{parameters}" if parameters else path
-        headers = {"Accept": _JSON, "Content-Type": content_type, "User-Agent": "anarchy"}
+        headers = {"Accept": accept, "Content-Type": content_type, "User-Agent": "anarchy"}
         if not watching:
             self._wait_for_budget()
         deadline = time.monotonic() + self.timeout

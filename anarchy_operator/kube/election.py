@@ -34,6 +34,8 @@ class Election:
         on_deposed: Callable[[], object],
     ) -> None:
         self.last_error: KubeError | None = None
+        # Whether our first attempt is past, so that others may have led while we watched.
+        self.has_waited = False
         self._on_elected = on_elected
         self._on_deposed = on_deposed
         self._term_over = threading.Event()
@@ -90,8 +92,11 @@ class Election:
                     return
                 with pulse.working():
                     won = self._campaign()
-                if won:
-                    self._serve_term(pulse)
+                try:
+                    if won:
+                        self._serve_term(pulse)
+                finally:
+                    self.has_waited = True
             self._resigning.wait(self._lock.next_attempt_in())
 
     def _campaign(self) -> bool:

@@ -57,6 +57,7 @@ class Informer:
         self._keep_managed_fields = keep_managed_fields
         self._silence_timeout = silence_timeout
         self._lock = threading.Lock()
+        self._advanced = threading.Condition(self._lock)
         self._store = Store(indexes or {})
         self._strings = StringPool()
         self._subscribers: dict[object, Subscriber] = {}
@@ -137,6 +138,25 @@ class Informer:
             self.record_deletion(cached)
         return live
 
+    def catch_up(self) -> None:
+        """Bring the cache up to now, however far the watch lags. Only what differs is read whole."""
+        with self._lock:
+            unlisted = set(self._store.objects)
+        behind: list[Key] = []
+        for page in self._client.pages(
+            self.kind, self.namespace, label_selector=self._label_selector, metadata_only=True
+        ):
+            unlisted.difference_update(map(key_of, page["items"]))
+            with self._lock:
+                behind += (key_of(item) for item in page["items"] if not self._store.has(item))
+        for namespace, name in (*behind, *unlisted):
+            self.refresh(name, namespace)
+
+    def await_watch(self, obj: Json, timeout: float) -> None:
+        """Wait for the watch to bring a write of ours. Unlike `record`, this overtakes nobody else's."""
+        with self._advanced:
+            self._advanced.wait_for(lambda: self._store.version >= version_of(obj), timeout)
+
     def _key(self, name: str, namespace: str | None) -> Key:
         return (namespace or self.namespace) if self.kind.namespaced else None, name
 
@@ -183,6 +203,7 @@ class Informer:
                 if page is None:
                     with self._lock:
                         changes = self._store.finish_list(listed, version)
+                        self._advanced.notify_all()
                     self._notify(changes)
                     self.synced.set()
                     return
@@ -241,6 +262,7 @@ class Informer:
     def _apply(self, update: Callable[[Json], list[Change]], obj: Json) -> None:
         with self._lock:
             changes = update(obj)
+            self._advanced.notify_all()
         self._notify(changes)
 
     def _notify(self, changes: list[Change]) -> None:

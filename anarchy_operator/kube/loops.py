@@ -17,6 +17,10 @@ _CRASHES_TO_STALL = 5
 _RECOVERY_SECONDS = 60.0
 
 
+class Setback(Exception):
+    """A routine failure, logged without a traceback."""
+
+
 class Pulse:
     """A loop's side of its supervision."""
 
@@ -147,8 +151,8 @@ def _handle_one(name: str, queue: WorkQueue[K], handle: Callable[[K], float | No
 
 def _log_failure(what: str, error: BaseException, delay: float) -> None:
     # Losing a race for a conditional write is routine.
-    level = logging.INFO if isinstance(error, Conflict) else logging.WARNING
-    if isinstance(error, KubeError):
+    level = logging.INFO if isinstance(error, Conflict | Setback) else logging.WARNING
+    if isinstance(error, KubeError | Setback):
         log.log(level, "%s failed, trying again in %.3gs: %s", what, delay, error)
     else:
         log.error("%s failed, trying again in %.3gs", what, delay, exc_info=error)

@@ -162,3 +162,20 @@ def test_a_throttled_informer_stops_when_told(proxied, proxy, namespace, loops):
     Informer(proxied, CONFIG_MAP, namespace).start(loops)
     wait_for(lambda: throttle.hits, "the list")
     assert loops.stop() == []
+
+
+def test_catching_up_reads_only_what_a_lagging_watch_has_missed(client, proxy, watch):
+    for name in ("same", "edited", "deleted"):
+        create(client, name, {"n": "1"})
+    informer = watch()
+    proxy.freeze_watches()
+    edit(client, "edited", {"n": "2"})
+    delete(client, "deleted")
+    create(client, "new", {"n": "3"})
+
+    informer.catch_up()
+
+    values = {obj["metadata"]["name"]: obj["data"]["n"] for obj in informer.all()}
+    assert values == {"same": "1", "edited": "2", "new": "3"}
+    read = {request.path.rpartition("/")[2] for request in proxy.requests if request.verb == "get"}
+    assert read == {"edited", "deleted", "new"}

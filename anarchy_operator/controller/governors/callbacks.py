@@ -4,6 +4,8 @@ import hmac
 import logging
 import secrets
 import time
+from collections.abc import Callable
+from contextlib import suppress
 
 from anarchy_operator.controller.errors import Denied, Missing, Refusal, TooMany
 from anarchy_operator.controller.governors.caches import Caches
@@ -23,6 +25,7 @@ log = logging.getLogger(__name__)
 MAX_OPEN_RUNS = 1000
 # Long enough to outlast a restart of the API server, and shorter than most senders wait.
 _PERSIST_SECONDS = 20
+_ECHO_SECONDS = 0.5
 
 
 class Callbacks:
@@ -34,7 +37,7 @@ class Callbacks:
         caches = self._caches
         action = caches.action(name)
         if not action or not _is_token_of(action, token):
-            caches.actions.refresh(name)
+            _persist(lambda: caches.actions.refresh(name))
             action = caches.action(name)
         if not action:
             raise Missing(f"action {name} does not exist")
@@ -44,30 +47,24 @@ class Callbacks:
 
     def store(self, action: Action, callback: str | None, data: object, *, leading: bool) -> None:
         identity, received = secrets.token_hex(), utc_now()
-        deadline = time.monotonic() + _PERSIST_SECONDS
-        while True:
-            try:
-                subject, governor = self._family(action, leading)
-                handled = _handled_name(governor, action, callback, data)
-                if self._caches.count_open_runs(action.name) >= MAX_OPEN_RUNS:
-                    raise TooMany(f"action {action.name} already has {MAX_OPEN_RUNS:,} unfinished runs")
-                name = child_name(f"{action.name}-{handled}", identity)
-                self._create(callback_run(name, governor, subject, action, handled, data, received))
-            except KubeError as error:
-                if not error.is_transient or time.monotonic() > deadline:
-                    raise
-                time.sleep(0.25)
-            else:
-                log.info("callback %s stored as run %s", handled, name, extra={"subject": subject.name})
-                return
+
+        def attempt() -> None:
+            subject, governor = self._family(action, leading)
+            handled = _handled_name(governor, action, callback, data)
+            if self._caches.count_open_runs(action.name) >= MAX_OPEN_RUNS:
+                raise TooMany(f"action {action.name} already has {MAX_OPEN_RUNS:,} unfinished runs")
+            name = child_name(f"{action.name}-{handled}", identity)
+            self._create(callback_run(name, governor, subject, action, handled, data, received))
+            log.info("callback %s stored as run %s", handled, name, extra={"subject": subject.name})
+
+        _persist(attempt)
 
     def _create(self, manifest: Json) -> None:
         runs = self._caches.runs
-        try:
-            runs.record(self._client.create(runs.kind, manifest))
-        except AlreadyExists:
-            # Only we know this name, so an earlier try got through.
-            runs.refresh(manifest["metadata"]["name"])
+        # Only we know this name, so if it is taken, an earlier try got through.
+        with suppress(AlreadyExists):
+            # Put straight into the cache, it could overtake an earlier callback that a standby stored.
+            runs.await_watch(self._client.create(runs.kind, manifest), _ECHO_SECONDS)
 
     def _family(self, action: Action, leading: bool) -> tuple[Subject, Governor]:
         caches = self._caches
@@ -83,6 +80,18 @@ class Callbacks:
         if not governor:
             raise Missing(f"governor {subject.governor_name} does not exist")
         return subject, governor
+
+
+def _persist(attempt: Callable[[], object]) -> None:
+    deadline = time.monotonic() + _PERSIST_SECONDS
+    while True:
+        try:
+            attempt()
+            return
+        except KubeError as error:
+            if not error.is_transient or time.monotonic() > deadline:
+                raise
+            time.sleep(0.25)
 
 
 def _is_token_of(action: Action, token: str) -> bool:
