@@ -1,1 +1,1 @@
-"""The HTTP API: the runner protocol, callbacks and health."""
+"""The HTTP API: the runner protocol, callbacks, live logs, health, metrics and the dashboard."""

@@ -1,4 +1,4 @@
-"""The bodies that runners and plays send."""
+"""The bodies of requests."""
 
 from datetime import datetime
 from typing import Annotated, Any, Literal
@@ -145,3 +145,7 @@ class Patch(_Strict):
 
 class Update(Body):
     patch: Patch
+
+
+class SignIn(Body):
+    token: str

@@ -1,0 +1,59 @@
+"""Template filters. They return plain text, which the templates escape."""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from typing import Any
+
+from anarchy_operator.insight.explain import relative, rough
+from anarchy_operator.resources.times import format_time, utc_now
+
+_TONES = {
+    "bad": "failing failed lost error fatal",
+    "good": "idle successful ok",
+    "busy": "running",
+    "slow": "waiting pending queued changed",
+    "leaving": "deleting",
+}
+_TONE_OF = {word: tone for tone, words in _TONES.items() for word in words.split()}
+_LOG_LINE = re.compile(r"(TASK|PLAY|RUNNING HANDLER) |(ok|changed|fatal|failed|skipping):|\[?(ERROR)")
+
+
+def tone(word: str) -> str:
+    """The colour of a phase or an outcome. Plays can make up outcomes, which must not become classes."""
+    return _TONE_OF.get(word, "quiet")
+
+
+def words(reason: str) -> str:
+    """`WaitingForLock` becomes `Waiting for lock`."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", reason).capitalize()
+
+
+def clock(moment: datetime) -> str:
+    return moment.strftime("%H:%M:%S" if moment.date() == utc_now().date() else "%b %d %H:%M")
+
+
+def log_lines(output: str) -> Iterator[tuple[str, str]]:
+    """Each line with its class."""
+    for line in output.strip("\n").split("\n"):
+        found = _LOG_LINE.match(line)
+        if found and found[1]:
+            yield "heading", line.rstrip("* ")
+        else:
+            yield tone((found[2] or found[3]).lower()) if found else "", line
+
+
+def filters() -> dict[str, Callable[..., Any]]:
+    return {
+        "age": lambda moment: rough(utc_now() - moment),
+        "ago": lambda moment: relative(moment, utc_now()),
+        "clock": clock,
+        "number": lambda number: f"{number:,}",
+        "log_lines": log_lines,
+        "pretty": lambda value: json.dumps(value, indent=2, ensure_ascii=False),
+        "rough": rough,
+        "timestamp": format_time,
+        "tone": tone,
+        "words": words,
+    }

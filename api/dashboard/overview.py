@@ -1,0 +1,96 @@
+"""The overview: the queue, the runners, the limits and what is failing."""
+
+from collections import Counter
+from dataclasses import dataclass
+from datetime import datetime
+
+from flask import Blueprint, render_template
+
+from anarchy_operator.controller.backlog import Limit, limits_of
+from anarchy_operator.controller.dispatch.dispatcher import Dispatcher
+from anarchy_operator.controller.governors.caches import Caches
+from anarchy_operator.resources.governor import Governor
+from api.dashboard.context import current_viewer, leading_dispatcher
+from api.dashboard.listing import count_phases, visible_rows
+from api.dashboard.rows import Row
+from api.inputs import current_operator
+
+blueprint = Blueprint("overview", __name__)
+
+_LISTED_FAILURES = 6
+
+
+@dataclass
+class Line:
+    """The work of one governor or kind."""
+
+    running: int = 0
+    pending: int = 0
+    oldest: datetime | None = None
+
+
+@dataclass(frozen=True)
+class Pool:
+    name: str
+    pods: int
+    busy: int
+    idle: int
+
+
+@blueprint.get("/")
+def page() -> str:
+    dispatcher = leading_dispatcher()
+    operator, viewer = current_operator(), current_viewer()
+    domain = operator.runners.directory.domain
+    rows, hidden = visible_rows()
+    lines = pools = limits = None
+    if operator.governors:
+        hidden += [
+            kind.plural
+            for kind in (domain.runs, domain.runners, domain.governors)
+            if not viewer.may_list(kind)
+        ]
+        limits = _limits(operator.governors.caches) if viewer.may_list(domain.governors) else None
+    if dispatcher and viewer.may_list(domain.runs):
+        lines = _lines(dispatcher)
+    if dispatcher and viewer.may_list(domain.runners):
+        pools = _pools(
+            dispatcher, [raw["metadata"]["name"] for raw in operator.runners.directory.runners.all()]
+        )
+    return render_template(
+        "overview.html",
+        has_leader=dispatcher is not None,
+        counts=count_phases(rows),
+        failures=_longest_failing(rows),
+        lines=lines,
+        oldest=min((line.oldest for line in (lines or {}).values() if line.oldest), default=None),
+        pools=pools,
+        limits=limits,
+        hidden=hidden,
+    )
+
+
+def _longest_failing(rows: list[Row]) -> list[Row]:
+    failing = (row for row in rows if row.phase == "failing")
+    return sorted(failing, key=lambda row: (row.since, row.name))[:_LISTED_FAILURES]
+
+
+def _lines(dispatcher: Dispatcher) -> dict[str, Line]:
+    lines: dict[str, Line] = {}
+    for group, offers in dispatcher.pending().items():
+        lines[group.name] = Line(0, len(offers), min(offer.since for offer in offers))
+    for hold in dispatcher.holds():
+        lines.setdefault(hold.group.name, Line()).running += 1
+    return dict(sorted(lines.items()))
+
+
+def _pools(dispatcher: Dispatcher, names: list[str]) -> list[Pool]:
+    busy, idle = [hold.claim.slot for hold in dispatcher.holds()], dispatcher.idle_slots()
+    pods = Counter(runner for runner, _ in {(slot.runner, slot.pod) for slot in (*busy, *idle)})
+    busy_counts, idle_counts = (Counter(slot.runner for slot in slots) for slots in (busy, idle))
+    return [Pool(name, pods[name], busy_counts[name], idle_counts[name]) for name in sorted({*names, *pods})]
+
+
+def _limits(caches: Caches) -> list[tuple[str, Limit]]:
+    governors = (Governor(caches.domain, raw) for raw in caches.governors.all())
+    return sorted((governor.name, limit) for governor in governors for limit in limits_of(governor))

@@ -1,0 +1,57 @@
+"""A run's page."""
+
+from flask import Blueprint, render_template
+
+from anarchy_operator.controller.errors import Missing
+from anarchy_operator.insight.run_log import failed_task, stored_output, tasks_of
+from anarchy_operator.insight.timeline import run_outcome, run_title
+from anarchy_operator.resources.masking import Masker
+from anarchy_operator.resources.run import Run
+from api.dashboard.context import current_caches, current_viewer, leading_dispatcher
+from api.dashboard.steering import run_buttons
+from api.dashboard.viewer import Viewer
+
+blueprint = Blueprint("runs", __name__)
+
+
+@blueprint.get("/runs/<name>")
+def page(name: str) -> str:
+    viewer, caches = current_viewer(), current_caches()
+    namespace = viewer.client.namespace
+    viewer.require("get", caches.domain.runs, namespace, name)
+    run = whole_run(viewer, name)
+    if not run:
+        raise Missing(f"run {name} does not exist; finished runs are removed after a while")
+    playing = bool(run.pod) and not (run.attempt and run.attempt_ended)
+    action = caches.action(run.action_name or "")
+    if action and not viewer.may("get", caches.domain.actions, namespace, action.name):
+        action = None
+    return render_template(
+        "run.html",
+        run=run,
+        title=run_title(run, action),
+        outcome=run_outcome(run),
+        playing=playing,
+        output=_live_output(run) if playing else stored_output(run),
+        tasks=tasks_of(run),
+        failed=failed_task(run),
+        buttons=run_buttons(viewer, run),
+    )
+
+
+def whole_run(viewer: Viewer, name: str) -> Run | None:
+    """Read as the viewer, and masked once more, since Anarchy v0.25 stored results as they came."""
+    caches = current_caches()
+    raw = viewer.read(caches.domain.runs, name, caches.runs.get(name))
+    if not raw:
+        return None
+    run = Run(caches.domain, raw)
+    action = caches.action(run.action_name or "")
+    masker = Masker([action.callback_token if action else "", str(run.status.get("logToken", ""))])
+    return Run(caches.domain, raw | {"status": run.status | {"result": masker.result(run.result)}})
+
+
+def _live_output(run: Run) -> str:
+    dispatcher = leading_dispatcher()
+    holds = dispatcher.holds() if dispatcher else []
+    return next((hold.log.read()[0] for hold in holds if hold.claim.run_uid == run.uid), "")

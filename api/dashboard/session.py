@@ -1,0 +1,88 @@
+"""The session is a cookie that holds the viewer's token, sealed with a key that every replica derives.
+
+Browsers send a cookie to every port of a host. Sealed, it is of no use against Kubernetes itself.
+"""
+
+import base64
+import hashlib
+import hmac
+import secrets
+import zlib
+
+from cryptography.fernet import Fernet, InvalidToken
+from flask import Response, request
+
+from anarchy_operator.controller.errors import Denied, Refusal, Unauthenticated, Unavailable
+from anarchy_operator.controller.operator import Operator
+from anarchy_operator.controller.runners.directory import token_in
+from anarchy_operator.resources.kinds import LEASE
+from anarchy_operator.resources.runner import DEFAULT_RUNNER, object_name
+from anarchy_operator.resources.view import as_mapping
+
+COOKIE = "anarchy-session"
+CSRF_HEADER = "X-Anarchy-CSRF"
+_PATH = "/ui"
+_LIFETIME = 12 * 3600
+_LARGEST_COOKIE = 4000
+
+
+class Sessions:
+    def __init__(self, operator: Operator) -> None:
+        self._operator = operator
+        # With no election there is only one replica.
+        self._fallback = None if operator.settings.leader_elect else secrets.token_hex()
+
+    def begin(self, response: Response, token: str) -> None:
+        sealed = self._cipher().encrypt(zlib.compress(token.encode())).decode().rstrip("=")
+        if len(sealed) > _LARGEST_COOKIE:
+            raise Refusal("that token is too long for a cookie; use one from `kubectl create token`")
+        secure = request.is_secure or request.headers.get("X-Forwarded-Proto") == "https"
+        response.set_cookie(COOKIE, sealed, path=_PATH, secure=secure, httponly=True, samesite="Lax")
+
+    def end(self, response: Response) -> None:
+        response.delete_cookie(COOKIE, path=_PATH)
+
+    def token(self) -> str:
+        sealed = request.cookies.get(COOKIE)
+        if not sealed:
+            raise Unauthenticated("sign in first")
+        try:
+            padded = sealed + "=" * (-len(sealed) % 4)
+            return zlib.decompress(self._cipher().decrypt(padded.encode(), _LIFETIME)).decode()
+        except InvalidToken:
+            raise Unauthenticated("the session has ended; sign in again") from None
+
+    def csrf_token(self, token: str) -> str:
+        return self._derive(f"csrf {token}").hex()
+
+    def check_csrf_token(self, token: str) -> None:
+        given = request.headers.get(CSRF_HEADER, "")
+        if not hmac.compare_digest(given.encode(), self.csrf_token(token).encode()):
+            raise Denied(f"the {CSRF_HEADER} header is missing or out of date; reload the page")
+
+    def _cipher(self) -> Fernet:
+        return Fernet(base64.urlsafe_b64encode(self._derive("session")))
+
+    def _derive(self, purpose: str) -> bytes:
+        return hmac.digest(self._shared_secret().encode(), f"dashboard {purpose}".encode(), hashlib.sha256)
+
+    def _shared_secret(self) -> str:
+        directory = self._operator.runners.directory
+        if not directory.has_crds:
+            return self._secret_without_runners()
+        runner = directory.runners.get(DEFAULT_RUNNER) or {}
+        token = token_in(directory.secrets.get(object_name(DEFAULT_RUNNER)))
+        if not (token := token or as_mapping(runner.get("spec")).get("token")):
+            raise Unavailable(f"sessions need the token of runner {DEFAULT_RUNNER}, which has none yet")
+        return token
+
+    def _secret_without_runners(self) -> str:
+        """Then the operator keeps no Secret. Its Lease's UID is the one random value that replicas share."""
+        if not self._fallback:
+            client, settings = self._operator.client, self._operator.settings
+            name = settings.leader_election_id or settings.anarchy_service
+            lease = client.get(LEASE, settings.leader_election_namespace or client.namespace, name)
+            if not lease:
+                raise Unavailable(f"sessions need the Lease {name}, which does not exist yet")
+            self._fallback = str(lease["metadata"]["uid"])
+        return self._fallback

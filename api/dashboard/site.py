@@ -1,0 +1,132 @@
+"""Puts the pages together behind their guards: signing in, CSRF, security headers and error pages."""
+
+from flask import Blueprint, Flask, Response, g, jsonify, redirect, render_template, request, url_for
+from flask.typing import ResponseReturnValue
+from jinja2 import StrictUndefined
+
+from anarchy_operator.controller.errors import Denied, Missing, Refusal, Unauthenticated, Unavailable
+from anarchy_operator.controller.operator import Operator
+from anarchy_operator.insight.steering import NothingToDo
+from anarchy_operator.kube.errors import Conflict, Forbidden, NotFound, Unauthorized
+from api import bodies
+from api.dashboard import display, listing, overview, runs, steering, subjects, watched
+from api.dashboard.context import Dashboard, current_dashboard
+from api.dashboard.session import Sessions
+from api.dashboard.viewer import Viewers
+from api.errors import describe, error_response
+from api.inputs import current_operator, parse_body
+
+PREFIX = "/ui"
+_OPEN_TO_ALL = ("ui.static", "ui.login", "ui.sign_in", "ui.sign_out")
+_LARGEST_SIGN_IN = 16 * 1024
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+class _Untimely(Refusal):
+    status = 409
+
+
+def install(app: Flask, operator: Operator) -> None:
+    app.extensions["dashboard"] = Dashboard(Sessions(operator), Viewers(operator.client))
+    app.jinja_options = {"undefined": StrictUndefined, "trim_blocks": True, "lstrip_blocks": True}
+    app.jinja_env.filters.update(display.filters())
+    site = Blueprint("ui", __name__, "static", template_folder="templates", url_prefix=PREFIX)
+    site.before_request(_admit)
+    site.after_app_request(_add_headers)
+    site.app_context_processor(_page_variables)
+    site.add_url_rule("/login", view_func=login)
+    site.add_url_rule("/login", view_func=sign_in, methods=["POST"])
+    site.add_url_rule("/logout", view_func=sign_out, methods=["POST"])
+    for pages in (overview, listing, subjects, runs, watched, steering):
+        site.register_blueprint(pages.blueprint)
+    app.register_blueprint(site)
+
+
+def owns_request() -> bool:
+    return request.path.startswith(f"{PREFIX}/")
+
+
+def login() -> str:
+    return render_template("login.html")
+
+
+def sign_in() -> Response:
+    dashboard, token = current_dashboard(), parse_body(bodies.SignIn, _LARGEST_SIGN_IN).token.strip()
+    response = jsonify(steering.done(f"Signed in as {dashboard.viewers.of(token).name}."))
+    dashboard.sessions.begin(response, token)
+    return response
+
+
+def sign_out() -> Response:
+    response = jsonify(steering.done("Signed out."))
+    current_dashboard().sessions.end(response)
+    return response
+
+
+def _admit() -> None:
+    changes = request.method == "POST"
+    # A form on another site cannot send this type, and a script there would have to ask first.
+    if changes and not request.is_json:
+        raise Denied("send this as Content-Type: application/json")
+    if changes and request.headers.get("Sec-Fetch-Site", "same-origin") != "same-origin":
+        raise Denied("this request comes from another site")
+    if request.endpoint in _OPEN_TO_ALL:
+        return
+    if cause := current_operator().waiting_for():
+        raise Unavailable(f"the operator is waiting for {cause}")
+    dashboard = current_dashboard()
+    token = dashboard.sessions.token()
+    if changes:
+        dashboard.sessions.check_csrf_token(token)
+    g.viewer, g.csrf_token = dashboard.viewers.of(token), dashboard.sessions.csrf_token(token)
+
+
+def _add_headers(response: Response) -> Response:
+    if owns_request():
+        response.headers.update(_HEADERS)
+        response.headers.setdefault("Cache-Control", "no-store")
+    return response
+
+
+def _page_variables() -> dict[str, object]:
+    operator = current_operator()
+    informers = (informer for workload in operator.workloads for informer in workload.informers)
+    return {
+        "viewer": g.get("viewer"),
+        "csrf_token": g.get("csrf_token", ""),
+        "own_namespace": operator.client.namespace,
+        "unwatched": [informer.kind.plural for informer in informers if informer.last_error],
+    }
+
+
+def on_error(error: Exception) -> ResponseReturnValue:
+    error = _as_the_viewers(error)
+    if request.method not in ("GET", "HEAD"):
+        return error_response(error)
+    if isinstance(error, Unauthenticated):
+        return redirect(url_for("ui.login", next=request.full_path.rstrip("?")), 303)
+    status, message = describe(error)
+    return render_template("error.html", status=status, message=message), status
+
+
+def _as_the_viewers(error: Exception) -> Exception:
+    """Here, what Kubernetes refuses it refuses to the viewer, and not to the operator."""
+    match error:
+        case Unauthorized():
+            return Unauthenticated("Kubernetes does not accept this token; it may have expired")
+        case Forbidden():
+            return Denied(str(error))
+        case NotFound():
+            return Missing(str(error))
+        case NothingToDo() | Conflict():
+            return _Untimely(str(error))
+    return error

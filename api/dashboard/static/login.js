@@ -1,0 +1,27 @@
+import { post } from "./post.js";
+
+function destination() {
+  const next = new URLSearchParams(location.search).get("next") ?? "";
+  // Only within the dashboard, or a link could send someone anywhere once they have signed in.
+  return next.startsWith("/ui/") ? next : "/ui/";
+}
+
+async function signIn(token) {
+  const answer = await post("/ui/login", { token });
+  if (answer.success) location.replace(destination());
+  else document.getElementById("problem").textContent = answer.error;
+}
+
+function signInFromLink() {
+  if (!location.hash.startsWith("#token=")) return;
+  const token = location.hash.slice("#token=".length);
+  history.replaceState(null, "", location.pathname + location.search);
+  signIn(decodeURIComponent(token));
+}
+
+document.getElementById("sign-in").addEventListener("submit", (event) => {
+  event.preventDefault();
+  signIn(document.getElementById("token").value);
+});
+addEventListener("hashchange", signInFromLink);
+signInFromLink();

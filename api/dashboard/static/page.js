@@ -1,0 +1,102 @@
+import { morph } from "./morph.js";
+import { post } from "./post.js";
+
+const byId = (id) => document.getElementById(id);
+let refreshTimer, toastTimer, latestRefresh;
+
+function refreshIn(seconds) {
+  clearTimeout(refreshTimer);
+  refreshTimer = setTimeout(refresh, seconds * 1000);
+}
+
+async function refresh() {
+  if (document.hidden) return;
+  const ours = (latestRefresh = Symbol());
+  let page;
+  try {
+    const response = await fetch(location.href, { signal: AbortSignal.timeout(15000) });
+    if (response.redirected) return location.replace(response.url);
+    if (response.status < 500) page = new DOMParser().parseFromString(await response.text(), "text/html");
+  } catch {
+    // Shown below, and tried again.
+  }
+  if (ours !== latestRefresh) return;
+  const answered = Boolean(page?.getElementById("main"));
+  byId("offline").hidden = answered;
+  if (answered) show(page);
+  refreshIn(byId("main").dataset.refresh);
+}
+
+function show(page) {
+  // A page that began as an error has neither the menu nor a CSRF token.
+  if (page.getElementById("sign-out") && !byId("sign-out")) return location.reload();
+  const [focused, log] = [document.activeElement, byId("log")];
+  const following = !log || log.scrollHeight - log.scrollTop - log.clientHeight < 30;
+  const scrolled = log?.scrollTop;
+  morph(byId("main"), page.getElementById("main"));
+  document.title = page.title;
+  // Moving a node takes its focus and its scroll position.
+  if (focused.isConnected && focused !== document.activeElement) focused.focus({ preventScroll: true });
+  byId("log")?.scrollTo(0, following ? byId("log").scrollHeight : scrolled);
+}
+
+function ask(question) {
+  const dialog = byId("confirm");
+  byId("question").textContent = question;
+  dialog.returnValue = "no";
+  dialog.showModal();
+  return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue === "yes")));
+}
+
+function tell(answer) {
+  const toast = byId("toast");
+  toast.textContent = answer.message ?? answer.error;
+  toast.className = answer.success ? "good" : "bad";
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => (toast.textContent = ""), answer.success ? 5000 : 15000);
+}
+
+async function press({ post: url, question }) {
+  if (question && !(await ask(question))) return;
+  tell(await post(url));
+  refreshIn(0.2);
+}
+
+function search() {
+  const url = new URL(location.href);
+  url.searchParams.delete("page");
+  for (const [name, value] of new FormData(byId("search"))) {
+    if (value) url.searchParams.set(name, value);
+    else url.searchParams.delete(name);
+  }
+  history.replaceState(null, "", url);
+  latestRefresh = null;
+  refreshIn(0.15);
+}
+
+document.addEventListener("click", async ({ target }) => {
+  if (target.dataset.post) press(target.dataset);
+  if (target.id !== "sign-out") return;
+  const answer = await post("/ui/logout");
+  if (answer.success) location.assign("/ui/login");
+  else tell(answer);
+});
+
+for (const type of ["input", "submit"]) {
+  document.addEventListener(type, (event) => {
+    if (!event.target.closest("#search")) return;
+    event.preventDefault();
+    search();
+  });
+}
+
+document.addEventListener("keydown", (event) => {
+  if (event.key !== "/" || event.ctrlKey || event.metaKey || event.target.matches("input, select")) return;
+  event.preventDefault();
+  if (byId("q")) byId("q").focus();
+  else location.assign("/ui/subjects#q");
+});
+
+document.addEventListener("visibilitychange", refresh);
+byId("log")?.scrollTo(0, byId("log").scrollHeight);
+refreshIn(byId("main").dataset.refresh);

@@ -1,0 +1,72 @@
+"""A subject's page."""
+
+from dataclasses import replace
+
+from flask import Blueprint, render_template, request
+
+from anarchy_operator.insight.explain import current_run, standing, why
+from anarchy_operator.insight.timeline import Entry, timeline
+from anarchy_operator.lifecycle.state import State
+from api.dashboard.context import current_caches, current_viewer, state_named
+from api.dashboard.picture import draw
+from api.dashboard.rows import phase_of
+from api.dashboard.runs import whole_run
+from api.dashboard.steering import subject_buttons
+from api.dashboard.viewer import Viewer
+from api.inputs import current_operator
+
+blueprint = Blueprint("subjects", __name__)
+
+_ENTRIES_PER_PAGE = 40
+
+
+@blueprint.get("/subjects/<name>")
+def page(name: str) -> str:
+    operator, viewer, domain = current_operator(), current_viewer(), current_caches().domain
+    namespace = viewer.client.namespace
+    viewer.require("get", domain.subjects, namespace, name)
+    everything = state_named(name)
+    state = _as_seen_by(viewer, everything)
+    found = standing(state.subject, everything.known_governor)
+    entries = timeline(state)
+    older = max(0, min(request.args.get("older", 0, type=int), (len(entries) - 1) // _ENTRIES_PER_PAGE))
+    shown, earlier = _window(entries, older)
+    return render_template(
+        "subject.html",
+        subject=state.subject,
+        standing=found,
+        phase=phase_of(found, deleting=state.subject.deleting),
+        explanation=why(
+            state, operator_leads=operator.election.leader() is not None, options=f"-n {namespace}"
+        ),
+        run=current_run(state),
+        buttons=subject_buttons(viewer, state),
+        picture=draw(shown, state.now),
+        older=older,
+        earlier=earlier,
+        hidden=[kind.plural for kind in (domain.actions, domain.runs) if not viewer.may_list(kind)],
+    )
+
+
+def _as_seen_by(viewer: Viewer, state: State) -> State:
+    domain, subject = state.domain, state.subject
+    sees_governor = viewer.may("get", domain.governors, subject.namespace, subject.governor_name)
+    state = replace(
+        state,
+        known_governor=state.known_governor if sees_governor else None,
+        all_actions=state.all_actions if viewer.may_list(domain.actions) else [],
+        all_runs=state.all_runs if viewer.may_list(domain.runs) else [],
+    )
+    run = current_run(state)
+    # Only the whole run names the task that failed.
+    if run and run.failures and viewer.may("get", domain.runs, subject.namespace, run.name):
+        whole = whole_run(viewer, run.name) or run
+        return replace(state, all_runs=[whole if each is run else each for each in state.all_runs])
+    return state
+
+
+def _window(entries: list[Entry], older: int) -> tuple[list[Entry], int]:
+    """One page, counted from the newest, and how many entries come before it."""
+    end = len(entries) - older * _ENTRIES_PER_PAGE
+    start = max(0, end - _ENTRIES_PER_PAGE)
+    return entries[start:end], start

@@ -1,0 +1,96 @@
+"""Who is looking, and what Kubernetes lets them do. It is asked with their own token."""
+
+import threading
+import time
+from collections import OrderedDict
+
+from anarchy_operator.controller.errors import Denied, Unauthenticated
+from anarchy_operator.kube.client import KubeClient
+from anarchy_operator.kube.errors import ConfigError, Forbidden, NotFound
+from anarchy_operator.resources.kinds import Json, Kind
+
+# How long a right that was taken away, or a token that expired, can still open a page.
+_TRUSTED_SECONDS = 20
+_MOST_VIEWERS = 100
+_TIMEOUT = 10
+_ACCESS_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+_IDENTITY_REVIEWS = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
+
+
+class Viewer:
+    """Remembers each answer, so it is made afresh every few seconds."""
+
+    def __init__(self, client: KubeClient) -> None:
+        self.client = client
+        self.expires = time.monotonic() + _TRUSTED_SECONDS
+        self._answers: dict[tuple[str, Kind, str | None, str], bool] = {}
+        self._last_read: Json | None = None
+        self.name = self._identify()
+
+    def may(self, verb: str, kind: Kind, namespace: str | None, name: str = "") -> bool:
+        """No namespace stands for all of them."""
+        if name and self.may(verb, kind, namespace):
+            return True
+        question = verb, kind, namespace, name
+        if question not in self._answers:
+            attributes = {"verb": verb, "group": kind.group, "resource": kind.plural}
+            self._answers[question] = self._review(attributes | {"namespace": namespace or "", "name": name})
+        return self._answers[question]
+
+    def may_list(self, kind: Kind) -> bool:
+        """In the operator's namespace."""
+        return self.may("list", kind, self.client.namespace)
+
+    def require(self, verb: str, kind: Kind, namespace: str | None, name: str = "") -> None:
+        if not self.may(verb, kind, namespace, name):
+            where = f" in the namespace {namespace}" if namespace else ""
+            raise Denied(f"{self.name} may not {verb} {f'{kind.plural} {name}'.strip()}{where}")
+
+    def read(self, kind: Kind, name: str, cached: Json | None) -> Json | None:
+        """The whole object. A page that only refreshes costs no request while `cached` stays the same."""
+        last = self._last_read
+        if last and cached and _version(last) == _version(cached):
+            return last
+        self._last_read = read = self.client.get(kind, self.client.namespace, name)
+        return read
+
+    def _identify(self) -> str:
+        try:
+            review = self.client.request("POST", _IDENTITY_REVIEWS, body={"metadata": {}})
+        except (NotFound, Forbidden):
+            # Kubernetes names the caller since 1.28. It has checked the token all the same.
+            return "this token"
+        return str(review["status"]["userInfo"]["username"])
+
+    def _review(self, attributes: Json) -> bool:
+        body = {"spec": {"resourceAttributes": attributes}}
+        return bool(self.client.request("POST", _ACCESS_REVIEWS, body=body)["status"]["allowed"])
+
+
+def _version(obj: Json) -> tuple[str, str]:
+    return obj["metadata"]["uid"], obj["metadata"]["resourceVersion"]
+
+
+class Viewers:
+    def __init__(self, client: KubeClient) -> None:
+        self._client = client
+        self._lock = threading.Lock()
+        self._recent: OrderedDict[str, Viewer] = OrderedDict()
+
+    def of(self, token: str) -> Viewer:
+        """Raises Unauthorized if Kubernetes does not accept the token."""
+        with self._lock:
+            known = self._recent.get(token)
+        if known and time.monotonic() < known.expires:
+            return known
+        try:
+            client = known.client if known else self._client.fork(token=token, timeout=_TIMEOUT)
+        except ConfigError:
+            raise Unauthenticated("that is not a token") from None
+        viewer = Viewer(client)
+        with self._lock:
+            self._recent[token] = viewer
+            self._recent.move_to_end(token)
+            if len(self._recent) > _MOST_VIEWERS:
+                self._recent.popitem(last=False)[1].client.close()
+        return viewer

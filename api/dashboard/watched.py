@@ -1,0 +1,59 @@
+"""The page of an object that a watches file names, and its buttons."""
+
+from flask import Blueprint, render_template, request, url_for
+
+from anarchy_operator.controller.errors import Missing
+from anarchy_operator.controller.operator import WatchedKinds
+from anarchy_operator.insight import steering
+from anarchy_operator.resources.kinds import Json, Kind
+from api.dashboard.context import current_viewer, leading_dispatcher
+from api.dashboard.steering import Button, done
+from api.dashboard.watched_rows import conditions_of, watched_row
+from api.inputs import current_operator
+
+blueprint = Blueprint("watched", __name__)
+
+
+@blueprint.get("/watched/<resource>/<name>")
+def page(resource: str, name: str) -> str:
+    watches, kind, obj = _find(resource, name)
+    namespace = obj["metadata"].get("namespace")
+    leads = leading_dispatcher() is not None
+    row = watched_row(current_operator().runners.directory.domain, kind, obj)
+    output, _, playing = watches.output(kind, namespace, name, 0) if leads else ("", 0, False)
+    verbs = {"pause": "resume"} if row.phase == "paused" else {"retry": "rerun", "pause": "pause"}
+    place = {"resource": resource, "name": name, "namespace": namespace}
+    buttons = [
+        Button(button_id, verb.capitalize(), url_for(".steer", verb=verb, **place))
+        for button_id, verb in verbs.items()
+    ]
+    return render_template(
+        "watched.html",
+        row=row,
+        verdict=watches.describe(kind, namespace, name) if leads else "no replica leads at the moment",
+        conditions=conditions_of(obj),
+        output=output,
+        playing=playing,
+        buttons=buttons if current_viewer().may("patch", kind, namespace, name) else [],
+    )
+
+
+@blueprint.post("/watched/<resource>/<name>/<any(rerun, pause, resume):verb>")
+def steer(resource: str, name: str, verb: str) -> Json:
+    _, kind, obj = _find(resource, name)
+    edit = {"rerun": steering.rerun, "pause": steering.pause, "resume": steering.resume}[verb]
+    return done(edit(current_viewer().client, current_operator().runners.directory.domain, kind, obj))
+
+
+def _find(resource: str, name: str) -> tuple[WatchedKinds, Kind, Json]:
+    watches = current_operator().watches
+    kind = next((kind for kind in watches.kinds() if kind.resource == resource), None) if watches else None
+    if not watches or not kind:
+        raise Missing(f"this operator does not watch {resource}")
+    viewer = current_viewer()
+    namespace = (request.args.get("namespace") or viewer.client.namespace) if kind.namespaced else None
+    viewer.require("get", kind, namespace, name)
+    for obj in watches.objects(kind):
+        if obj["metadata"]["name"] == name and obj["metadata"].get("namespace") == namespace:
+            return watches, kind, obj
+    raise Missing(f"this operator watches no {kind.name} {name}")

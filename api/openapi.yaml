@@ -1,0 +1,370 @@
+# The schemas of request bodies are added from bodies.py. GET /openapi.json serves the whole.
+openapi: 3.1.0
+info:
+  title: Anarchy
+  version: v1
+  description: >-
+    Any replica answers any route: a standby passes on what only the leader knows.
+    503 means that the request is worth repeating.
+
+paths:
+  /action/{name}:
+    post:
+      operationId: sendCallback
+      tags: [callbacks]
+      summary: Send a callback that is named in the body, under `event` or the action's `callbackNameParameter`
+      security: [callbackToken: []]
+      parameters: [&name {$ref: "#/components/parameters/name"}]
+      requestBody: &callback-data
+        description: Any JSON of up to 512 KiB. The handler gets it as `anarchy_action_callback_data`.
+        content: {application/json: {schema: {}}}
+      responses: &callback-responses
+        "200": &ok {$ref: "#/components/responses/Ok"}
+        "400": &refused {$ref: "#/components/responses/Refused"}
+        "401": &unauthenticated {$ref: "#/components/responses/Unauthenticated"}
+        "403": &denied {$ref: "#/components/responses/Denied"}
+        "404": &missing {$ref: "#/components/responses/Missing"}
+        "413": &too-large {$ref: "#/components/responses/TooLarge"}
+        "429":
+          description: The action has too many unfinished runs
+          content: &error {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
+        "503": &unavailable {$ref: "#/components/responses/Unavailable"}
+  /action/{name}/{callback}:
+    post:
+      operationId: sendNamedCallback
+      tags: [callbacks]
+      summary: Send a callback. The answer comes once it is stored
+      security: [callbackToken: []]
+      parameters:
+        - *name
+        - {name: callback, in: path, required: true, schema: {type: string, minLength: 1}}
+      requestBody: *callback-data
+      responses: *callback-responses
+
+  /run:
+    get:
+      operationId: takeRun
+      tags: [runners]
+      summary: Wait up to POLL_TIMEOUT for a run, and claim it
+      security: &runner [runnerToken: []]
+      parameters:
+        - {name: X-Anarchy-Slot, in: header, description: Names one of the pod's pollers, schema: {type: string}}
+        - {name: X-Anarchy-Features, in: header, description: Such as `heartbeats`, schema: {type: string}}
+      responses:
+        "200":
+          description: A run, or null if there is none
+          content:
+            application/json:
+              schema: {anyOf: [$ref: "#/components/schemas/Assignment", type: "null"]}
+        "401": *unauthenticated
+        "403": *denied
+        "503": *unavailable
+    delete:
+      operationId: stopPolling
+      tags: [runners]
+      summary: Answer this pod's open polls with null
+      security: *runner
+      responses:
+        "200": &done {$ref: "#/components/responses/Done"}
+        "401": *unauthenticated
+        "403": *denied
+        "503": *unavailable
+  /run/{name}:
+    post:
+      operationId: reportResult
+      tags: [runners]
+      summary: Report the result of a run. The answer comes once it is stored
+      security: *runner
+      parameters: [*name]
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/Report"}}}
+      responses: &runner-responses
+        "200": *done
+        "400": *refused
+        "401": *unauthenticated
+        "403": *denied
+        "404": *missing
+        "413": *too-large
+        "503": *unavailable
+  /run/{name}/heartbeat:
+    post:
+      operationId: sendHeartbeat
+      tags: [runners]
+      summary: Keep the claim on a run, and send its new output
+      security: *runner
+      parameters: [*name]
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/Heartbeat"}}}
+      responses:
+        <<: *runner-responses
+        "410": {description: "The claim is gone: end the play", content: *error}
+  /run/subject/{name}:
+    patch:
+      operationId: updateSubject
+      tags: [plays]
+      summary: Update the subject of a run that the caller holds
+      security: *runner
+      parameters: [*name]
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/Update"}}}
+      responses: &play-responses
+        <<: *runner-responses
+        "200":
+          description: The object as it is stored, or null if actions were only canceled
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [success, result]
+                properties: {success: {const: true}, result: {type: [object, "null"]}}
+  /run/subject/{name}/actions:
+    post:
+      operationId: scheduleAction
+      tags: [plays]
+      summary: Schedule or cancel actions of that subject
+      security: *runner
+      parameters: [*name]
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/Schedule"}}}
+      responses: *play-responses
+
+  /logs/runs/{name}:
+    get:
+      operationId: readLiveLog
+      tags: [logs]
+      summary: Read the masked output of a run that is playing
+      security: [logToken: []]
+      parameters:
+        - *name
+        - {name: offset, in: query, schema: {type: integer, minimum: 0, default: 0}}
+      responses:
+        "200":
+          description: What is kept from the offset on
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [text, offset, running]
+                properties:
+                  text: {type: string}
+                  offset: {type: integer, description: Where to go on from}
+                  running: {type: boolean}
+        "400": *refused
+        "401": *unauthenticated
+        "403": *denied
+        "404": *missing
+        "503": *unavailable
+
+  /healthz:
+    get:
+      operationId: checkHealth
+      tags: [operation]
+      summary: Fails, naming the loop, when one has stopped making progress
+      responses: &probe {"200": *ok, "503": *unavailable}
+  /readyz:
+    get:
+      operationId: checkReadiness
+      tags: [operation]
+      summary: Fails until the caches are filled, and during shutdown. `leader` says whether this replica leads
+      responses: *probe
+  /metrics:
+    get:
+      operationId: readMetrics
+      tags: [operation]
+      summary: This replica's metrics
+      responses:
+        "200":
+          description: In Prometheus's text format
+          content: {text/plain: {schema: {type: string}}}
+  /openapi.json:
+    get:
+      operationId: readDescription
+      tags: [operation]
+      summary: This description
+      responses:
+        "200":
+          description: OpenAPI 3.1
+          content: {application/json: {schema: {type: object}}}
+
+  /ui/:
+    get:
+      operationId: showOverview
+      tags: [dashboard]
+      summary: The overview
+      security: &viewer [session: []]
+      responses: &page
+        "200": {description: The page, content: &html {text/html: {schema: {type: string}}}}
+        "303": {description: Sign in first, content: *html}
+        "403": {description: The token may not read this, content: *html}
+        "404": {description: There is no such object, content: *html}
+        "503": {description: Kubernetes or the operator is not ready, content: *html}
+  /ui/login:
+    get:
+      operationId: showSignIn
+      tags: [dashboard]
+      summary: The sign-in page. With the fragment `#token=<token>` it signs in at once
+      parameters:
+        - {name: next, in: query, description: The page to go on to, schema: {type: string}}
+      responses: {"200": {description: The page, content: *html}}
+    post:
+      operationId: signIn
+      tags: [dashboard]
+      summary: Exchange a Kubernetes token for a session cookie
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/SignIn"}}}
+      responses: *runner-responses
+  /ui/logout:
+    post:
+      operationId: signOut
+      tags: [dashboard]
+      summary: Remove the session cookie
+      requestBody: &no-data
+        description: Only its content type counts, which a form on another site cannot send.
+        required: true
+        content: {application/json: {schema: {type: object}}}
+      responses: {"200": *done, "403": *denied}
+  /ui/subjects:
+    get:
+      operationId: showList
+      tags: [dashboard]
+      summary: The list of subjects and watched objects
+      security: *viewer
+      parameters:
+        - {name: q, in: query, description: "Words, or labels as `key=value`", schema: {type: string}}
+        - {name: group, in: query, description: A governor or a kind, schema: {type: string}}
+        - {name: phase, in: query, schema: {enum: [failing, running, waiting, deleting, paused, idle]}}
+        - {name: page, in: query, schema: {type: integer, minimum: 1}}
+      responses: *page
+  /ui/subjects/{name}:
+    get:
+      operationId: showSubject
+      tags: [dashboard]
+      summary: A subject with its timeline
+      security: *viewer
+      parameters:
+        - *name
+        - {name: older, in: query, description: Pages back in the timeline, schema: {type: integer, minimum: 0}}
+      responses: *page
+  /ui/subjects/{name}/{verb}:
+    post:
+      operationId: steerSubject
+      tags: [dashboard]
+      summary: Retry, pause or resume a subject
+      security: &steerer [{session: [], csrfToken: []}]
+      parameters:
+        - *name
+        - {name: verb, in: path, required: true, schema: {enum: [retry, pause, resume]}}
+      requestBody: *no-data
+      responses: &steered
+        <<: *runner-responses
+        "409": {description: That makes no sense as things stand, content: *error}
+  /ui/runs/{name}:
+    get:
+      operationId: showRun
+      tags: [dashboard]
+      summary: A run with its tasks and output
+      security: *viewer
+      parameters: [*name]
+      responses: *page
+  /ui/{what}/{name}/cancel:
+    post:
+      operationId: cancelWork
+      tags: [dashboard]
+      summary: Cancel an action or a run
+      security: *steerer
+      parameters:
+        - {name: what, in: path, required: true, schema: {enum: [actions, runs]}}
+        - *name
+        - {name: kill, in: query, description: Also end its play, schema: {type: boolean}}
+      requestBody: *no-data
+      responses: *steered
+  /ui/watched/{resource}/{name}:
+    get:
+      operationId: showWatched
+      tags: [dashboard]
+      summary: A watched object with its output
+      security: *viewer
+      parameters:
+        - &resource {$ref: "#/components/parameters/resource"}
+        - *name
+        - &namespace {name: namespace, in: query, description: Defaults to the operator's, schema: {type: string}}
+      responses: *page
+  /ui/watched/{resource}/{name}/{verb}:
+    post:
+      operationId: steerWatched
+      tags: [dashboard]
+      summary: Rerun, pause or resume a watched object
+      security: *steerer
+      parameters:
+        - *resource
+        - *name
+        - {name: verb, in: path, required: true, schema: {enum: [rerun, pause, resume]}}
+        - *namespace
+      requestBody: *no-data
+      responses: *steered
+
+components:
+  parameters:
+    name: {name: name, in: path, required: true, schema: {type: string, minLength: 1}}
+    resource:
+      name: resource
+      in: path
+      required: true
+      description: Such as `memcacheds.cache.example.com`
+      schema: {type: string, minLength: 1}
+
+  securitySchemes:
+    callbackToken: {type: http, scheme: bearer, description: The action's `spec.callbackToken`}
+    runnerToken: {type: http, scheme: bearer, description: "`<runner>:<pod>:<token>`"}
+    logToken: {type: apiKey, in: header, name: X-Anarchy-Log-Token, description: The run's `status.logToken`}
+    session: {type: apiKey, in: cookie, name: anarchy-session}
+    csrfToken: {type: apiKey, in: header, name: X-Anarchy-CSRF, description: Each page has it in a meta element}
+
+  responses:
+    Ok:
+      description: All is well
+      content:
+        application/json:
+          schema: {type: object, required: [status], properties: {status: {const: ok}, leader: {type: boolean}}}
+    Done:
+      description: It is done
+      content:
+        application/json:
+          schema: {type: object, required: [success], properties: {success: {const: true}, message: {type: string}}}
+    Refused: {description: "The request is wrong, or the caller does not hold this run", content: *error}
+    Unauthenticated: {description: The credentials are missing or malformed, content: *error}
+    Denied: {description: The credentials do not open this, content: *error}
+    Missing: {description: There is no such object or route, content: *error}
+    TooLarge: {description: The body is too large, content: *error}
+    Unavailable: {description: Ask again later, content: *error}
+
+  schemas:
+    Error:
+      type: object
+      required: [success, error]
+      properties: {success: {const: false}, error: {type: string}}
+    Assignment:
+      type: object
+      description: A governor's run. A runner that names further features may get other kinds of work.
+      required: [handler, governor, subject, run]
+      properties:
+        handler: {type: object}
+        governor: {type: object}
+        subject: {type: object}
+        action: {type: object}
+        run: {type: object}
+        secretVars: {type: object, description: "For each layer of vars, the key paths that hold secrets"}
+        attempt:
+          type: object
+          required: [id, token, heartbeatInterval, claimTimeout, playTimeout]
+          properties:
+            id: {type: string}
+            token: {type: string}
+            heartbeatInterval: {type: number}
+            claimTimeout: {type: number}
+            playTimeout: {type: number}
