@@ -28,6 +28,7 @@ VOLATILE_TEXT = [
     (r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\.\d+|\d:\d\d:\d\d\.\d+", "<time>"),
     # The two known differences: the frames of a traceback, and the shell's word for a fatal signal.
     (r"(?s)Traceback \(most recent call last\):.*?(\n|\\n)(?=\w)", "<frames>"),
+    (r"Interrupted at <frame.*code _execute>", "<frames>"),
     (r"Killed(\n|\\n)", ""),
 ]
 

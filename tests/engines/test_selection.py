@@ -86,9 +86,17 @@ def test_idle_hosts_end_except_the_last_warm_one(new_engine, tmp_path):
 
 
 def test_the_warm_process_takes_over_imports_once_a_play_has_needed_them(engine, tmp_path):
-    assert "ansible.module_utils.facts" not in probe(engine, tmp_path)["modules"]
-    succeed(engine, play_of(tmp_path, "- setup: {gather_subset: ['!all', '!min']}"))
-    wait_for(lambda: "ansible.module_utils.facts" in probe(engine, tmp_path)["modules"], "the import")
+    module = "import colorsys\nfrom ansible.module_utils import basic\nbasic.AnsibleModule({}).exit_json()"
+    assert "colorsys" not in probe(engine, tmp_path)["modules"]
+    succeed(engine, play_of(tmp_path, "- colors:", files={"project/library/colors.py": module}))
+    assert "colorsys" in probe(engine, tmp_path)["modules"]
+
+
+def test_every_play_is_warned_of_a_broken_plugin(engine, tmp_path):
+    write(tmp_path, {"filters/broken.py": "import absent_on_purpose"})
+    environment = Environment(PYTHON, {"ANSIBLE_FILTER_PLUGINS": str(tmp_path / "filters")})
+    play = play_of(tmp_path, "- debug: {msg: '{{ 0 | b64encode }}'}", environment=environment)
+    assert "absent_on_purpose" in succeed(engine, play).stdout
 
 
 @pytest.mark.parametrize(

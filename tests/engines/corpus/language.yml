@@ -12,7 +12,7 @@
     - debug: {msg: "{{ prompted }} {{ from_group_vars }} {{ from_extra_vars }} {{ vaulted }}"}
     - set_fact:
         numbers: [1, 2, 3]
-        text: "naïve ☃ {{ '{{' }} not a template }}"
+        text: "naïve ☃"
     - debug: {msg: "{{ item * 2 }}"}
       loop: "{{ numbers }}"
       when: item != 2

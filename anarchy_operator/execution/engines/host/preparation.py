@@ -4,7 +4,6 @@ import os
 import pwd
 import re
 import shlex
-import shutil
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
@@ -14,8 +13,16 @@ from ansible_runner import RunnerConfig
 
 from anarchy_operator.execution.engines.host.messages import Request
 from anarchy_operator.execution.engines.host.processes import set_environment
+from anarchy_operator.execution.folders import remove_tree
 
 _CALLBACK_PLUGINS = str(Path(__file__).parent.parent / "callback_plugins")
+TASK_FOLDER_SETTINGS = {
+    "remote_tmp": "ANSIBLE_REMOTE_TEMP",
+    "async_dir": "ANSIBLE_ASYNC_DIR",
+    # A shared SSH connection would end with the play that opened it, while others use it.
+    "control_path_dir": "ANSIBLE_SSH_CONTROL_PATH_DIR",
+}
+_LONGEST_SOCKET_FOLDER = 75
 
 
 def prepare(request: Request, folder: Path) -> RunnerConfig:
@@ -47,16 +54,19 @@ def prepare(request: Request, folder: Path) -> RunnerConfig:
     variables["PWD"] = config.cwd
     task_folder = _make_task_folder(folder)
     configured = _config_file_text(variables, config.cwd)
-    for setting, variable in (("remote_tmp", "ANSIBLE_REMOTE_TEMP"), ("async_dir", "ANSIBLE_ASYNC_DIR")):
+    settings = dict(TASK_FOLDER_SETTINGS)
+    if len(str(Path(task_folder).expanduser())) > _LONGEST_SOCKET_FOLDER:
+        del settings["control_path_dir"]
+    for setting, variable in settings.items():
         if not re.search(rf"^{setting}\s*[=:]", configured, re.MULTILINE):
             variables.setdefault(variable, task_folder)
     return config
 
 
 def remove_files(folder: Path) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
+    remove_tree(folder)
     with suppress(RuntimeError):
-        shutil.rmtree(Path(_under_home(folder)).expanduser(), ignore_errors=True)
+        remove_tree(Path(_under_home(folder)).expanduser())
 
 
 def _make_task_folder(folder: Path) -> str:

@@ -15,10 +15,11 @@ _LIBRARIES = frozenset(
 _UNSAFE_IN_THE_STANDARD_LIBRARY = frozenset(
     {"antigravity", "idlelib", "readline", "rlcompleter", "this", "tkinter", "turtle", "turtledemo"}
 )
-_ANSIBLE = re.compile(
+_PLUGIN_CODE = re.compile(
     r"""ansible\.(?!modules\.|legacy\.|cli\.)[\w.]+
     | ansible_collections(\.\w+){1,2}(\.plugins(\.\w+)?)?   # No code, but metadata that is slow to parse.
-    | ansible_collections\.(ansible\.builtin|kubernetes\.core)\.plugins\.(?!modules\.)[\w.]+""",
+    | ansible_collections\.(ansible\.builtin|kubernetes\.core)\.plugins\.(?!modules\.)[\w.]+
+    | anarchy_operator\.execution\.plugins\.\w+""",
     re.VERBOSE,
 )
 _MOST_NAMES = 10_000
@@ -28,7 +29,7 @@ def is_safe_to_preload(name: str) -> bool:
     root = name.partition(".")[0]
     if "__main__" in name or root in _UNSAFE_IN_THE_STANDARD_LIBRARY or name.startswith("urllib3.contrib"):
         return False
-    return root in _LIBRARIES or root in sys.stdlib_module_names or bool(_ANSIBLE.fullmatch(name))
+    return root in _LIBRARIES or root in sys.stdlib_module_names or bool(_PLUGIN_CODE.fullmatch(name))
 
 
 class Lessons:

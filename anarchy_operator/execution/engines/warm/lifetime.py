@@ -11,12 +11,13 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 
+from anarchy_operator.execution.engines.host.preparation import TASK_FOLDER_SETTINGS
 from anarchy_operator.execution.engines.warm import kubernetes_client
 
 # Read at import, but read again by `run_as_a_program` or by Ansible for each play.
 REREAD_VARIABLES = frozenset(
     {"TMPDIR", "TEMP", "TMP", "TZ", "PWD", "KUBECONFIG", "ANSIBLE_LOCAL_TEMP", "AWX_ISOLATED_DATA_DIR"}
-)
+).union(TASK_FOLDER_SETTINGS.values())
 
 
 def run_as_a_program(main: Callable[[], None]) -> int:

@@ -35,18 +35,21 @@ _LOADERS = {loader.package: loader for _, loader in loaders.get_all_plugin_loade
 class Controller:
     def __init__(self, folder: Path) -> None:
         self._imported_by_any_start = set(sys.modules)
+        unreported = set(constants.config.WARNINGS), list(constants.config.DEPRECATED)
         loaders.init_plugin_loader()
         _read_plugin_documentation_once()
         ansible.cli.init_plugin_loader = lambda *_: None
         for name in _COMMON_PLUGINS:
             self.preload(f"ansible.plugins.{name}")
-        for loader in (loaders.filter_loader, loaders.test_loader):
-            list(loader.all())
         for loader in (loaders.module_loader, loaders.action_loader, loaders.lookup_loader):
             loader.find_plugin("absent_so_that_every_folder_is_listed")
         self._preload_callbacks()
         with suppress(Exception):  # Settings can rule out parts of it, such as an inventory plugin.
             rehearse(folder)
+        for loader in (loaders.filter_loader, loaders.test_loader):
+            self._preload_jinja_plugins(loader)
+        constants.config.WARNINGS.update(unreported[0])
+        constants.config.DEPRECATED[:] = unreported[1]
         self._forget_warnings()
         self._cli = PlaybookCLI(["ansible-playbook"])
         self._cli.init_parser()
@@ -110,6 +113,13 @@ class Controller:
                 self.parser = parser
 
         PreparedCLI.cli_executor(arguments)
+
+    def _preload_jinja_plugins(self, loader: Any) -> None:
+        loader._clear_caches()
+        self._forget_warnings()
+        list(loader.all())
+        if self._forget_warnings():
+            loader._clear_caches()
 
     def _preload_callbacks(self) -> None:
         """ansible-runner's rewires Display as it loads, so it is loaded again at its proper time."""
