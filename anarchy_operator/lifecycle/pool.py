@@ -52,9 +52,8 @@ class Pool:
 
     @property
     def free_slots(self) -> int:
-        """Idle ones, and those of pods that are on their way."""
-        arrived = sum(each.slots > 0 for each in self.replicas)
-        coming = max(0, self.size - arrived) * self.slots_per_pod
+        """Idle ones, and those that have yet to call."""
+        coming = max(0, self.size * self.slots_per_pod - sum(each.slots for each in self.replicas))
         return coming + sum(each.idle_slots for each in self.members)
 
     @property

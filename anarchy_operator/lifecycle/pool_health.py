@@ -48,7 +48,12 @@ def pods_health(pool: Pool) -> Health:
     if not pool.size:
         return Health(True, "Asleep", "no pods until there is a run")
     ready = min(sum(pod.is_ready for pod in pods), pool.size)
-    return Health(ready > 0, "Serving" if ready else _STARTING, f"{ready} of {pool.size} pods ready")
+    message = f"{ready} of {pool.size} pods ready"
+    if retired := [
+        each.pod.name for each in pool.replicas if each.playing and each.pod.retired_because is not None
+    ]:
+        message += f"; retired, and taking no more runs: {', '.join(retired)}"
+    return Health(ready > 0, "Serving" if ready else _STARTING, message)
 
 
 def is_sound(runner: Runner) -> bool:

@@ -33,14 +33,14 @@ class Demand:
 def next_step(pool: Pool, demand: Demand, now: datetime) -> Step | None:
     deployment = pool.deployment
     if not deployment or deployment.deleting:
-        return _delete_retired(pool, now)
+        return _delete_retired(pool, demand, now)
     return (
         _grow(pool, deployment, demand, now)
         or _retire_spent(pool)
         or _retire_surplus(pool, demand, now)
         or _cheapen(pool)
         or _shrink(pool, deployment, demand, now)
-        or _delete_retired(pool, now)
+        or _delete_retired(pool, demand, now)
     )
 
 
@@ -125,7 +125,7 @@ def _cheapen(pool: Pool) -> Step | None:
 
 def _shrink(pool: Pool, deployment: Deployment, demand: Demand, now: datetime) -> Step | None:
     leaving = [each for each in pool.replicas if _is_leaving(each)]
-    if any(now < each.quiet_since + _HEARING for each in leaving) or _is_risky(pool, deployment):
+    if _is_unheard(pool, now) or _is_risky(pool, deployment):
         return None
     # Work may have come since the pods were retired. Then they are replaced instead.
     wanted = pool.runner.min_replicas if leaving and not demand.waiting else pool.runner.max_replicas
@@ -135,6 +135,10 @@ def _shrink(pool: Pool, deployment: Deployment, demand: Demand, now: datetime) -
     return step(f"scaling from {pool.size} to {size} pods", resize(deployment, size), Notice("ScaledDown"))
 
 
+def _is_unheard(pool: Pool, now: datetime) -> bool:
+    return any(_is_leaving(each) and now < each.quiet_since + _HEARING for each in pool.replicas)
+
+
 def _is_risky(pool: Pool, deployment: Deployment) -> bool:
     """A pod that is not ready goes before a cheap one, and costs count only within one ReplicaSet."""
     return any(
@@ -142,19 +146,22 @@ def _is_risky(pool: Pool, deployment: Deployment) -> bool:
     )
 
 
-def _delete_retired(pool: Pool, now: datetime) -> Step | None:
+def _delete_retired(pool: Pool, demand: Demand, now: datetime) -> Step | None:
     for member in pool.members:
         pod = member.pod
         if pod.retired_because is None or pod.deleting or member.playing:
             continue
-        if pod.is_active and _is_leaving(member):
-            is_replica_sets_turn = len(pool.replicas) > pool.size
-            if now < member.quiet_since + (_ACTING if is_replica_sets_turn else _HEARING):
-                continue
-            if pool.deployment and _is_risky(pool, pool.deployment):
-                continue
-        return step(f"deleting pod {pod.name}, which is retired and idle", Delete(pod))
+        if not (pod.is_active and _is_leaving(member) and _awaits_shrinking(pool, member, demand, now)):
+            return step(f"deleting pod {pod.name}, which is retired and idle", Delete(pod))
     return None
+
+
+def _awaits_shrinking(pool: Pool, member: Member, demand: Demand, now: datetime) -> bool:
+    """Deleting it ourselves would only have it replaced."""
+    if len(pool.replicas) > pool.size and now < member.quiet_since + _ACTING:
+        return True
+    is_held_up = _is_unheard(pool, now) or (pool.deployment is not None and _is_risky(pool, pool.deployment))
+    return is_held_up and not demand.waiting
 
 
 def _is_leaving(member: Member) -> bool:

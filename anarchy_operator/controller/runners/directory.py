@@ -87,13 +87,8 @@ class RunnerDirectory:
         is_local = self._is_local(pod_name) and runner_name == DEFAULT_RUNNER
         runner = self.runners.get(runner_name)
         pod = None if is_local else self._pod_of(runner_name, pod_name)
-        accepted = [
-            self.child_token if is_local else _literal_token(pod),
-            as_mapping((runner or {}).get("spec")).get("token"),
-            self._secret_token(runner_name, exists=runner is not None),
-        ]
         attempt = token.partition(".")[0]
-        for pool_token in filter(None, accepted):
+        for pool_token in self._accepted_tokens(runner_name, runner, pod):
             is_pool = hmac.compare_digest(token.encode(), pool_token.encode())
             if is_pool or hmac.compare_digest(token.encode(), _attempt_token(pool_token, attempt).encode()):
                 return Caller(
@@ -116,6 +111,8 @@ class RunnerDirectory:
         runner = self.runners.get(caller.runner)
         if not runner:
             return f"runner {caller.runner} does not exist"
+        if caller.pool_token not in self._accepted_tokens(caller.runner, runner, pod):
+            return f"the token of runner {caller.runner} has changed"
         limit = self._limit_reached(Runner(self.domain, runner), RunnerPod(self.domain, pod))
         return f"pod {caller.pod} has reached the {limit}" if limit else None
 
@@ -138,10 +135,16 @@ class RunnerDirectory:
         tally = self.ledger.tally(pod.name)
         return runner.limit_reached(tally.runs, tally.failures)
 
-    def _secret_token(self, runner: str, *, exists: bool) -> str | None:
-        if token := token_in(self.secrets.get(object_name(runner))):
-            self._last_tokens[runner] = token
-        return token if exists else self._last_tokens.get(runner)
+    def _accepted_tokens(self, name: str, runner: Json | None, pod: Json | None) -> list[str]:
+        """The child has no pod."""
+        if stored := token_in(self.secrets.get(object_name(name))):
+            self._last_tokens[name] = stored
+        tokens = [
+            _literal_token(pod) if pod else self.child_token,
+            as_mapping((runner or {}).get("spec")).get("token"),
+            stored if runner else self._last_tokens.get(name),
+        ]
+        return list(filter(None, tokens))
 
     def _is_local(self, pod: str) -> bool:
         return self._settings.anarchy_running_all_in_one and pod == self._settings.own_name
@@ -153,6 +156,6 @@ class RunnerDirectory:
         return pod
 
 
-def _literal_token(pod: Json | None) -> str | None:
-    variables = pod["spec"]["containers"][0].get("env", ()) if pod else ()
+def _literal_token(pod: Json) -> str | None:
+    variables = pod["spec"]["containers"][0].get("env", ())
     return next((variable.get("value") for variable in variables if variable["name"] == "RUNNER_TOKEN"), None)

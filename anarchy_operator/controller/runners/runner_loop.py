@@ -135,11 +135,15 @@ class RunnerLoop(Observer):
         urgent: Json = {"conditions": with_ready(runner, *health, utc_now())}
         if scaled_up := survey.pool(runner).scaled_up:
             urgent["lastScaleUpTimestamp"] = format_time(scaled_up)
+        can_wait, now = not edit_status(runner, urgent), time.monotonic()
+        due = self._status_due.get(name)
+        if can_wait and due and due > now:
+            return due - now
         own_pod = self._settings.own_name if self._all_in_one and name == DEFAULT_RUNNER else None
         if edit := edit_status(runner, urgent | survey.status(name, own_pod)):
-            wait = self._status_due.setdefault(name, time.monotonic() + _STATUS_DELAY) - time.monotonic()
-            if wait > 0 and not edit_status(runner, urgent):
-                return wait
+            if can_wait and not due:
+                self._status_due[name] = now + _STATUS_DELAY
+                return _STATUS_DELAY
             self._writer.write(edit)
         self._status_due.pop(name, None)
         return None
