@@ -3,11 +3,19 @@
 
 import os
 import sys
+from functools import partial
+from typing import TYPE_CHECKING
 
 from anarchy_operator.cli.main import cli
 
+if TYPE_CHECKING:
+    from collections.abc import Callable
 
-def serve() -> None:
+    from anarchy_operator.controller.operator import Operator
+    from anarchy_operator.controller.settings import Settings
+
+
+def serve(*, with_governors: bool = True) -> None:
     """Wire the parts together and run them. They are imported here so that other commands start quickly."""
     from anarchy_operator.controller import preflight
     from anarchy_operator.controller.operator import Operator
@@ -17,15 +25,50 @@ def serve() -> None:
 
     settings = Settings.read(os.environ)
     configure_logging(settings.log_level, settings.log_format)
+    if os.environ.get("WATCHES_FILE", "").strip():
+        server.serve(settings, _with_watches(settings, with_governors))
+        return
     client = preflight.connect(settings)
     preflight.check_installation(client, settings)
     client.close()
     server.serve(settings, lambda: Operator(client, settings))
 
 
+def _with_watches(settings: "Settings", with_governors: bool) -> "Callable[[], Operator]":
+    from anarchy_operator.controller import preflight
+    from anarchy_operator.controller.errors import StartupError
+    from anarchy_operator.controller.operator import Operator
+    from anarchy_operator.execution.settings import SettingError
+    from anarchy_operator.execution.watches.environment import installer_for_child
+    from anarchy_operator.watches.endpoints import Endpoints
+    from anarchy_operator.watches.settings import WatchSettings
+    from anarchy_operator.watches.workload import Watches, read_project
+
+    own_settings = WatchSettings.read(os.environ)
+    project = read_project(own_settings)
+    try:
+        install = installer_for_child() if settings.anarchy_running_all_in_one else None
+    except SettingError as error:
+        raise StartupError(f"Bad setting: {error}") from None
+    client = preflight.connect(settings)
+    has_crds = preflight.check_beside_watches(client, settings, with_governors=with_governors)
+    client.close()
+    endpoints = Endpoints(client, own_settings)
+    watches = partial(Watches, client, settings, own_settings, project, endpoints, install)
+    return lambda: Operator(client, settings, has_crds=has_crds, watches=watches)
+
+
 def main(arguments: list[str] | None = None) -> None:
     cli.main(arguments, prog_name="anarchy", obj=serve)
 
 
+def ansible_operator(arguments: list[str] | None = None) -> None:
+    from anarchy_operator.cli import ansible_operator
+
+    ansible_operator.ansible_operator.main(arguments, prog_name="ansible-operator", obj=serve)
+
+
 if __name__ == "__main__":
+    if sys.argv[1:2] == ["ansible-operator"]:
+        ansible_operator(sys.argv[2:])
     main(sys.argv[1:] or ["serve"])

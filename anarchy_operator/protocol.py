@@ -4,13 +4,14 @@ Everything marked optional is an addition to Anarchy v0.25's protocol, so a runn
 still works. `docs/runner-protocol.md` describes the routes.
 """
 
-from typing import Literal, NotRequired, TypedDict
+from typing import Literal, NamedTuple, NotRequired, TypedDict
 
 from anarchy_operator.resources.kinds import Json
 
 SLOT_HEADER = "X-Anarchy-Slot"
 FEATURES_HEADER = "X-Anarchy-Features"
 HEARTBEATS_FEATURE = "heartbeats"
+WATCHES_FEATURE = "watches"
 
 VarLayer = Literal["governor", "handler", "subject", "action"]
 
@@ -61,3 +62,78 @@ class Result(TypedDict):
     continueAction: NotRequired[Json]
     finishAction: NotRequired[Json]
     deleteSubject: NotRequired[Json]
+
+
+class WatchPlay(TypedDict):
+    """One reconcile of a watched object."""
+
+    # Names the leader's spell in office.
+    term: str
+    object: Json
+    type: Literal["playbook", "role"]
+    path: str
+    vars: Json
+    snakeCase: bool
+    markUnsafe: bool
+    # Zero keeps them all.
+    maxArtifacts: int
+    verbosity: int
+    arguments: list[str]
+    logEvents: Literal["tasks", "everything", "nothing"]
+    debugLogs: bool
+    injectOwner: bool
+    # Kinds that need no report, each as `<apiVersion>/<kind>`. None if the watch follows no dependents.
+    knownDependents: list[str] | None
+
+
+class WatchAssignment(TypedDict):
+    """The answer to `GET /run` that only a runner with the watches feature gets."""
+
+    # Only its name.
+    run: Json
+    attempt: Attempt
+    watch: WatchPlay
+
+
+class WatchRecord(TypedDict):
+    """The `ansibleRun` of a watch's result. It is absent if Ansible could not be started."""
+
+    ansibleResult: Json
+    # How many characters the play printed, of which the result's `output` is the end.
+    outputLength: int
+    requeueAfter: NotRequired[str]
+
+
+class ObjectId(NamedTuple):
+    """A watched object. A list in JSON."""
+
+    group: str
+    version: str
+    kind: str
+    namespace: str
+    name: str
+    uid: str
+
+
+class CheckIn(TypedDict):
+    """The body of `POST /watches/check-in`, which a runner with the watches feature keeps open."""
+
+    # Of the plays in progress.
+    terms: list[str]
+    # From the last answer. The operator waits for it to change, unless there are `objects`.
+    cursor: str
+    # Those that have artifacts here.
+    objects: NotRequired[list[ObjectId]]
+
+
+class CheckInAnswer(TypedDict):
+    # Changes whenever a watched object goes.
+    cursor: str
+    gone: list[ObjectId]
+
+
+# What marks a dependent that cannot have an owner reference.
+OWNER_ANNOTATION = "operator-sdk/primary-resource"
+OWNER_TYPE_ANNOTATION = "operator-sdk/primary-resource-type"
+# The field manager of a mark that is added just after the object's creation.
+OWNER_MANAGER = "anarchy-owner"

@@ -101,7 +101,13 @@ class _Application(BaseApplication):  # type: ignore[misc]
             self.cfg.set(name, value)
 
     def load(self) -> Flask:
-        return create_app(self._make_operator())
+        operator = self._make_operator()
+        app = create_app(operator)
+        if operator.watches:
+            from api import watches  # Not at the top: an operator without watches never loads them.
+
+            app.register_blueprint(watches.blueprint)
+        return app
 
 
 def serve(settings: Settings, make_operator: Callable[[], Operator]) -> None:

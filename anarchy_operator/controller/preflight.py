@@ -130,3 +130,17 @@ def check_installation(client: KubeClient, settings: Settings) -> None:
         raise StartupError(problem)
     if warning := crd_warning(served, domain):
         log.warning(warning)
+
+
+def check_beside_watches(client: KubeClient, settings: Settings, *, with_governors: bool) -> bool:
+    """Returns whether governors are served too. Watches need neither Anarchy's CRDs nor its permissions."""
+    if with_governors and patiently(lambda: served_resources(client, Domain(settings.anarchy_domain))):
+        check_installation(client, settings)
+        return True
+    if not settings.anarchy_running_all_in_one:
+        raise StartupError(
+            f"Runner pods need `anarchy serve` and Anarchy's CRDs. Install them with {_INSTALL_CRDS}"
+        )
+    if with_governors:
+        log.info("Anarchy's CRDs are not installed, so only the watches are served")
+    return False

@@ -1,6 +1,7 @@
 """The runner's side of the protocol in `docs/runner-protocol.md`. Each method is one request."""
 
 import os
+from collections.abc import Sequence
 from typing import Any, cast
 from urllib.parse import quote
 
@@ -34,18 +35,21 @@ class OperatorError(Exception):
 
 
 class OperatorClient:
-    def __init__(self, identity: Identity, *, slots: int, poll_timeout: float) -> None:
+    def __init__(
+        self, identity: Identity, *, slots: int, poll_timeout: float, features: Sequence[str] = ()
+    ) -> None:
         self._url = identity.url
         self._poll_timeout = poll_timeout
+        self._features = ",".join([HEARTBEATS_FEATURE, *features])
         self._session = requests.Session()
         # A proxy or a .netrc that is there for the plays must not catch the pool's token.
         self._session.trust_env = False
         self._session.verify = os.environ.get("SSL_CERT_FILE") or True
         self._session.headers["Authorization"] = identity.authorization(identity.token)
-        self._session.mount(self._url, HTTPAdapter(pool_maxsize=2 * slots + 1))
+        self._session.mount(self._url, HTTPAdapter(pool_maxsize=2 * slots + 2))
 
     def poll(self, slot: int) -> Assignment | None:
-        headers = {SLOT_HEADER: str(slot), FEATURES_HEADER: HEARTBEATS_FEATURE}
+        headers = {SLOT_HEADER: str(slot), FEATURES_HEADER: self._features}
         response = self._request("GET", "/run", self._poll_timeout + _READ_TIMEOUT, headers=headers)
         try:
             answer = response.json()
@@ -64,6 +68,13 @@ class OperatorClient:
     def post_result(self, run: str, result: Result, attempt: str | None) -> None:
         body = {"result": result, "attempt": attempt} if attempt else {"result": result}
         self._request("POST", f"/run/{quote(run)}", _READ_TIMEOUT, json=body)
+
+    def post(self, path: str, body: object, timeout: float) -> Any:
+        response = self._request("POST", path, timeout, json=body)
+        try:
+            return response.json()
+        except ValueError:
+            raise OperatorError(f"the answer from {self._url}{path} is not JSON") from None
 
     def _request(self, method: str, path: str, timeout: float, **options: Any) -> requests.Response:
         timeouts = (min(_CONNECT_TIMEOUT, timeout), timeout)

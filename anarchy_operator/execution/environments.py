@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 PLUGINS = _PACKAGE / "execution/plugins"
+# Where an image's build installs environments.
+BUILT_IN = Path(sys.prefix, "share/anarchy/environments")
 
 # Setting one of these variables replaces Ansible's default, so we put the default back after ours.
 _DEFAULT_PATHS = {
@@ -38,7 +40,7 @@ _DEFAULT_PATHS = {
 
 class Environments:
     def __init__(self, *, cache: Path, scratch: Path, source: Path, inherited: Mapping[str, str]) -> None:
-        self._cache = InstallCache(cache)
+        self._cache = InstallCache(cache, BUILT_IN)
         self._source = source
         self._inherited = inherited
         # Our plugins import this package. A link shows plays that, and nothing else that lies beside it.

@@ -36,11 +36,21 @@ def scratch_folder(parent: Path | None) -> Iterator[Path]:
 def cache_folder(configured: Path | None) -> Path:
     folder = configured or Path(tempfile.gettempdir(), f"anarchy-cache-{os.getuid()}")
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    # Plays run code from here, and anyone could have made a folder of the default name first.
-    found = folder.lstat()
-    if not configured and (found.st_uid != os.getuid() or found.st_mode & (stat.S_IWGRP | stat.S_IWOTH)):
-        raise PermissionError(f"{folder} is not private to this user: remove it, or set ANARCHY_CACHE_DIR")
+    if not configured:
+        require_private(folder, "ANARCHY_CACHE_DIR")
     return folder
+
+
+def require_private(folder: Path, setting: str) -> None:
+    """Plays run code from here, and anyone could have made a folder of the default name first."""
+    found = folder.lstat()
+    if found.st_uid != os.getuid() or found.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+        raise PermissionError(f"{folder} is not private to this user: remove it, or set {setting}")
+
+
+def write_private(path: Path, text: str) -> None:
+    path.touch(mode=0o600)
+    path.write_text(text)
 
 
 def remove_tree(folder: Path) -> None:

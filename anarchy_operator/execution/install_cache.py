@@ -73,8 +73,10 @@ class Installation:
 
 
 class InstallCache:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, built_in: Path | None = None) -> None:
+        """`built_in` is a cache that is only read, such as an image's."""
         self._root = root
+        self._built_in = built_in
 
     def get(
         self, kind: str, key: object, install: Callable[[Installation], None], stop: threading.Event
@@ -82,6 +84,8 @@ class InstallCache:
         """The folder for `key`, installed now if it is not there. A failed install leaves nothing."""
         digest = hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:20]
         folder = self._root / f"{kind}-{digest}"
+        if self._built_in and _use(self._built_in / folder.name):
+            return self._built_in / folder.name
         if _use(folder):
             return folder
         self._root.mkdir(mode=0o700, parents=True, exist_ok=True)

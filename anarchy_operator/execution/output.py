@@ -8,6 +8,10 @@ from anarchy_operator.resources.masking import Masker
 _KEPT = 256 * 1024
 _TAIL = 32 * 1024
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\r(?=\n|$)")
+_ERROR_START = re.compile(r"^(?:\[ERROR\]:|ERROR!) *", re.MULTILINE)
+_ERROR_LENGTH = 2000
+# The exit codes with which Ansible reports an error, rather than dying of something.
+_ERROR_CODES = (1, 2, 4, 5, 250, 255)
 
 
 class PlayOutput:
@@ -18,9 +22,17 @@ class PlayOutput:
         self._start = 0
         self._end = 0
 
+    @property
+    def length(self) -> int:
+        """Of all that was written, kept or not."""
+        return self._end
+
+    def clean(self, text: str) -> str:
+        return self.masker.text(_TERMINAL_CODES.sub("", text))
+
     def write_line(self, text: str) -> None:
         """Add whole lines: a secret that is split between two calls would not be masked."""
-        line = self.masker.text(_TERMINAL_CODES.sub("", text)) + "\n"
+        line = self.clean(text) + "\n"
         with self._lock:
             self._pieces.append(line)
             self._end += len(line)
@@ -44,3 +56,11 @@ class PlayOutput:
         text = "".join(self._pieces)[-_KEPT:]
         self._pieces, self._start = [text], self._end - len(text)
         return text
+
+
+def error_in(text: str, exit_code: int) -> str:
+    """The cause of a failure that no task had, such as a missing role or a crash."""
+    starts = [match.end() for match in _ERROR_START.finditer(text)]
+    if starts and exit_code in _ERROR_CODES:
+        return text[starts[-1] :].strip().split("\n\n")[0][:_ERROR_LENGTH]
+    return f"Ansible ended with exit code {exit_code}: {text[-_ERROR_LENGTH:].strip() or 'no output'}"

@@ -58,6 +58,10 @@ def install_python(installation: Installation, text: str, variables: Mapping[str
     requirements.write_text(text + "\n", encoding="utf-8")
     options = ["--no-input", "--disable-pip-version-check", "--no-warn-conflicts", "--no-user", "--quiet"]
     command: list[str | Path] = [python, "-P", "-m", "pip", "install", *options, "-r", requirements]
+    installation.run("pythonRequirements", [*command, "--no-compile"], variables)
+    # Ansible never reads the bytecode of collections, and they are most of the `ansible` package.
+    compiling = "import compileall, re, sys; compileall.compile_dir(sys.argv[1], rx=re.compile(sys.argv[2]))"
+    command = [python, "-P", "-c", compiling, packages, "/ansible_(collections|test)/"]
     installation.run("pythonRequirements", command, variables)
     # Its URLs may hold credentials.
     requirements.unlink()

@@ -4,7 +4,7 @@ import logging
 import signal
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -15,9 +15,11 @@ from anarchy_operator.execution.folders import cache_folder, scratch_folder
 from anarchy_operator.execution.governors.player import GovernorPlayer
 from anarchy_operator.execution.limits import default_slots
 from anarchy_operator.execution.settings import SettingError, Settings, inherited_variables, read_settings
-from anarchy_operator.execution.slot import Slot
+from anarchy_operator.execution.slot import Player, Slot
 from anarchy_operator.execution.supervisor import Supervisor
+from anarchy_operator.execution.watches.settings import read_watch_settings
 from anarchy_operator.logs import configure_logging
+from anarchy_operator.protocol import WATCHES_FEATURE, Result
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +46,6 @@ def _assemble(settings: Settings, environ: Mapping[str, str], stack: ExitStack) 
     environments = Environments(cache=cache, scratch=scratch, source=Path.cwd(), inherited=inherited)
     engine = create_engine(default=settings.engine, scratch=scratch, inherited=inherited)
     stack.enter_context(closing(engine))
-    threading.Thread(target=engine.prepare, args=(environments.base,), name="prepare", daemon=True).start()
     player = GovernorPlayer(
         engine, environments, identity=identity, domain=settings.domain, scratch=scratch, source=Path.cwd()
     )
@@ -54,9 +55,28 @@ def _assemble(settings: Settings, environ: Mapping[str, str], stack: ExitStack) 
         "Runner %s started with %d slots (%s) and the %s engine, for %s",
         *(identity.runner, count, reason, settings.engine, identity.url),
     )
-    client = OperatorClient(identity, slots=count, poll_timeout=settings.poll_timeout)
-    slots = [Slot(number, client, player.play, identity.token) for number in range(count)]
+    watch_settings = read_watch_settings(environ)
+    features = [WATCHES_FEATURE] if watch_settings else []
+    client = OperatorClient(identity, slots=count, poll_timeout=settings.poll_timeout, features=features)
+    play: Player = player.play
+    if watch_settings:
+        # Not at the top: a runner for governors alone needs no Kubernetes client.
+        from anarchy_operator.execution.watches.startup import start_watches
+
+        watches = start_watches(
+            watch_settings, client, engine, environments, scratch=scratch, inherited=inherited
+        )
+        play = _by_assignment(player.play, watches.play)
+    else:
+        threading.Thread(
+            target=engine.prepare, args=(environments.base,), name="prepare", daemon=True
+        ).start()
+    slots = [Slot(number, client, play, identity.token) for number in range(count)]
     return Supervisor(client, slots, drain_timeout=settings.drain_timeout, parent=settings.parent)
+
+
+def _by_assignment(governors: Player, watches: Callable[..., Result | None]) -> Player:
+    return lambda assignment, *rest: (watches if "watch" in assignment else governors)(assignment, *rest)
 
 
 def _folders(settings: Settings, stack: ExitStack) -> tuple[Path, Path]:

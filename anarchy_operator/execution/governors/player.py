@@ -1,7 +1,6 @@
 """Plays one handler of a governor in a private folder."""
 
 import json
-import re
 import shlex
 import tempfile
 import threading
@@ -11,11 +10,11 @@ from typing import cast
 
 from anarchy_operator.execution.engines.interface import Engine, Environment, Outcome, Play
 from anarchy_operator.execution.environments import Environments, has_old_templating
-from anarchy_operator.execution.folders import remove_tree
+from anarchy_operator.execution.folders import remove_tree, write_private
 from anarchy_operator.execution.governors.record import PlayRecord
 from anarchy_operator.execution.governors.variables import assignment_secrets, play_variables
 from anarchy_operator.execution.install_cache import InstallError, InstallStopped
-from anarchy_operator.execution.output import PlayOutput
+from anarchy_operator.execution.output import PlayOutput, error_in
 from anarchy_operator.execution.plugins.exchange import EXCHANGE_VARIABLE, Context, Exchange
 from anarchy_operator.execution.requirements import Requirements
 from anarchy_operator.execution.settings import Identity
@@ -24,10 +23,6 @@ from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.times import format_interval, format_time, utc_now
 
 _SECTIONS = {"preTasks": "pre_tasks", "roles": "roles", "tasks": "tasks", "postTasks": "post_tasks"}
-_ERROR_START = re.compile(r"^(?:\[ERROR\]:|ERROR!) *", re.MULTILINE)
-_ERROR_LENGTH = 2000
-# The exit codes with which Ansible reports an error, rather than dying of something.
-_ERROR_CODES = (1, 2, 4, 5, 250, 255)
 
 
 class GovernorPlayer:
@@ -138,8 +133,7 @@ def _playbook(assignment: Assignment) -> list[Json]:
 
 
 def _write_json(path: Path, content: object) -> None:
-    path.touch(mode=0o600)
-    path.write_text(json.dumps(content))
+    write_private(path, json.dumps(content))
 
 
 def _result(
@@ -151,7 +145,7 @@ def _result(
     if outcome.status == "timeout":
         message = _timeout_message(play, record)
     else:
-        message = record.failure(exchange.rescued_tasks()) or _error_in(output.tail(), outcome)
+        message = record.failure(exchange.rescued_tasks()) or error_in(output.tail(), outcome.rc)
         # The private folder is about to go, and its name would make each attempt's message differ.
         message = message.replace(f"\nOrigin: {play.directory}/project/{play.playbook}", "")
         message = message.replace(str(play.directory), "<play>")
@@ -163,11 +157,3 @@ def _timeout_message(play: Play, record: PlayRecord) -> str:
     tasks = record.plays[-1]["tasks"] if record.plays else []
     where = f", in {tasks[-1]['action']}, {tasks[-1]['name']}" if tasks and "end" not in tasks[-1] else ""
     return f"The play timed out: it was ended at its timeout of {limit}{where}"
-
-
-def _error_in(text: str, outcome: Outcome) -> str:
-    """The cause of a failure that no task had, such as a missing role or a crash."""
-    starts = [match.end() for match in _ERROR_START.finditer(text)]
-    if starts and outcome.rc in _ERROR_CODES:
-        return text[starts[-1] :].strip().split("\n\n")[0][:_ERROR_LENGTH]
-    return f"Ansible ended with exit code {outcome.rc}: {text[-_ERROR_LENGTH:].strip() or 'no output'}"

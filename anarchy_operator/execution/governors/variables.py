@@ -1,29 +1,19 @@
 """The variables that a play sees, with everything that must never be a template marked unsafe."""
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
+from anarchy_operator.execution.unsafe import KeyPath, defuse_keys, escape, unsafe
 from anarchy_operator.protocol import Assignment, VarLayer
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.masking import secret_strings
 
-_UNSAFE = "__ansible_unsafe"
-# Ansible's JSON reader takes a mapping with one of these keys for a tagged string.
-_TAGS = (_UNSAFE, "__ansible_vault")
 _CALLBACK_VARS = ("anarchy_action_callback_name", "anarchy_action_callback_data")
 _PREVIOUS_STATE = "anarchy_subject_previous_state"
 
-_TEMPLATE_START = re.compile(r"\{(?=[{%#])")
-
-_Path = list[str]
-
 
 def play_variables(assignment: Assignment, runner_variables: Json, *, keys_are_safe: bool) -> Json:
-    """The content of `group_vars/all`, as JSON for Ansible to read.
-
-    Before 2.19, ansible-core templates a key that a play copies into a variable, and no mark stops it.
-    """
+    """The content of `group_vars/all`, as JSON for Ansible to read."""
     secrets = assignment.get("secretVars") or {}
     distrust = bool(_at(assignment["governor"], ["spec", "markUnsafe"]))
 
@@ -36,8 +26,8 @@ def play_variables(assignment: Assignment, runner_variables: Json, *, keys_are_s
     action = protect(found, "action", wholly=distrust) if (found := assignment.get("action")) else None
     run = _protect(_with_shortcuts(assignment["run"]), [["spec"]] if distrust else _data_in_run())
     if not keys_are_safe:
-        subject, action, run = _defuse_keys([subject, action, run])
-    handler_vars = _escape(assignment["handler"].get("vars") or {}, secrets.get("handler", []))
+        subject, action, run = defuse_keys([subject, action, run])
+    handler_vars = escape(assignment["handler"].get("vars") or {}, secrets.get("handler", []))
 
     supplied = {**subject["vars"], **(action["vars"] if action else {})}
     if distrust:
@@ -48,7 +38,7 @@ def play_variables(assignment: Assignment, runner_variables: Json, *, keys_are_s
         **handler_vars,
         **supplied,
         **(_at(run, ["spec", "handler", "vars"]) or {}),
-        **_unsafe(runner_variables | _names(assignment)),
+        **unsafe(runner_variables | _names(assignment)),
         "anarchy_governor": governor,
         "anarchy_subject": subject,
         "anarchy_run": run,
@@ -105,7 +95,7 @@ def _with_shortcuts(resource: Json) -> Json:
     }
 
 
-def _data_in_run() -> list[_Path]:
+def _data_in_run() -> list[KeyPath]:
     handler = ["spec", "handler"]
     return [
         [*handler, "name"],
@@ -114,51 +104,12 @@ def _data_in_run() -> list[_Path]:
     ]
 
 
-def _protect(resource: Json, paths: list[_Path]) -> Json:
-    protected: Json = _escape(resource, [["metadata"], ["status"], *paths])
+def _protect(resource: Json, paths: list[KeyPath]) -> Json:
+    protected: Json = escape(resource, [["metadata"], ["status"], *paths])
     return protected
 
 
-def _escape(value: Any, unsafe_paths: list[_Path]) -> Any:
-    """A copy in which the values at those paths are unsafe, and the rest are templates."""
-    if [] in unsafe_paths:
-        return _unsafe(value)
-    if isinstance(value, list):
-        return [_escape(item, []) for item in value]
-    if not isinstance(value, dict):
-        return value
-    if len(value) == 1 and any(isinstance(value.get(tag), str) for tag in _TAGS):
-        # An author's own tagged string, unless a secret put it there.
-        return _unsafe(value) if unsafe_paths else value
-    return {
-        _plain_key(key): _escape(item, [path[1:] for path in unsafe_paths if path[0] == key])
-        for key, item in value.items()
-    }
-
-
-def _unsafe(value: Any) -> Any:
-    match value:
-        case str():
-            return {_UNSAFE: value}
-        case list():
-            return [_unsafe(item) for item in value]
-        case dict():
-            return {_plain_key(key): _unsafe(item) for key, item in value.items()}
-    return value
-
-
-def _defuse_keys(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {_TEMPLATE_START.sub("{ ", key): _defuse_keys(item) for key, item in value.items()}
-    return [_defuse_keys(item) for item in value] if isinstance(value, list) else value
-
-
-def _plain_key(key: str) -> str:
-    # A malformed tag would make Ansible read the whole file as YAML, in which nothing is unsafe.
-    return f"{key}_" if key in _TAGS else key
-
-
-def _at(value: Any, path: _Path) -> Any:
+def _at(value: Any, path: KeyPath) -> Any:
     for key in path:
         value = value.get(key) if isinstance(value, dict) else None
     return value

@@ -1,0 +1,1 @@
+"""The runner's side of Operator SDK projects."""

@@ -1,0 +1,83 @@
+"""What a runner tells the operator about watches, apart from results."""
+
+import json
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+
+from anarchy_operator.execution.client import OperatorClient, OperatorError
+from anarchy_operator.execution.watches.artifacts import ObjectFolders
+from anarchy_operator.listener import Handler
+from anarchy_operator.protocol import CheckIn, CheckInAnswer, ObjectId
+from anarchy_operator.resources.kinds import Kind
+
+log = logging.getLogger(__name__)
+
+# Between two check-ins, so that a burst of deletions costs few of them.
+_PAUSE = 0.5
+_CHECK_IN_TIMEOUT = 30.0
+_REPORT_TIMEOUT = 10.0
+
+
+class Liaison:
+    def __init__(self, client: OperatorClient, folders: ObjectFolders) -> None:
+        self._client = client
+        self._folders = folders
+        self._terms: list[str] = []
+
+    def start(self) -> None:
+        threading.Thread(target=self._keep_checking_in, name="check-in", daemon=True).start()
+
+    @contextmanager
+    def playing_for(self, term: str) -> Iterator[None]:
+        self._terms.append(term)
+        try:
+            yield
+        finally:
+            self._terms.remove(term)
+
+    def report_dependent(self, attempt: str, kind: Kind, namespace: str) -> bool:
+        """Returns whether the operator has heard. If not, the play's next request of the kind tries again."""
+        body = {"attempt": attempt, "kind": asdict(kind), "namespace": namespace}
+        try:
+            self._client.post("/watches/dependents", body, _REPORT_TIMEOUT)
+        except OperatorError as error:
+            log.warning("Cannot have %s watched as dependents: %s", kind.resource, error)
+            return False
+        return True
+
+    def pass_on_metric(self, request: Handler) -> None:
+        """Answers on the port that `osdk_metric` posts to."""
+        if request.path.partition("?")[0] != "/metrics":
+            return request.answer(404, "Not found\n")
+        if request.command != "POST":
+            return request.answer(405, "Only POST is allowed\n")
+        try:
+            self._client.post("/watches/metrics", json.loads(request.read_body()), _REPORT_TIMEOUT)
+        except (ValueError, RecursionError) as error:
+            return request.answer(400, f"the body is not JSON: {error}\n")
+        except OperatorError as error:
+            return request.answer(error.status or 503, f"{error}\n")
+        return request.answer(200, "")
+
+    def _keep_checking_in(self) -> None:
+        cursor, must_ask = "", True
+        while True:
+            body = CheckIn(terms=list(self._terms), cursor=cursor)
+            if must_ask:
+                body["objects"] = self._folders.objects()
+            try:
+                answer: CheckInAnswer = self._client.post("/watches/check-in", body, _CHECK_IN_TIMEOUT)
+            except OperatorError as error:
+                log.debug("Cannot check in: %s", error)
+                time.sleep(_PAUSE)
+            else:
+                if must_ask:
+                    must_ask = not self._folders.remove(ObjectId(*each) for each in answer["gone"])
+                else:
+                    must_ask = answer["cursor"] != cursor
+                cursor = answer["cursor"]
+            time.sleep(_PAUSE)

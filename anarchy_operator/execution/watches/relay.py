@@ -1,0 +1,217 @@
+"""Carries a play's request to the API server and the answer back: whole, as a stream, or both ways."""
+
+import http.client
+import io
+import select
+import socket
+import ssl
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from types import SimpleNamespace
+from typing import cast
+from urllib.parse import urlsplit
+
+import urllib3
+
+from anarchy_operator.kube.credentials import Credentials
+from anarchy_operator.kube.transport import NETWORK_ERRORS, Transport, network_error
+from anarchy_operator.listener import Handler
+
+# These describe one connection, or one encoding of the body.
+_NOT_PASSED_ON = frozenset(
+    {"accept-encoding", "authorization", "connection", "content-length", "expect", "host", "keep-alive"}
+    | {"proxy-authorization", "te", "transfer-encoding"}
+)
+_CHUNK = 1 << 16
+_HANDSHAKE_SECONDS = 60
+
+
+class Streams:
+    """A run's open streams, which end with it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._open: set[Callable[[], object]] = set()
+        self._ended = False
+
+    @contextmanager
+    def hold(self, interrupt: Callable[[], object]) -> Iterator[None]:
+        with self._lock:
+            self._open.add(interrupt)
+        if self._ended:
+            self.end()
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._open.discard(interrupt)
+
+    def end(self) -> None:
+        with self._lock:
+            self._ended = True
+            for interrupt in self._open:
+                with suppress(OSError, ValueError, RuntimeError):  # It has ended by itself.
+                    interrupt()
+
+
+class Relay:
+    """Each method raises a KubeError if no answer came."""
+
+    def __init__(self, credentials: Credentials) -> None:
+        self._credentials = credentials
+        self._server = credentials.cluster.server
+        self._transport = Transport(credentials)
+
+    def fetch(
+        self, request: Handler, body: bytes, timeout: float, *, as_json: bool
+    ) -> urllib3.BaseHTTPResponse:
+        headers = _passed_on(request.headers.items()) | ({"Accept": "application/json"} if as_json else {})
+        return self._open(request, body, headers, timeout, stream=False)
+
+    def stream(self, request: Handler, body: bytes, streams: Streams, timeout: float) -> None:
+        response = self._open(request, body, _passed_on(request.headers.items()), timeout, stream=True)
+        try:
+            if request.command == "HEAD" or response.status in (204, 304):
+                return send(request, response, b"")
+            _send_head(request, response.status, response.headers.items(), {"Transfer-Encoding": "chunked"})
+            request.wfile.flush()
+            with streams.hold(response.shutdown):
+                for chunk in _chunks(response):
+                    request.wfile.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
+                    request.wfile.flush()
+            request.wfile.write(b"0\r\n\r\n")
+        except NETWORK_ERRORS:
+            request.close_connection = True
+            response.close()
+        finally:
+            response.release_conn()
+        return None
+
+    def tunnel(self, request: Handler, body: bytes, streams: Streams) -> None:
+        """For exec, attach and port-forward, which leave HTTP for SPDY or a WebSocket."""
+        request.close_connection = True
+        try:
+            upstream, response = self._upgrade(request, body)
+        except (OSError, http.client.HTTPException) as error:
+            raise network_error(self._server, error) from None
+        with upstream, response:
+            if response.status != 101:
+                data = response.read()
+                _send_head(
+                    request, response.status, response.getheaders(), {"Content-Length": str(len(data))}
+                )
+                request.wfile.write(data)
+                return
+            _send_head(request, 101, response.getheaders(), {"Connection": "Upgrade"})
+            request.wfile.flush()
+            with streams.hold(lambda: request.connection.shutdown(socket.SHUT_RDWR)):
+                _pump(request.connection, upstream)
+
+    def _open(
+        self, request: Handler, body: bytes, headers: dict[str, str], timeout: float, *, stream: bool
+    ) -> urllib3.BaseHTTPResponse:
+        def attempt() -> urllib3.BaseHTTPResponse:
+            return self._transport.open(request.command, request.path, body or None, headers, timeout, stream)
+
+        try:
+            response = attempt()
+            if response.status == 401:
+                response.drain_conn()
+                self._credentials.reload()
+                return attempt()
+            return response
+        except NETWORK_ERRORS as error:
+            raise network_error(self._server, error) from None
+
+    def _upgrade(self, request: Handler, body: bytes) -> tuple[socket.socket, http.client.HTTPResponse]:
+        server, cluster = urlsplit(self._server), self._credentials.cluster
+        is_secure = server.scheme == "https"
+        upstream = socket.create_connection(
+            (server.hostname, server.port or (443 if is_secure else 80)), _HANDSHAKE_SECONDS
+        )
+        try:
+            upstream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            if is_secure:
+                name = cluster.tls_server_name or server.hostname
+                upstream = self._credentials.tls_context().wrap_socket(upstream, server_hostname=name)
+            own = {"Host": server.netloc, "Connection": "Upgrade", "Content-Length": str(len(body))}
+            # Repeated headers stay apart: SPDY clients name each protocol version in one of its own.
+            kept = [
+                (name, value) for name, value in request.headers.items() if name.lower() not in _NOT_PASSED_ON
+            ]
+            headers = [*kept, *own.items(), *self._credentials.headers().items()]
+            lines = [
+                f"{request.command} {server.path}{request.path} HTTP/1.1",
+                *map(": ".join, headers),
+                "",
+                "",
+            ]
+            upstream.sendall("\r\n".join(lines).encode("latin-1") + body)
+            return upstream, _read_head(upstream)
+        except BaseException:
+            upstream.close()
+            raise
+
+
+def send(request: Handler, response: urllib3.BaseHTTPResponse, data: bytes) -> None:
+    _send_head(request, response.status, response.headers.items(), {"Content-Length": str(len(data))})
+    request.wfile.write(data)
+
+
+def _passed_on(headers: Iterable[tuple[str, str]]) -> dict[str, str]:
+    return {name.title(): value for name, value in headers if name.lower() not in _NOT_PASSED_ON}
+
+
+def _send_head(
+    request: Handler, status: int, headers: Iterable[tuple[str, str]], own: dict[str, str]
+) -> None:
+    request.send_response_only(status)
+    for name, value in [
+        *((name, value) for name, value in headers if name.lower() not in _NOT_PASSED_ON),
+        *own.items(),
+    ]:
+        request.send_header(name, value)
+    request.end_headers()
+
+
+def _chunks(response: urllib3.BaseHTTPResponse) -> Iterator[bytes]:
+    """Each as soon as it comes."""
+    if response.chunked:
+        return filter(None, response.stream(_CHUNK, decode_content=False))
+    return iter(lambda: response.read1(_CHUNK, decode_content=False), b"")
+
+
+def _read_head(upstream: socket.socket) -> http.client.HTTPResponse:
+    """Unbuffered, since what follows the head of a 101 belongs to the new protocol."""
+    unbuffered = SimpleNamespace(makefile=lambda mode: upstream.makefile("rb", buffering=0))
+    response = http.client.HTTPResponse(cast(socket.socket, unbuffered))
+    response.begin()
+    if response.status != 101:
+        response.fp = io.BufferedReader(response.fp)
+    return response
+
+
+def _pump(one: socket.socket, other: socket.socket) -> None:
+    """Copy both ways until either side closes. One thread does both, as a TLS socket demands."""
+    peers = {one: other, other: one}
+    unsent = {one: b"", other: b""}
+    for each in peers:
+        each.setblocking(False)
+    while True:
+        moved = False
+        for source, target in peers.items():
+            with suppress(BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
+                unsent[target] = unsent[target] or source.recv(_CHUNK)
+                if not unsent[target]:
+                    return
+                unsent[target] = unsent[target][target.send(unsent[target]) :]
+                moved = True
+        if not moved:
+            waiting = select.poll()
+            for each, peer in peers.items():
+                waiting.register(
+                    each, (0 if unsent[peer] else select.POLLIN) | (select.POLLOUT if unsent[each] else 0)
+                )
+            if any(event & ~select.POLLOUT and not event & select.POLLIN for _, event in waiting.poll()):
+                return

@@ -1,0 +1,70 @@
+"""Puts together what a runner needs for watches."""
+
+import logging
+import threading
+from collections.abc import Mapping
+from concurrent.futures import Future
+from pathlib import Path
+
+from anarchy_operator.execution.client import OperatorClient
+from anarchy_operator.execution.engines.interface import Engine, Environment
+from anarchy_operator.execution.environments import Environments
+from anarchy_operator.execution.settings import SettingError
+from anarchy_operator.execution.watches.artifacts import ObjectFolders
+from anarchy_operator.execution.watches.environment import provide
+from anarchy_operator.execution.watches.liaison import Liaison
+from anarchy_operator.execution.watches.player import WatchPlayer
+from anarchy_operator.execution.watches.proxy import Proxy
+from anarchy_operator.execution.watches.settings import WatchSettings, artifacts_folder
+from anarchy_operator.kube.client import KubeClient
+from anarchy_operator.kube.errors import KubeError
+from anarchy_operator.listener import Listener
+
+log = logging.getLogger(__name__)
+
+_LOOPBACK = "127.0.0.1"
+
+
+def start_watches(
+    settings: WatchSettings,
+    client: OperatorClient,
+    engine: Engine,
+    environments: Environments,
+    *,
+    scratch: Path,
+    inherited: Mapping[str, str],
+) -> WatchPlayer:
+    folders = ObjectFolders(artifacts_folder(settings))
+    liaison = Liaison(client, folders)
+    proxy = _start_proxy(settings.proxy_port)
+    try:
+        Listener(_LOOPBACK, settings.metrics_port).start("user-metrics", liaison.pass_on_metric)
+    except OSError as error:
+        log.warning("Plays cannot report metrics on port %d: %s", settings.metrics_port, error.strerror)
+    liaison.start()
+    environment: Future[Environment] = Future()
+
+    def prepare() -> None:
+        try:
+            environment.set_result(provide(environments, settings, threading.Event())[0])
+        except Exception as error:
+            environment.set_exception(error)
+        engine.prepare(environment.result())
+
+    threading.Thread(target=prepare, name="prepare", daemon=True).start()
+    return WatchPlayer(engine, environment, proxy, liaison, folders, scratch=scratch, inherited=inherited)
+
+
+def _start_proxy(port: int) -> Proxy:
+    try:
+        kubernetes = KubeClient.connect()
+    except KubeError as error:
+        raise SettingError(f"WATCHES_FILE is set, but plays could not reach Kubernetes: {error}") from None
+    try:
+        listener = Listener(_LOOPBACK, port)
+    except OSError as error:
+        listener = Listener(_LOOPBACK, 0)
+        log.warning("The proxy uses port %d instead of %d: %s", listener.port, port, error.strerror)
+    proxy = Proxy(kubernetes, listener.port)
+    listener.start("proxy", proxy.respond)
+    return proxy

@@ -1,0 +1,115 @@
+"""A small HTTP server, for the fixed ports that Operator SDK projects expect."""
+
+import logging
+import socket
+import socketserver
+import ssl
+import sys
+import threading
+from collections.abc import Callable
+from http.server import BaseHTTPRequestHandler
+from typing import Any
+
+log = logging.getLogger(__name__)
+
+# More than the Kubernetes API accepts.
+_LARGEST_BODY = 16 * 1024 * 1024
+
+
+class BadBody(Exception):
+    pass
+
+
+class Handler(BaseHTTPRequestHandler):
+    server: "Listener"
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    # An answer's head and body leave together.
+    wbufsize = -1
+    timeout = 120
+    _body_is_read = False
+
+    def read_body(self) -> bytes:
+        try:
+            if "chunked" in self.headers.get("Transfer-Encoding", "").lower():
+                body = bytearray()
+                while size := int(self.rfile.readline(100).partition(b";")[0], 16):
+                    body += self._read(size, len(body))
+                    self.rfile.readline(2)
+                self.rfile.readline(2)
+            else:
+                body = bytearray(self._read(int(self.headers.get("Content-Length") or 0), 0))
+        except ValueError:
+            raise BadBody("the length of the body is not a number") from None
+        self._body_is_read = True
+        return bytes(body)
+
+    def answer(self, status: int, body: str | bytes, content_type: str = "text/plain; charset=utf-8") -> None:
+        data = body.encode() if isinstance(body, str) else body
+        self.send_response_only(status)
+        self.send_header("Content-Type", content_type)
+        self.send_header("Content-Length", str(len(data)))
+        if not self._body_is_read:
+            self.send_header("Connection", "close")
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(data)
+
+    def handle_expect_100(self) -> bool:
+        super().handle_expect_100()
+        self.wfile.flush()
+        return True
+
+    def log_message(self, format: str, *args: Any) -> None:
+        pass
+
+    def _read(self, size: int, earlier: int) -> bytes:
+        if not 0 <= size <= _LARGEST_BODY - earlier:
+            raise BadBody(f"the body is larger than {_LARGEST_BODY // 2**20} MiB")
+        return self.rfile.read(size)
+
+    def _respond(self) -> None:
+        self._body_is_read = False
+        try:
+            self.server.respond(self)
+        except BadBody as error:
+            self.answer(400, f"{error}\n")
+
+    do_DELETE = do_GET = do_HEAD = do_OPTIONS = do_PATCH = do_POST = do_PUT = _respond
+
+
+class Listener(socketserver.ThreadingTCPServer):
+    """Binds at once, and serves from `start` until the process ends, with a thread for each connection."""
+
+    allow_reuse_address = True
+    daemon_threads = True
+    request_queue_size = 128
+
+    def __init__(self, host: str, port: int) -> None:
+        self.address_family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
+        if host == "0.0.0.0" and socket.has_dualstack_ipv6():
+            self.address_family, host = socket.AF_INET6, "::"
+        self.tls: ssl.SSLContext | None = None
+        self.respond: Callable[[Handler], None]
+        super().__init__((host.strip("[]"), port), Handler)
+        self.port: int = self.server_address[1]
+
+    def start(self, name: str, respond: Callable[[Handler], None]) -> None:
+        self.respond = respond
+        threading.Thread(target=self.serve_forever, args=(3600,), name=name, daemon=True).start()
+
+    def server_bind(self) -> None:
+        if self.address_family == socket.AF_INET6:
+            self.socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
+        super().server_bind()
+
+    def get_request(self) -> tuple[socket.socket, Any]:
+        connection, address = super().get_request()
+        if self.tls:
+            # The handshake happens on the connection's thread, where a slow client holds up nobody.
+            connection = self.tls.wrap_socket(connection, server_side=True, do_handshake_on_connect=False)
+        return connection, address
+
+    def handle_error(self, request: object, client_address: object) -> None:
+        if not isinstance(sys.exception(), OSError):
+            log.exception("A request to port %d failed", self.port)

@@ -1,0 +1,64 @@
+"""The metrics that Operator SDK's dashboards and alerts expect."""
+
+import os
+from collections.abc import Iterable, Iterator
+from importlib import metadata
+
+from prometheus_client import CollectorRegistry, Gauge, Histogram
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from anarchy_operator.watches.config import GVK
+from anarchy_operator.watches.kinds import WatchedKind
+from anarchy_operator.watches.user_metrics import UserMetrics
+
+_SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900, 3600)
+
+
+class WatchMetrics(Collector):
+    def __init__(self, kinds: Iterable[WatchedKind]) -> None:
+        self._kinds = list(kinds)
+        self.registry = registry = CollectorRegistry(auto_describe=True)
+        self.users = UserMetrics(registry)
+        build = Gauge(
+            "ansible_operator_build_info", "The operator's build.", ["commit", "version"], registry=registry
+        )
+        build.labels(os.environ.get("OPENSHIFT_BUILD_COMMIT", "unknown"), _version()).set(1)
+        self._results = Gauge(
+            "ansible_operator_reconcile_result",
+            "Final status writes, by their result.",
+            ["GVK", "result"],
+            registry=registry,
+        )
+        self._seconds = Histogram(
+            "ansible_operator_reconciles",
+            "How many seconds runs took.",
+            ["GVK"],
+            buckets=_SECONDS,
+            registry=registry,
+        )
+        registry.register(self)
+
+    def count_result(self, gvk: GVK, result: str) -> None:
+        self._results.labels(str(gvk), result).inc()
+
+    def time_run(self, gvk: GVK, seconds: float) -> None:
+        self._seconds.labels(str(gvk)).observe(seconds)
+
+    def collect(self) -> Iterator[Metric]:
+        labels = ["name", "namespace", *GVK._fields]
+        family = GaugeMetricFamily(
+            "resource_created_at_seconds", "When the object was created.", labels=labels
+        )
+        for kind in self._kinds:
+            for obj in (each for each in kind.all() if each.selected):
+                key = kind.key_of(obj.raw)
+                family.add_metric([key.name, key.namespace, *key.gvk], obj.created.timestamp())
+        yield family
+
+
+def _version() -> str:
+    try:
+        return metadata.version("anarchy-operator")
+    except metadata.PackageNotFoundError:
+        return "unknown"

@@ -1,0 +1,201 @@
+"""Everything that serves watches, put together."""
+
+import logging
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from anarchy_operator.controller.dispatch.work import Group
+from anarchy_operator.controller.errors import ClaimGone, StartupError, Unavailable
+from anarchy_operator.controller.runners.directory import RunnerDirectory
+from anarchy_operator.controller.settings import Settings
+from anarchy_operator.controller.term import Term, unsynced
+from anarchy_operator.kube.client import KubeClient
+from anarchy_operator.kube.informer import Informer
+from anarchy_operator.kube.loops import Loops, Pulse
+from anarchy_operator.protocol import WATCHES_FEATURE, CheckInAnswer, ObjectId
+from anarchy_operator.resources.kinds import Json, Kind
+from anarchy_operator.resources.manifests import ManifestError
+from anarchy_operator.watches.config import GVK, Watch, load_watches
+from anarchy_operator.watches.dependents import Dependents
+from anarchy_operator.watches.endpoints import Endpoints
+from anarchy_operator.watches.kinds import WatchedKind
+from anarchy_operator.watches.metrics import WatchMetrics
+from anarchy_operator.watches.plays import Plays
+from anarchy_operator.watches.reconciler import Reconciler
+from anarchy_operator.watches.roll_call import RollCall
+from anarchy_operator.watches.settings import WatchSettings
+from anarchy_operator.watches.standing import Key
+
+log = logging.getLogger(__name__)
+
+_CHECK_IN_SECONDS = 20.0
+
+
+def read_project(settings: WatchSettings) -> list[Watch]:
+    """The watches, once their warnings are logged."""
+    try:
+        watches, warnings = load_watches(settings.watches_file, settings.environment)
+    except ManifestError as error:
+        raise StartupError(str(error)) from None
+    for warning in warnings:
+        log.warning("%s", warning)
+    trusting = [
+        watch.gvk.kind for watch in watches if not (watch.mark_unsafe or settings.watches_mark_unsafe)
+    ]
+    if trusting:
+        log.warning(
+            "Ansible evaluates templates in the spec of a %s, so whoever can write one runs code as the "
+            "operator. Set markUnsafe in the watch, or pass --mark-unsafe.",
+            " or ".join(trusting),
+        )
+    return watches
+
+
+@dataclass(frozen=True)
+class _Office:
+    """What only the leader has."""
+
+    term: Term
+    roll_call: RollCall
+    reconciler: Reconciler
+    dependents: Dependents
+    plays: Plays
+
+
+class Watches:
+    def __init__(
+        self,
+        client: KubeClient,
+        settings: Settings,
+        own_settings: WatchSettings,
+        watches: list[Watch],
+        endpoints: Endpoints,
+        install: Callable[[threading.Event], None] | None,
+        runners: RunnerDirectory,
+    ) -> None:
+        """`install` provides the Ansible for the all-in-one runner. It ends early if its event is set."""
+        self._client = client
+        self._settings = settings
+        self._own_settings = own_settings
+        self._runners = runners
+        self._endpoints = endpoints
+        self._install = install
+        self._kinds = {
+            watch.gvk: WatchedKind(client, runners.domain, watch, own_settings.watch_namespace)
+            for watch in watches
+        }
+        self.metrics = WatchMetrics(self._kinds.values())
+        self.registry = self.metrics.registry
+        self._office: _Office | None = None
+
+    @property
+    def informers(self) -> list[Informer]:
+        return [informer for kind in self._kinds.values() for informer in kind.informers.values()]
+
+    def start(self, loops: Loops) -> None:
+        def install(pulse: Pulse) -> None:
+            if self._install:
+                self._install(pulse.stopping)
+                self._install = None
+
+        self._endpoints.start(self.registry, is_installing=lambda: self._install is not None)
+        loops.start("install", install)
+        for kind in self._kinds.values():
+            kind.start(loops, self._on_change)
+
+    def waiting_for(self) -> str | None:
+        if self._install:
+            return "the installation of Ansible for the watches"
+        unknown = (
+            f"the discovery of {gvk}" for gvk, kind in self._kinds.items() if not kind.looked_up.is_set()
+        )
+        return next(unknown, None) or unsynced(self.informers)
+
+    def lead(self, term: Term) -> None:
+        settings, own = self._settings, self._own_settings
+        roll_call = RollCall(term, self._runners, own.watches_runner, settings.claim_timeout)
+        reconciler = Reconciler(self._kinds, term, roll_call, self.metrics, own.watches_reconcile_period)
+        dependents = Dependents(self._client, own.watch_namespace, term.loops, reconciler.poke)
+        plays = Plays(reconciler, dependents, term, roll_call.term_id, own, self.metrics)
+        groups = {
+            gvk: Group(
+                str(gvk),
+                plays,
+                pool=own.watches_runner,
+                max_running=own.max_concurrent(gvk, all_in_one=settings.anarchy_running_all_in_one),
+                feature=WATCHES_FEATURE,
+            )
+            for gvk in self._kinds
+        }
+        self._office = _Office(term, roll_call, reconciler, dependents, plays)
+        term.loops.on_stop(self._leave_office)
+        reconciler.start(groups, settings.reconcile_workers)
+
+    # For the dashboard.
+
+    def kinds(self) -> list[Kind]:
+        return [each.kind for each in self._kinds.values() if each.kind]
+
+    def objects(self, kind: Kind) -> list[Json]:
+        watched = self._kinds.get(_gvk(kind))
+        return [obj.raw for obj in watched.all() if obj.selected or obj.has_finalizer] if watched else []
+
+    def describe(self, kind: Kind, namespace: str | None, name: str) -> str:
+        if _gvk(kind) not in self._kinds:
+            return "Its kind is not watched"
+        office = self._office
+        return office.reconciler.describe(_key(kind, namespace, name)) if office else "Only the leader knows"
+
+    def output(self, kind: Kind, namespace: str | None, name: str, offset: int) -> tuple[str, int, bool]:
+        office = self._office
+        return office.plays.output(_key(kind, namespace, name), offset) if office else ("", offset, False)
+
+    # For runners.
+
+    def check_in(
+        self, pod: str, terms: list[str], cursor: str, objects: list[ObjectId] | None
+    ) -> CheckInAnswer:
+        roll_call = self._in_office().roll_call
+        if roll_call.check_in(pod, terms) and objects is None:
+            roll_call.await_removal(cursor, min(self._settings.poll_timeout, _CHECK_IN_SECONDS))
+        return CheckInAnswer(cursor=roll_call.cursor, gone=list(filter(self._is_gone, objects or ())))
+
+    def follow_dependents(self, pod: str, attempt: str, kind: Kind, namespace: str) -> None:
+        office = self._in_office()
+        hold = office.term.dispatcher.find(pod, lambda hold: hold.claim.attempt == attempt)
+        if not hold or not isinstance(hold.key, Key):
+            raise ClaimGone("that run is no longer this runner's")
+        office.dependents.follow(self._kinds[hold.key.gvk], kind, namespace)
+
+    def _in_office(self) -> _Office:
+        if not (office := self._office):
+            raise Unavailable("this replica no longer leads")
+        return office
+
+    def _leave_office(self) -> None:
+        self._office = None
+
+    def _on_change(self, key: Key, new: Json | None) -> None:
+        if office := self._office:
+            office.reconciler.queue.add(key)
+            if not new:
+                office.roll_call.note_removal()
+
+    def _is_gone(self, wanted: ObjectId) -> bool:
+        """What we do not watch may be another operator's, on the same machine."""
+        key = Key(GVK(wanted.group, wanted.version, wanted.kind), wanted.namespace, wanted.name)
+        kind = self._kinds.get(key.gvk)
+        informer = kind.informer(key) if kind else None
+        if not (kind and informer and informer.synced.is_set()):
+            return False
+        obj = kind.cached(key)
+        return not obj or obj.uid != wanted.uid
+
+
+def _gvk(kind: Kind) -> GVK:
+    return GVK(kind.group, kind.version, kind.name)
+
+
+def _key(kind: Kind, namespace: str | None, name: str) -> Key:
+    return Key(_gvk(kind), (kind.namespaced and namespace) or "", name)

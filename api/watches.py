@@ -1,0 +1,63 @@
+"""`/watches`: what a runner says about watches, apart from results."""
+
+from flask import Blueprint
+
+from anarchy_operator.controller.errors import Denied, Missing
+from anarchy_operator.protocol import ObjectId
+from anarchy_operator.resources.kinds import Json, Kind
+from anarchy_operator.watches.user_metrics import Report
+from anarchy_operator.watches.workload import Watches
+from api.bodies import Body
+from api.forwarding import current_term
+from api.inputs import bearer_token, current_operator, parse_body
+
+blueprint = Blueprint("watch_runners", __name__)
+
+_SMALL_BODY = 64 * 1024
+_LARGE_BODY = 16 * 1024 * 1024
+
+
+class _CheckIn(Body):
+    terms: list[str]
+    cursor: str
+    objects: list[ObjectId] | None = None
+
+
+class _Dependent(Body):
+    attempt: str
+    kind: Kind
+    namespace: str
+
+
+def _admit() -> tuple[Watches, str]:
+    """The watches, and the calling runner's pod."""
+    bearer, operator = bearer_token(), current_operator()
+    current_term()
+    caller = operator.runners.directory.authenticate(bearer)
+    if caller.attempt:
+        raise Denied("a play's token opens only its own subject")
+    if not isinstance(operator.watches, Watches):
+        raise Missing("this operator has no watches file")
+    return operator.watches, caller.pod
+
+
+@blueprint.post("/watches/check-in")
+def check_in() -> Json:
+    watches, pod = _admit()
+    body = parse_body(_CheckIn, _LARGE_BODY)
+    return dict(watches.check_in(pod, body.terms, body.cursor, body.objects))
+
+
+@blueprint.post("/watches/dependents")
+def follow_dependents() -> Json:
+    watches, pod = _admit()
+    body = parse_body(_Dependent, _SMALL_BODY)
+    watches.follow_dependents(pod, body.attempt, body.kind, body.namespace)
+    return {"success": True}
+
+
+@blueprint.post("/watches/metrics")
+def record_metric() -> Json:
+    watches, _ = _admit()
+    watches.metrics.users.record(parse_body(Report, _SMALL_BODY))
+    return {"success": True}
