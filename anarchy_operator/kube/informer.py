@@ -43,7 +43,7 @@ class Informer:
         indexes: Indexes | None = None,
         transform: Callable[[Json], Json] | None = None,
         keep_managed_fields: bool = False,
-        silence_timeout: float = SILENCE_TIMEOUT,
+        silence_timeout: float | None = None,
     ) -> None:
         self.kind = kind
         self.namespace = namespace if kind.namespaced else None
@@ -55,7 +55,7 @@ class Informer:
         self._selects = parse_selector(label_selector or "")
         self._transform = transform
         self._keep_managed_fields = keep_managed_fields
-        self._silence_timeout = silence_timeout
+        self._silence_timeout = silence_timeout or SILENCE_TIMEOUT
         self._lock = threading.Lock()
         self._advanced = threading.Condition(self._lock)
         self._store = Store(indexes or {})

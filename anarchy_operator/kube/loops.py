@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 _CRASHES_TO_STALL = 5
 # A loop that has run this long since its last crash has recovered.
 _RECOVERY_SECONDS = 60.0
+STEP_SECONDS = 120.0
 
 
 class Setback(Exception):
@@ -29,9 +30,9 @@ class Pulse:
         self._due: float | None = None
 
     @contextmanager
-    def working(self, deadline: float = 120) -> Iterator[None]:
+    def working(self, deadline: float | None = None) -> Iterator[None]:
         """Mark a step that must end within `deadline` seconds. Outside of one, a loop is idle."""
-        outer, self._due = self._due, time.monotonic() + deadline
+        outer, self._due = self._due, time.monotonic() + (STEP_SECONDS if deadline is None else deadline)
         try:
             yield
         finally:

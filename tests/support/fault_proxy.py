@@ -90,6 +90,7 @@ class FaultProxy:
 
     def __init__(self, control_plane):
         self.requests = []
+        self._control_plane = control_plane
         self._upstream = urlsplit(control_plane.server).netloc
         self._upstream_tls = ssl.create_default_context(cafile=control_plane.certificate)
         self._upstream_tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
@@ -112,6 +113,13 @@ class FaultProxy:
         for connection in self._open_connections():
             connection.cut()
         self.heal()
+
+    def kubeconfig(self, namespace, path):
+        """Write a kubeconfig that leads the operator's service account through here, and return its path."""
+        token = self._control_plane.service_account_token(namespace, "anarchy")
+        return self._control_plane.write_kubeconfig(
+            path, token=token, namespace=namespace, server=self.server
+        )
 
     def answer(self, status, *, reason="", headers=None, match=_anything, times=None):
         """Answer with an error of our own, without asking the API server."""
@@ -137,6 +145,11 @@ class FaultProxy:
     def drop_responses(self, *, match=_anything, times=None):
         """Let writes land, then close the connection instead of answering."""
         return self._add(Fault("drop", lambda r: r.is_write and match(r), times))
+
+    def lose_writes(self, *, match=_anything, times=None):
+        """Say that an object was created, and store nothing. No real server does, so checks should fail."""
+        stored = json.dumps({"metadata": {"resourceVersion": "1"}}).encode()
+        return self._add(Fault("answer", lambda r: r.verb == "create" and match(r), times, (201, (), stored)))
 
     def freeze_watches(self, *, match=_anything):
         """The watches that are open now send nothing more, but their sockets stay open. Returns how many."""
