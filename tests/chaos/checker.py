@@ -1,0 +1,133 @@
+"""Judges a chaos run from the plays' journal and from what the people outside saw. It reads no status."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tests.chaos.governors import CAPPED, LIMITED, PLAYS_AT_ONCE, PROVISIONS_AT_ONCE
+
+
+@dataclass
+class Ledger:
+    """What users and the saboteur did and saw. Actions are given by UID."""
+
+    subjects: list[str] = field(default_factory=list)
+    # The action of each callback that was answered with 200, by the callback's id.
+    acknowledged: dict[str, str] = field(default_factory=dict)
+    released_at: dict[str, float] = field(default_factory=dict)
+    # What a subject's user was waiting for when time ran out.
+    abandoned: dict[str, str] = field(default_factory=dict)
+    # Work that was deleted by hand is owed nothing. An action also counts if its own run was deleted.
+    deleted_actions: set[str] = field(default_factory=set)
+    deleted_callbacks: set[str] = field(default_factory=set)
+    deletions: Counter[str] = field(default_factory=Counter)
+
+
+class Violation(NamedTuple):
+    invariant: str
+    detail: str
+
+
+class Span(NamedTuple):
+    start: float
+    end: float
+    name: str
+
+
+class Crowd(NamedTuple):
+    """The most that ever went on at once, of something that has a limit."""
+
+    invariant: str
+    place: str
+    limit: int
+    members: list[str]
+
+
+def check(plays, ledger):
+    return [
+        *_lost_callbacks(plays, ledger),
+        *_repeated_actions(plays, ledger),
+        *_early_releases(plays, ledger),
+        *_stuck_subjects(ledger),
+        *(
+            Violation(crowd.invariant, f"{crowd.place} had these at once: {'; '.join(crowd.members)}")
+            for crowd in crowds(plays, ledger)
+            if len(crowd.members) > crowd.limit
+        ),
+    ]
+
+
+def _lost_callbacks(plays, ledger):
+    played = {play.callback for play in plays if play.done} | ledger.deleted_callbacks
+    for callback, action in ledger.acknowledged.items():
+        if callback not in played and action not in ledger.deleted_actions:
+            yield Violation("no acknowledged callback lost", f"{callback} was never played to its end")
+
+
+def _repeated_actions(plays, ledger):
+    answers = defaultdict(set)
+    for play in _of_standing_actions(plays, ledger):
+        answers[play.subject, play.asked_by].add(play.action)
+    for (subject, asker), actions in answers.items():
+        if len(actions) > 1:
+            yield Violation("no action scheduled twice", f"{asker} gave {subject} {len(actions)} actions")
+
+
+def _early_releases(plays, ledger):
+    destroyed = {
+        play.subject
+        for play in plays
+        if play.handler == "destroy" and play.done and play.end <= ledger.released_at.get(play.subject, 0)
+    }
+    for subject in sorted(ledger.released_at.keys() - destroyed):
+        yield Violation("no subject released before its destroy", f"{subject} went first")
+
+
+def _stuck_subjects(ledger):
+    for subject in ledger.subjects:
+        if subject not in ledger.released_at:
+            yield Violation(
+                "no subject stuck", f"{subject} {ledger.abandoned.get(subject, 'is still there')}"
+            )
+
+
+def crowds(plays, ledger):
+    for subject, own in _grouped(plays, lambda play: play.subject).items():
+        yield Crowd("one play of a subject at a time", subject, 1, _peak(map(_span, own)))
+    capped = (play for play in plays if play.governor == CAPPED)
+    yield Crowd("maxConcurrentRuns", f"governor {CAPPED}", PLAYS_AT_ONCE, _peak(map(_span, capped)))
+    limited = [play for play in _of_standing_actions(plays, ledger) if play.governor == LIMITED]
+    provisions = (play for play in limited if play.action_type == "provision")
+    yield Crowd("maxConcurrent", "action provision", PROVISIONS_AT_ONCE, _peak(_action_spans(provisions)))
+    destroys = (play for play in limited if play.action_type == "destroy")
+    for account, own in _grouped(destroys, lambda play: play.account).items():
+        yield Crowd("locks", f"lock account/{account}", 1, _peak(_action_spans(own)))
+
+
+def _of_standing_actions(plays, ledger):
+    return [play for play in plays if play.action and play.action not in ledger.deleted_actions]
+
+
+def _grouped(plays, key):
+    groups = defaultdict(list)
+    for play in plays:
+        groups[key(play)].append(play)
+    return groups
+
+
+def _span(play):
+    return Span(play.start, play.end, f"{play.handler} of {play.subject} on {play.pod}")
+
+
+def _action_spans(plays):
+    """An action is in progress between its plays too."""
+    for own in _grouped(plays, lambda play: play.action).values():
+        yield Span(min(play.start for play in own), max(play.end for play in own), own[0].action_name)
+
+
+def _peak(spans):
+    peak, current = [], []
+    for span in sorted(spans):
+        current = [*(earlier for earlier in current if earlier.end > span.start), span]
+        peak = max(peak, current, key=len)
+    return [f"{span.name} ({span.start:.2f} to {span.end:.2f})" for span in peak]

@@ -1,0 +1,152 @@
+"""One installation under chaos: two replicas behind a Service, each reaching the API through a proxy."""
+
+import contextlib
+import socket
+import threading
+import time
+
+import psutil
+
+from anarchy_operator.kube.errors import KubeError
+from anarchy_operator.kube.informer import Informer
+from anarchy_operator.kube.loops import Loops
+from anarchy_operator.resources.times import format_precise_time, utc_now
+from tests.chaos.checker import Ledger
+from tests.chaos.governors import governors
+from tests.chaos.journal import Journal
+from tests.support.fault_proxy import FaultProxy
+from tests.support.kubelet import Kubelet
+from tests.support.operator import Installation
+from tests.support.service import Service
+from tests.support.signals import kill_tree
+from tests.support.space import ACTIONS, RUNNERS, RUNS, SUBJECTS, label
+from tests.support.waiting import wait_for
+
+# Far shorter than the defaults, so that hundreds of faults fit into minutes.
+_SECONDS = {
+    "CLAIM_TIMEOUT": 5,
+    "LEASE_DURATION": 4,
+    "LEASE_RENEW_DEADLINE": 2.7,
+    "LEASE_RETRY_PERIOD": 0.5,
+    "POLL_TIMEOUT": 2,
+    "DRAIN_TIMEOUT": 2,
+    "SHUTDOWN_DELAY": 1,
+}
+_SLOTS = 6
+
+
+class OutOfTime(Exception):
+    pass
+
+
+class _BreakableService(Service):
+    def routes_to(self, replica):
+        return replica.port in self._ready
+
+    def cut_connections(self):
+        connections = self._sockets - {self._listener}
+        for connection in connections:
+            with contextlib.suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+        return len(connections)
+
+
+class Stage(contextlib.ExitStack):
+    def __init__(self, control_plane, directory, mode, stretch):
+        super().__init__()
+        self.control_plane = control_plane
+        self.mode = mode
+        self.seconds = {name: seconds * stretch for name, seconds in _SECONDS.items()}
+        self.ledger = Ledger()
+        self.proxies = {}
+        self.kubelet = None
+        self.closing = threading.Event()
+        self._directory = directory
+        self._ended_actions = set()
+
+    def open(self):
+        self._installation = self.enter_context(Installation(self.control_plane, self._directory, self.mode))
+        self.space = self._installation.space
+        self.journal = Journal(self._directory / "journal")
+        self.service = self.enter_context(contextlib.closing(_BreakableService(self._installation.replicas)))
+        self._watch()
+        for name, spec in governors(self.journal).items():
+            self.space.governor(spec, name)
+        if self.mode == "scaled-out":
+            self.space.create(RUNNERS, "default", {"minReplicas": 2, "maxReplicas": 2})
+            kubelet = Kubelet(self._installation, self.service.url, self._settings(_SLOTS // 2))
+            self.kubelet = self.enter_context(kubelet)
+        self.replicas = [self._start_replica() for _ in range(2)]
+        wait_for(lambda: all(replica.readiness() for replica in self.replicas), "the replicas", 180)
+        restarter = threading.Thread(target=self._restart_replicas, daemon=True)
+        restarter.start()
+        self.callback(restarter.join)
+        self.callback(self.closing.set)
+
+    def log(self, line):
+        with (self._directory / "faults.log").open("a") as log:
+            print(f"{format_precise_time(utc_now())} {line}", file=log)
+
+    def sleep(self, seconds):
+        if self.closing.wait(seconds):
+            raise OutOfTime
+
+    def persist(self, request):
+        """Repeat a request for as long as the API server is away. It may refuse us while it starts."""
+        while True:
+            try:
+                return request()
+            except KubeError as error:
+                if not (error.is_transient or error.status in (401, 403) or "does not serve" in str(error)):
+                    raise
+            self.sleep(0.25)
+
+    def is_over(self, action):
+        return action in self._ended_actions or action in self.ledger.deleted_actions
+
+    def _settings(self, slots):
+        return {name: f"{value:g}" for name, value in (self.seconds | {"RUNNER_CONCURRENCY": slots}).items()}
+
+    def _watch(self):
+        loops = Loops()
+        self.callback(loops.stop, 0.5)
+        self.subjects, self.actions, self.runs = informers = [
+            Informer(self.space.client, kind, self.space.namespace) for kind in (SUBJECTS, ACTIONS, RUNS)
+        ]
+        self.subjects.subscribe(self._on_subject)
+        self.actions.subscribe(self._on_action)
+        for informer in informers:
+            informer.start(loops)
+
+    def _on_subject(self, old, new):
+        if not new:
+            self.ledger.released_at[old["metadata"]["name"]] = time.monotonic()
+
+    def _on_action(self, old, new):
+        if not new or label(new, "finished") is not None:
+            self._ended_actions.add((new or old)["metadata"]["uid"])
+
+    def _start_replica(self):
+        proxy = self.enter_context(FaultProxy(self.control_plane))
+        kubeconfig = proxy.kubeconfig(
+            self.space.namespace, self._directory / f"kubeconfig-{len(self.proxies)}"
+        )
+        replica = self._installation.replica(KUBECONFIG=str(kubeconfig), **self._settings(_SLOTS))
+        self.proxies[replica] = proxy
+        replica.start(wait=False)
+        self.callback(kill_replica, replica)
+        return replica
+
+    def _restart_replicas(self):
+        while not self.closing.wait(0.5):
+            for replica in self.replicas:
+                if replica.process.poll() is not None:
+                    replica.start(wait=False)
+
+
+def kill_replica(replica):
+    process = replica.process
+    if process.poll() is None:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            kill_tree(psutil.Process(process.pid))
+    process.wait()
