@@ -41,6 +41,8 @@ def etcd(program: Path, *, durable: bool) -> list[str | Path]:
         f"--initial-advertise-peer-urls=unix://{_ETCD_PEER_SOCKET}",
         f"--initial-cluster=default=unix://{_ETCD_PEER_SOCKET}",
         "--enable-grpc-gateway=false",
+        # Without this an idle watch gets no bookmarks, and looks like one whose packets have stopped.
+        "--experimental-watch-progress-notify-interval=5s",
         f"--unsafe-no-fsync={str(not durable).lower()}",
     ]
 

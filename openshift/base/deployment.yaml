@@ -42,6 +42,9 @@ spec:
           env:
             - name: ANARCHY_RUNNING_ALL_IN_ONE
               value: "true"
+            # Keep answering until the Service has stopped sending requests here.
+            - name: SHUTDOWN_DELAY
+              value: 5s
             - name: POD_NAME
               valueFrom:
                 fieldRef:

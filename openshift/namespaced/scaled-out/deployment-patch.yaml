@@ -21,9 +21,6 @@ spec:
           env:
             - name: ANARCHY_RUNNING_ALL_IN_ONE
               value: "false"
-            # Keep answering until the Service has stopped sending requests here.
-            - name: SHUTDOWN_DELAY
-              value: 5s
           resources:
             requests: {cpu: 100m, memory: 256Mi}
             limits: {cpu: "1", memory: 1Gi}
