@@ -2,7 +2,16 @@
 
 from anarchy_operator.lifecycle.children import family_labels
 from anarchy_operator.lifecycle.state import State
-from anarchy_operator.lifecycle.steps import Edit, Step, Values, batch, edit_metadata, metadata_values, step
+from anarchy_operator.lifecycle.steps import (
+    Edit,
+    Step,
+    Values,
+    batch,
+    edit_metadata,
+    edit_status,
+    metadata_values,
+    step,
+)
 from anarchy_operator.resources.action import Action
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.names import label_value
@@ -36,6 +45,10 @@ def adopt_actions(state: State) -> Step | None:
 
 def _adopt_action(state: State, action: Action) -> Edit | None:
     subject = state.subject
+    restored = action.spec["subjectRef"].get("uid", subject.uid) != subject.uid
+    if restored and action.run_open and action.run_name not in state.runs:
+        # Nobody deleted its run: the backup left it out. So one is still owed.
+        return edit_status(action, {"runOpen": None, "runScheduled": None, "state": "scheduled"})
     metadata = metadata_values(
         action,
         labels=family_labels(subject) | {state.domain.action_label: label_value(action.type)},

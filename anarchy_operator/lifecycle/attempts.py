@@ -4,11 +4,10 @@ from datetime import timedelta
 
 from anarchy_operator.lifecycle.state import State
 from anarchy_operator.lifecycle.steps import Edit, Step, edit_metadata, edit_run_status, edit_status, step
-from anarchy_operator.resources.claim import Claim, Slot
+from anarchy_operator.resources.claim import Claim
 from anarchy_operator.resources.kinds import POD, Json
 from anarchy_operator.resources.run import Run, RunState
 from anarchy_operator.resources.times import format_time
-from anarchy_operator.resources.view import as_mapping
 
 _DOUBLINGS = 9
 _LONGEST_BACKOFF = timedelta(minutes=10)
@@ -17,27 +16,6 @@ _LONGEST_BACKOFF = timedelta(minutes=10)
 def backoff(failures: int) -> timedelta:
     """1, 2, 4 … 256 seconds, then ten minutes."""
     return timedelta(seconds=2 ** (failures - 1)) if failures <= _DOUBLINGS else _LONGEST_BACKOFF
-
-
-def restore_claim(state: State) -> Step | None:
-    """A run says that a pod has it and the subject does not: its status was wiped, or is v0.25's."""
-    if state.subject.claim:
-        return None
-    run = next((run for run in state.open_runs if run.pod and not run.attempt_ended), None)
-    if not run or not run.pod:
-        return None
-    runner, pod, held = (as_mapping(run.status.get(key)) for key in ("runner", "runnerPod", "slot"))
-    slot = Slot(
-        runner=str(runner.get("name", "")),
-        runner_uid=str(runner.get("uid", "")),
-        pod=run.pod,
-        pod_uid=str(pod.get("uid", "")),
-        id=str(held.get("id", "")),
-        heartbeats=bool(held.get("heartbeats")),
-    )
-    claim = Claim(run.name, run.uid, run.attempt or run.uid, slot)
-    edit = edit_status(state.subject, {"claim": claim.to_json()})
-    return step(f"pod {run.pod} holds run {run.name}: recording its claim", edit)
 
 
 def record_loss(state: State) -> Step | None:

@@ -35,7 +35,6 @@ _RULES: tuple[Rule, ...] = (
     adoption.adopt_subject,
     adoption.adopt_actions,
     adoption.adopt_runs,
-    attempts.restore_claim,
     attempts.record_loss,
     attempts.show_claim,
     conclusion.conclude_run,

@@ -35,11 +35,16 @@ def _spec_differs(subject: Subject) -> bool:
     return spec_hash(as_mapping(subject.diff_base.get("spec"))) != subject.spec_hash
 
 
+def create_is_owed(state: State) -> bool:
+    has_handler = state.governor.event_handler("create") is not None
+    return (
+        state.subject.is_new and has_handler and not any(run.event == "create" for run in state.runs.values())
+    )
+
+
 def _fire_create(state: State) -> Step | None:
     subject = state.subject
-    if not subject.is_new or state.governor.event_handler("create") is None:
-        return None
-    if any(run.event == "create" for run in state.runs.values()):
+    if not create_is_owed(state):
         return None
     name = child_name(f"{subject.name}-create", subject.uid)
     return step(f"the subject is new: creating run {name}", Create(event_run(state, name, "create")))
@@ -47,7 +52,7 @@ def _fire_create(state: State) -> Step | None:
 
 def _fire_update(state: State) -> Step | None:
     subject = state.subject
-    if state.governor.event_handler("update") is None or not _update_is_owed(state):
+    if not update_is_owed(state):
         return None
     generation = {state.domain.generation_annotation: str(subject.generation)}
     last = state.open_runs[-1] if state.open_runs else None
@@ -64,9 +69,11 @@ def _fire_update(state: State) -> Step | None:
     return step(f"the spec changed: creating run {name}", Create(run))
 
 
-def _update_is_owed(state: State) -> bool:
+def update_is_owed(state: State) -> bool:
     subject = state.subject
     handled = subject.handled_generation
+    if state.governor.event_handler("update") is None:
+        return False
     if subject.generation == handled and not _spec_differs(subject):
         return False
     fired = {run.subject_generation for run in state.runs.values()}

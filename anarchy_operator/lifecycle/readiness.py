@@ -13,7 +13,7 @@ from anarchy_operator.resources.times import format_time
 def waiting_for(state: State, claim: Claim | None) -> Wait | None:
     """None means that the subject is Ready."""
     if claim:
-        if not state.subject.claim or state.claimed_run:
+        if not state.claim or state.claimed_run:
             return Wait("Running", f"pod {claim.slot.pod} is playing run {claim.run}")
         return Wait(
             "Running", f"run {claim.run} was deleted; its play on pod {claim.slot.pod} has yet to end"

@@ -24,23 +24,24 @@ class Family:
 
 
 def tidy(family: Family, now: datetime) -> Step | None:
-    if family.subject and family.subject.ignored:
-        return None
-    expired = (Delete(work) for work, expiry in _expiries(family) if expiry <= now)
     return (
         batch("removing the finalizer of Anarchy v0.25", map(_drop_legacy_finalizer, _touchable(family)))
-        or batch("deleting what has passed its retention period", expired)
+        or batch("deleting what has passed its retention period", map(Delete, expired(family, now)))
         or batch(f"subject {family.name} does not exist", _orphan_messages(family))
     )
 
 
+def expired(family: Family, now: datetime) -> Iterator[Work]:
+    return (work for work, expiry in _expiries(family) if expiry <= now)
+
+
 def next_expiry(family: Family) -> datetime | None:
-    if family.subject and family.subject.ignored:
-        return None
     return min((expiry for _, expiry in _expiries(family)), default=None)
 
 
 def _touchable(family: Family) -> Iterator[Action | Run]:
+    if family.subject and family.subject.ignored:
+        return
     ignored = {action.name for action in family.actions if action.ignored}
     yield from (action for action in family.actions if not action.ignored)
     yield from (run for run in family.runs if not run.ignored and run.action_name not in ignored)

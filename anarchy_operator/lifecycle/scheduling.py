@@ -94,12 +94,21 @@ def _is_reusable(state: State, call: ScheduleCall, action: Action) -> bool:
         for uid, _, number in (key.partition("/") for key in action.scheduled_by)
     )
     return (
-        waiting
+        (waiting or _is_from_an_earlier_attempt(state, call, action))
         and not (action.canceled or action.ignored or made_later or _too_late(state))
         and action.type == call.action_type
         and action.handles_delete == _handles_delete(state)
         and compact_json(action.vars) == compact_json(call.vars)
     )
+
+
+def _is_from_an_earlier_attempt(state: State, call: ScheduleCall, action: Action) -> bool:
+    """An attempt under Anarchy v0.25, or before a restore, left no mark that its replay would know."""
+    is_replay = state.claimed_run is not None and state.claimed_run.failures > 0
+    if not is_replay or any(key.startswith(call.run_uid) for key in action.scheduled_by):
+        return False
+    runs = [run for run in state.runs.values() if run.action_name == action.name]
+    return all(run.never_started for run in runs) and (action.run_open or not action.started)
 
 
 def _create(state: State, call: ScheduleCall, action_type: str) -> Step | None:

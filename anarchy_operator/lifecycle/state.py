@@ -118,16 +118,21 @@ class State:
         return [run for run in self.open_runs if self.handler_of(run) is not None]
 
     @cached_property
+    def claim(self) -> Claim | None:
+        """The subject's record, or else a run's: the status may have been wiped, or be v0.25's."""
+        return self.subject.claim or next((run.claim for run in self.open_runs if run.pod), None)
+
+    @cached_property
     def claimed_run(self) -> Run | None:
-        claim = self.subject.claim
+        claim = self.claim
         run = self.runs.get(claim.run) if claim else None
         return run if claim and run and run.uid == claim.run_uid else None
 
     @cached_property
     def playing(self) -> Claim | None:
-        """The subject's claim, until its attempt has a result."""
-        claim, run = self.subject.claim, self.claimed_run
-        return None if claim and run and run.attempt == claim.attempt and run.attempt_ended else claim
+        """The claim, until its attempt has a result."""
+        claim, run = self.claim, self.claimed_run
+        return None if claim and run and run.has_result_of(claim) else claim
 
     def is_playing(self, run: Run) -> bool:
         return self.playing is not None and self.playing.run_uid == run.uid

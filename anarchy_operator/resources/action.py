@@ -45,7 +45,7 @@ class Action(Work):
 
     @property
     def started(self) -> bool:
-        return "runRef" in self.status or "runScheduled" in self.status
+        return "runRef" in self.status or "runScheduled" in self.status or self.state == "scheduled"
 
     @property
     def in_progress(self) -> bool:

@@ -3,6 +3,7 @@
 from datetime import datetime
 from enum import StrEnum
 
+from anarchy_operator.resources.claim import Claim, Slot
 from anarchy_operator.resources.domain import Domain
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.view import as_count, as_mapping, as_time
@@ -72,6 +73,25 @@ class Run(Work):
     @property
     def attempt(self) -> str | None:
         return self.status.get("attempt")
+
+    @property
+    def claim(self) -> Claim | None:
+        """The claim as the run itself records it, while its label names a pod."""
+        if not self.pod:
+            return None
+        runner, pod, held = (as_mapping(self.status.get(key)) for key in ("runner", "runnerPod", "slot"))
+        slot = Slot(
+            runner=str(runner.get("name", "")),
+            runner_uid=str(runner.get("uid", "")),
+            pod=self.pod,
+            pod_uid=str(pod.get("uid", "")),
+            id=str(held.get("id", "")),
+            heartbeats=bool(held.get("heartbeats")),
+        )
+        return Claim(self.name, self.uid, self.attempt or self.uid, slot)
+
+    def has_result_of(self, claim: Claim) -> bool:
+        return self.attempt_ended and claim.attempt == (self.attempt or self.uid)
 
     @property
     def attempt_ended(self) -> bool:

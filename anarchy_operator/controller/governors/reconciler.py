@@ -53,7 +53,7 @@ class Reconciler:
         self.admission.start(self._read)
         for raw in caches.subjects.all():
             subject = Subject(caches.domain, raw)
-            if subject.claim:
+            if subject.claim or subject.listed_runs:
                 self._track(subject.name)
             at_rest = not (subject.is_new or subject.deleting or subject.listed_runs)
             self._queue.add(subject.name, low_priority=at_rest)
