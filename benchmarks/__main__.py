@@ -1,0 +1,35 @@
+"""`make bench`. Each ratio is to a baseline from the same run, so it says more than the seconds do."""
+
+import argparse
+import sys
+from functools import partial
+
+from benchmarks import runs, scale
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
+    parser.add_argument(
+        "groups", nargs="*", help="plays, runs, memory, watches, scale or backlog; default: all"
+    )
+    parser.add_argument("--subjects", type=int, default=10_000, help="the size of scale and backlog")
+    arguments = parser.parse_args()
+    groups = {
+        "plays": runs.plays,
+        "runs": runs.runs,
+        "memory": runs.memory,
+        "scale": partial(scale.scale, arguments.subjects),
+        "backlog": partial(scale.backlog, arguments.subjects),
+    }
+    if unknown := set(arguments.groups) - groups.keys():
+        parser.error(f"there is no group {', '.join(sorted(unknown))}")
+    missed = 0
+    for name in arguments.groups or groups:
+        for figure in groups[name]():
+            print(figure, flush=True)
+            missed += not figure.met
+    return 1 if missed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
