@@ -1,11 +1,16 @@
 """The output of plays that are still running, which only the leader has."""
 
 import hmac
+from contextlib import closing, suppress
 
 from flask import Blueprint, request
 
-from anarchy_operator.controller.errors import Denied, Refusal, Unauthenticated
-from anarchy_operator.resources.kinds import Json
+from anarchy_operator.controller.errors import Denied, Missing, Refusal, Unauthenticated
+from anarchy_operator.insight import log_pass
+from anarchy_operator.kube.errors import ConfigError, Forbidden, Unauthorized
+from anarchy_operator.resources.domain import Domain
+from anarchy_operator.resources.kinds import Json, Kind
+from anarchy_operator.resources.times import utc_now
 from anarchy_operator.resources.view import as_count
 from api.forwarding import current_term
 from api.inputs import current_operator
@@ -14,6 +19,7 @@ blueprint = Blueprint("logs", __name__)
 
 # Not `Authorization`, which the API server's service proxy does not pass on.
 _LOG_TOKEN = "X-Anarchy-Log-Token"
+_KUBERNETES_TOKEN = "X-Anarchy-Kubernetes-Token"
 
 
 @blueprint.get("/logs/runs/<name>")
@@ -30,6 +36,43 @@ def run_log(name: str) -> Json:
     hold = next((hold for hold in term.dispatcher.holds() if hold.claim.attempt == run.attempt), None)
     text, end = hold.log.read(offset) if hold else ("", offset)
     return {"text": text, "offset": max(offset, end), "running": hold is not None}
+
+
+@blueprint.get("/logs/watched/<resource>/<name>")
+def watched_log(resource: str, name: str) -> Json:
+    """The caller sends a Kubernetes token that may read the object, or the secret of a log pass on it."""
+    offset, namespace = _offset(), request.args.get("namespace") or None
+    if not (request.headers.get(_KUBERNETES_TOKEN) or request.headers.get(_LOG_TOKEN)):
+        raise Unauthenticated(f"send {_KUBERNETES_TOKEN} or {_LOG_TOKEN}")
+    current_term()
+    watches = current_operator().watches
+    kind = next((kind for kind in watches.kinds() if kind.resource == resource), None) if watches else None
+    if not watches or not kind:
+        raise Missing(f"this operator does not watch {resource}")
+    if kind.namespaced != bool(namespace):
+        raise Refusal(f"{resource} {'need a' if kind.namespaced else 'have no'} namespace")
+    if not _may_read(kind, namespace, name):
+        raise Denied(f"nothing shows that you may read {kind.name} {name}")
+    text, end, running = watches.output(kind, namespace, name, offset)
+    return {
+        "text": text,
+        "offset": end,
+        "running": running,
+        "standing": watches.describe(kind, namespace, name),
+    }
+
+
+def _may_read(kind: Kind, namespace: str | None, name: str) -> bool:
+    operator = current_operator()
+    with suppress(ConfigError, Forbidden, Unauthorized):
+        if token := request.headers.get(_KUBERNETES_TOKEN):
+            with closing(operator.client.fork(token=token)) as caller:
+                return caller.get(kind, namespace, name) is not None
+        # Anyone can ask, so this must not spend the requests that the operator's work needs.
+        obj = operator.client.background().get(kind, namespace, name)
+        domain = Domain(operator.settings.anarchy_domain)
+        return obj is not None and log_pass.is_valid(domain, obj, request.headers[_LOG_TOKEN], utc_now())
+    return False
 
 
 def _offset() -> int:

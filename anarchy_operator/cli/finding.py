@@ -138,7 +138,8 @@ def _complete(context: click.Context, start: str, read: Callable[[KubeClient], l
 
 
 def _names(client: KubeClient, kind: Kind) -> list[str]:
-    return [raw["metadata"]["name"] for raw in client.list(kind, client.namespace)]
+    pages = client.pages(kind, client.namespace, metadata_only=True)
+    return [raw["metadata"]["name"] for page in pages for raw in page["items"]]
 
 
 def _spellings(kind: Kind) -> set[str]:

@@ -94,7 +94,7 @@ class SubjectWatch:
         self._subjects = watches.add(domain.subjects, namespace, name=subject.name)
         kinds = (domain.actions, domain.runs) if work else ()
         self._work = [watches.add(kind, namespace, selector=selector) for kind in kinds]
-        self._wait = ""
+        self._wait = self._said = ""
         self._say_at = math.inf
 
     def state(self) -> State | None:
@@ -130,5 +130,6 @@ class SubjectWatch:
             self._say_at = time.monotonic() + (0 if found.reason == "RunFailed" else _WORTH_SAYING)
         if time.monotonic() >= self._say_at:
             self._say_at = math.inf
-            if wait:
+            if wait not in ("", self._said):
+                self._said = wait
                 note(f"{found.name}: {wait}" if found.reason == IDLE else f"{found.reason}: {wait}")

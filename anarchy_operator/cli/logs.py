@@ -9,6 +9,7 @@ from anarchy_operator.cli.common import Failure, cluster_options, current_domain
 from anarchy_operator.cli.finding import Found, complete_subject, find, noun, subject_of
 from anarchy_operator.cli.following import SubjectWatch, Watches
 from anarchy_operator.cli.play_output import PACE, PlayPrinter, has_ended, is_playing
+from anarchy_operator.cli.watched_log import print_watched_log
 from anarchy_operator.insight.explain import IDLE, standing
 from anarchy_operator.insight.reading import read_state
 from anarchy_operator.kube.client import KubeClient
@@ -21,8 +22,14 @@ from anarchy_operator.resources.subject import Subject
 @click.command()
 @click.argument("name", shell_complete=complete_subject)
 @click.option("-f", "--follow", is_flag=True, help="Go on printing until the work is done.")
+@click.option(
+    "--operator-namespace",
+    metavar="NAME",
+    envvar="OPERATOR_NAMESPACE",
+    help="For a watched object: where its operator runs, if not in the same namespace.",
+)
 @cluster_options
-def logs(client: KubeClient, name: str, follow: bool) -> None:
+def logs(client: KubeClient, name: str, follow: bool, operator_namespace: str | None) -> None:
     """Print the output of a play, with secrets masked.
 
     NAME is a subject, a run or an action, or KIND/NAME of a watched object. Shows the play that is running,
@@ -35,6 +42,9 @@ def logs(client: KubeClient, name: str, follow: bool) -> None:
     """
     domain = current_domain()
     found = find(client, name, [domain.subjects, domain.runs, domain.actions], watched=True)
+    if not found.is_ours:
+        print_watched_log(client, found, operator_namespace or client.namespace, follow=follow)
+        return
     printer = PlayPrinter(client)
     if isinstance(run := found.work, Run) and (run.finished or not follow):
         # A run can be read without its subject.

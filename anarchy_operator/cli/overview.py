@@ -1,5 +1,6 @@
 """What `anarchy status` shows, as data and as lines."""
 
+import re
 import shutil
 import sys
 from collections import Counter
@@ -21,6 +22,12 @@ from anarchy_operator.resources.times import format_time
 from anarchy_operator.resources.view import View, as_mapping
 
 _SUBJECT_HEADINGS = ["SUBJECT", "GOVERNOR", "STATE", "STATUS", "SINCE", "WORK", "MESSAGE"]
+# The start of a message, where it says what other columns or `anarchy why` do. The rest needs the room.
+_ELSEWHERE = re.compile(
+    r"^nothing is due$"
+    r"|^run \S+ (failed|was lost), attempt \d+ is due at \S+ (localhost failed \S+, )?"
+    r"|^(run|action) \S+ (?=waits|continues)"
+)
 _LIMIT_NAMES = {"runs": "maxConcurrentRuns", "started": "maxStarted", "subjects": "maxSubjects"}
 
 
@@ -74,7 +81,7 @@ class Overview:
     def subject_lines(self, now: datetime, *, namespaces: bool) -> list[str]:
         rows = [["NAMESPACE", *_SUBJECT_HEADINGS]]
         for namespace, each in self.subjects:
-            message = "" if each.message == "nothing is due" else one_line(each.message)
+            message = _ELSEWHERE.sub("", one_line(each.message))
             cells = [each.state or "-", each.reason, rough(now - each.since), each.work or "-", message]
             rows.append([namespace, each.name, each.governor, *cells])
         colors = [None, *(color_of(each) for _, each in self.subjects)]

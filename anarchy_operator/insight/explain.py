@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from anarchy_operator.insight.run_log import failed_task
@@ -117,6 +117,8 @@ def standing(subject: Subject, governor: Governor | None = None) -> Standing:
         reason, message, failing = PAUSED, "nothing starts until it is resumed", False
     elif (as_count(ready.get("observedGeneration")) or 0) < subject.generation:
         reason, message = UNSEEN, "no operator has looked at its latest change yet"
+    elif failing and reason == "Running":
+        message += f"; the play before it failed: {subject.status.get('runStatusMessage')}"
     work = str(as_mapping(subject.status.get("activeAction")).get("name") or run)
     since = as_time(ready.get("lastTransitionTime")) or subject.created
     state = _state_in_words(subject, governor)
@@ -165,6 +167,8 @@ def rough(interval: timedelta) -> str:
 def why(state: State, *, operator_leads: bool = True, options: str = "") -> Explanation:
     """`options`, such as "-n prod", is added to each command."""
     found = standing(state.subject, state.known_governor)
+    if (run := current_run(state)) and not run.failures and found.reason not in FAILING_REASONS:
+        found = replace(found, failing=False)  # What failed last has been canceled since.
     facts = list(_facts(state))
     hints = list(_hints(state, found.reason))
     if not operator_leads:
@@ -176,12 +180,16 @@ def why(state: State, *, operator_leads: bool = True, options: str = "") -> Expl
 
 
 def _summary(state: State, found: Standing) -> str:
-    if found.reason == "RunFailed" and (run := current_run(state)):
+    run = current_run(state)
+    if found.reason == "RunFailed" and run:
         title = run_title(run, state.action_of(run))
         return (
             f"The play for {title} failed. It is tried again until it succeeds, and later work waits for it."
         )
-    message = " ".join(found.message.split())
+    if found.reason == "Running" and state.playing and run:
+        again = f", for attempt {run.failures + 1}" if run.failures else ""
+        return f"Pod {state.playing.slot.pod} is playing {run_title(run, state.action_of(run))}{again}."
+    message = " ".join(found.message.split()).partition(" Run the handler again")[0]
     return f"{message[:1].upper()}{message[1:].removesuffix('.')}."
 
 

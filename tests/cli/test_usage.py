@@ -1,0 +1,70 @@
+"""What needs no cluster."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+from anarchy_operator.cli.main import cli
+from anarchy_operator.cli.play_output import unseen_part
+from anarchy_operator.insight.explain import FAILING_REASONS
+from tests.support.cluster import REPOSITORY
+from tests.support.command_line import invoke
+
+
+def test_help_imports_no_command():
+    script = "import sys, anarchy\ntry: anarchy.main(['--help'])\nfinally: print(*sys.modules)"
+    done = subprocess.run([sys.executable, "-c", script], cwd=REPOSITORY, capture_output=True, text=True)
+    assert "Usage: anarchy" in done.stdout
+    assert not {"urllib3", "pydantic", "rich", "ansible", "flask", "yaml"} & set(done.stdout.split())
+
+
+@pytest.mark.parametrize("command", cli.list_commands(None))
+def test_each_command_has_help_and_is_in_the_manual(command):
+    assert invoke(command, "--help").stdout.startswith(f"Usage: anarchy {command}")
+    assert f"`anarchy {command}" in (REPOSITORY / "docs/cli.md").read_text()
+
+
+def test_each_reason_is_in_the_manual():
+    source = "".join(path.read_text() for path in (REPOSITORY / "anarchy_operator/lifecycle").glob("*.py"))
+    reasons = set(re.findall(r'Wait\(\s*"(\w+)"', source))
+    assert "RunFailed" in reasons
+    manual = (REPOSITORY / "docs/troubleshooting.md").read_text()
+    assert [reason for reason in reasons | FAILING_REASONS if f"`{reason}`" not in manual] == []
+
+
+def test_as_a_plugin_it_calls_itself_kubectl_anarchy(monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["/usr/local/bin/kubectl-anarchy"])
+    assert invoke("why", "-h").stdout.startswith("Usage: kubectl anarchy why ")
+
+
+def test_a_mistyped_command_gets_a_suggestion():
+    assert "Did you mean status?" in invoke("stauts", expect=2).stderr
+
+
+def test_bash_completes_commands():
+    assert "_ANARCHY_COMPLETE=bash_complete" in invoke("completion", "bash").stdout
+    env = {"_ANARCHY_COMPLETE": "bash_complete", "COMP_WORDS": "anarchy res", "COMP_CWORD": "1"}
+    assert invoke(env=env).stdout == "plain,resume\n"
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        (["--var", "loose"], "is not KEY=TEXT"),
+        (["--var", "a:={"], "is not JSON"),
+        (["--after", "soon"], "an interval like"),
+        (["--timeout", "-1"], "not an interval"),
+    ],
+)
+def test_bad_options_are_named(option, message):
+    assert message in invoke("run", "a", "b", *option, expect=2).stderr
+
+
+def test_the_stored_log_goes_on_where_the_live_one_ended():
+    output = "".join(f"line {number}\n" for number in range(5000))
+    for printed in (0, 10, 30_000, len(output)):
+        assert unseen_part(output, output[:printed]) == output[printed:]
+    assert unseen_part(output[20_000:], output[:30_000]) == output[30_000:]
+    assert unseen_part(output[20_000:], output[:100]) == output[20_000:]
