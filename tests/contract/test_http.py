@@ -1,9 +1,11 @@
 import pytest
 import requests
 
-from anarchy_operator.resources.kinds import POD, SECRET
+from anarchy_operator.controller.governors.callback_urls import callback_base_url
+from anarchy_operator.controller.settings import Settings
+from anarchy_operator.resources.kinds import CRD, POD, ROUTE, SECRET
 from tests.support.hand_runner import HandRunner
-from tests.support.space import ACTIONS, RUNS, D, label, name_of, status_of
+from tests.support.space import ACTIONS, RUNS, SUBJECTS, D, label, name_of, status_of
 from tests.support.waiting import wait_for
 
 OURS = {"X-Anarchy-Slot": "0", "X-Anarchy-Features": "heartbeats"}
@@ -141,3 +143,39 @@ def test_a_subject_needs_leave_to_name_a_secret_elsewhere(space, governor, runne
 
     wait_for(has_failed, "the attempt to fail")
     assert cause in space.wait_status(subject, "runStatusMessage")
+
+
+def test_an_action_takes_a_thousand_unfinished_runs(space, operator, action):
+    subject = space.get(ACTIONS, action)["spec"]["subjectRef"]["name"]
+    space.set_label(SUBJECTS, subject, "ignore")
+    with requests.Session() as session:
+        url, headers = f"{operator.url}/action/{action}/done", {"Authorization": "Bearer token"}
+        answers = [session.post(url, headers=headers, timeout=30).status_code for _ in range(1001)]
+    assert answers == [200] * 1000 + [429]
+
+
+def test_callback_urls_come_from_the_setting_the_route_or_the_service(space, control_plane):
+    def base(**environment):
+        return callback_base_url(space.client, Settings.read(environment), space.namespace)
+
+    assert base() == f"http://anarchy.{space.namespace}.svc:5000"
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    spec = {
+        "group": ROUTE.group,
+        "scope": "Namespaced",
+        "names": {"kind": ROUTE.name, "plural": ROUTE.plural},
+        "versions": [{"name": ROUTE.version, "served": True, "storage": True, "schema": schema}],
+    }
+    control_plane.install_crds(
+        [
+            {
+                "apiVersion": CRD.api_version,
+                "kind": CRD.name,
+                "metadata": {"name": ROUTE.resource},
+                "spec": spec,
+            }
+        ]
+    )
+    space.create(ROUTE, "anarchy", {"host": "anarchy.example.com", "tls": {"termination": "edge"}})
+    assert base() == "https://anarchy.example.com"
+    assert base(CALLBACK_BASE_URL="http://other.example.com/") == "http://other.example.com"

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 
 from anarchy_operator.resources.kinds import EVENT, SECRET
+from tests.support.cluster import REPOSITORY
 from tests.support.space import ACTIONS, RUNNERS, RUNS, SUBJECTS, label, status_of, unique
 from tests.support.waiting import wait_for
 
@@ -188,3 +189,11 @@ def test_the_default_runner_exists_and_its_child_is_replaced(space, operator, tm
     assert space.get(SECRET, "anarchy-runner-default")["data"]["token"]
     runner = space.wait(RUNNERS, "default", lambda found: status_of(found).get("pods"))
     assert runner["status"]["pods"][0]["name"] == operator.settings["POD_NAME"]
+
+
+def test_the_manuals_first_governor_works(space, control_plane):
+    manifests = (REPOSITORY / "docs/governors.md").read_text().split("```")[1].removeprefix("yaml")
+    control_plane.run_kubectl("apply", "-n", space.namespace, "-f", "-", stdin=manifests)
+    assert space.wait_ready("world")["status"]["said"] == "Hello, world"
+    space.set_vars("world", who="you")
+    assert space.wait_ready("world")["status"]["said"] == "Hello, you"
