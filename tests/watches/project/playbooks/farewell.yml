@@ -1,0 +1,3 @@
+- hosts: localhost
+  tasks:
+    - operator_sdk.util.note: {run: farewell playbook}

@@ -1,0 +1,1 @@
+- operator_sdk.util.note: {sibling: true}
