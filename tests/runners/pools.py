@@ -13,7 +13,7 @@ from tests.support.waiting import wait_for
 UNSCHEDULED = {"spec": {"nodeSelector": {"kubelet": "none"}}}
 
 # Most of these pods play once, which costs the stock engine less.
-SETTINGS = {"ANARCHY_ENGINE": "stock", "LEASE_RETRY_PERIOD": "0.3"}
+SETTINGS = {"ANARCHY_ENGINE": "stock", "DRAIN_TIMEOUT": "40", "LEASE_RETRY_PERIOD": "0.3"}
 
 _GATE = 'echo "$POD_NAME" >> {{ gate }}.pods; until test -e {{ gate }}.open; do sleep 0.05; done'
 _GATED = {"subjectEventHandlers": {"create": {"tasks": [{"raw": _GATE}]}}}
