@@ -55,7 +55,11 @@ paths:
           description: A run, or null if there is none
           content:
             application/json:
-              schema: {anyOf: [$ref: "#/components/schemas/Assignment", type: "null"]}
+              schema:
+                anyOf:
+                  - $ref: "#/components/schemas/Assignment"
+                  - {type: object, description: With the `watches` feature, required: [watch]}
+                  - type: "null"
         "401": *unauthenticated
         "403": *denied
         "503": *unavailable
@@ -97,7 +101,7 @@ paths:
       requestBody:
         required: true
         content: {application/json: {schema: {$ref: "#/components/schemas/Heartbeat"}}}
-      responses:
+      responses: &claim-responses
         <<: *runner-responses
         "410": {description: "The claim is gone: end the play", content: *error}
   /run/subject/{name}:
@@ -132,6 +136,73 @@ paths:
         content: {application/json: {schema: {$ref: "#/components/schemas/Schedule"}}}
       responses: *play-responses
 
+  /watches/check-in:
+    post:
+      operationId: checkIn
+      tags: [watches]
+      summary: Say which plays are in progress here, and hear which watched objects have gone
+      security: *runner
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [terms, cursor]
+              properties:
+                terms: {type: array, items: {type: string}}
+                cursor: {type: string, description: "From the last answer. Without `objects`, the operator waits for it to change"}
+                objects: &objects
+                  type: array
+                  description: Each is a group, a version, a kind, a namespace, a name and a UID
+                  items: {type: array, minItems: 6, maxItems: 6, items: {type: string}}
+      responses:
+        <<: *runner-responses
+        "200":
+          description: Which of the objects have gone
+          content:
+            application/json:
+              schema: {type: object, required: [cursor, gone], properties: {cursor: {type: string}, gone: *objects}}
+  /watches/dependents:
+    post:
+      operationId: followDependents
+      tags: [watches]
+      summary: Have the operator watch a kind that a play has created
+      security: *runner
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [attempt, kind, namespace]
+              properties:
+                attempt: {type: string}
+                namespace: {type: string}
+                kind:
+                  type: object
+                  required: [group, version, name, plural]
+                  properties: {namespaced: {type: boolean}}
+                  additionalProperties: {type: string}
+      responses: *claim-responses
+  /watches/metrics:
+    post:
+      operationId: recordMetric
+      tags: [watches]
+      summary: Pass on what a play's `osdk_metric` task reports
+      security: *runner
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              description: With exactly one of `counter`, `gauge`, `histogram` and `summary`
+              required: [name]
+              properties: {name: {type: string}, description: {type: [string, "null"]}}
+              additionalProperties: {type: [object, "null"]}
+      responses: *runner-responses
+
   /logs/runs/{name}:
     get:
       operationId: readLiveLog
@@ -140,8 +211,8 @@ paths:
       security: [logToken: []]
       parameters:
         - *name
-        - {name: offset, in: query, schema: {type: integer, minimum: 0, default: 0}}
-      responses:
+        - &offset {name: offset, in: query, schema: {type: integer, minimum: 0, default: 0}}
+      responses: &log-responses
         "200":
           description: What is kept from the offset on
           content:
@@ -153,11 +224,24 @@ paths:
                   text: {type: string}
                   offset: {type: integer, description: Where to go on from}
                   running: {type: boolean}
+                  standing: {type: string, description: What a watched object waits for}
         "400": *refused
         "401": *unauthenticated
         "403": *denied
         "404": *missing
         "503": *unavailable
+  /logs/watched/{resource}/{name}:
+    get:
+      operationId: readWatchedLog
+      tags: [logs]
+      summary: Read the masked output of a watched object's current or last run
+      security: [kubernetesToken: [], logToken: []]
+      parameters:
+        - &resource {$ref: "#/components/parameters/resource"}
+        - *name
+        - {name: namespace, in: query, description: For a namespaced kind, schema: {type: string}}
+        - *offset
+      responses: *log-responses
 
   /healthz:
     get:
@@ -290,7 +374,7 @@ paths:
       summary: A watched object with its output
       security: *viewer
       parameters:
-        - &resource {$ref: "#/components/parameters/resource"}
+        - *resource
         - *name
         - &namespace {name: namespace, in: query, description: Defaults to the operator's, schema: {type: string}}
       responses: *page
@@ -321,7 +405,12 @@ components:
   securitySchemes:
     callbackToken: {type: http, scheme: bearer, description: The action's `spec.callbackToken`}
     runnerToken: {type: http, scheme: bearer, description: "`<runner>:<pod>:<token>`"}
-    logToken: {type: apiKey, in: header, name: X-Anarchy-Log-Token, description: The run's `status.logToken`}
+    logToken:
+      type: apiKey
+      in: header
+      name: X-Anarchy-Log-Token
+      description: The run's `status.logToken`, or the secret of a log pass on a watched object
+    kubernetesToken: {type: apiKey, in: header, name: X-Anarchy-Kubernetes-Token}
     session: {type: apiKey, in: cookie, name: anarchy-session}
     csrfToken: {type: apiKey, in: header, name: X-Anarchy-CSRF, description: Each page has it in a meta element}
 
@@ -350,7 +439,7 @@ components:
       properties: {success: {const: false}, error: {type: string}}
     Assignment:
       type: object
-      description: A governor's run. A runner that names further features may get other kinds of work.
+      description: A governor's run
       required: [handler, governor, subject, run]
       properties:
         handler: {type: object}

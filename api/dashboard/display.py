@@ -8,6 +8,7 @@ from typing import Any
 
 from anarchy_operator.insight.explain import relative, rough
 from anarchy_operator.resources.times import format_time, utc_now
+from anarchy_operator.resources.view import as_time
 
 _TONES = {
     "bad": "failing failed lost error fatal",
@@ -17,6 +18,7 @@ _TONES = {
     "leaving": "deleting",
 }
 _TONE_OF = {word: tone for tone, words in _TONES.items() for word in words.split()}
+_AT_TIME = re.compile(r"\bat (\d{4}-[-\dT:]+Z)")
 _LOG_LINE = re.compile(r"(TASK|PLAY|RUNNING HANDLER) |(ok|changed|fatal|failed|skipping):|\[?(ERROR)")
 
 
@@ -28,6 +30,17 @@ def tone(word: str) -> str:
 def words(reason: str) -> str:
     """`WaitingForLock` becomes `Waiting for lock`."""
     return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", reason).capitalize()
+
+
+def readable(message: str) -> str:
+    """Turns the operator's "at <timestamp>" into "in 5m". What follows a colon is a play's own text."""
+
+    def from_now(found: re.Match[str]) -> str:
+        moment = as_time(found[1])
+        return relative(moment, utc_now()) if moment else found[0]
+
+    own, colon, quoted = message.partition(": ")
+    return _AT_TIME.sub(from_now, own) + colon + quoted
 
 
 def clock(moment: datetime) -> str:
@@ -52,6 +65,7 @@ def filters() -> dict[str, Callable[..., Any]]:
         "number": lambda number: f"{number:,}",
         "log_lines": log_lines,
         "pretty": lambda value: json.dumps(value, indent=2, ensure_ascii=False),
+        "readable": readable,
         "rough": rough,
         "timestamp": format_time,
         "tone": tone,

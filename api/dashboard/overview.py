@@ -10,6 +10,7 @@ from anarchy_operator.controller.backlog import Limit, limits_of
 from anarchy_operator.controller.dispatch.dispatcher import Dispatcher
 from anarchy_operator.controller.governors.caches import Caches
 from anarchy_operator.resources.governor import Governor
+from anarchy_operator.resources.kinds import POD
 from api.dashboard.context import current_viewer, leading_dispatcher
 from api.dashboard.listing import count_phases, visible_rows
 from api.dashboard.rows import Row
@@ -43,20 +44,16 @@ def page() -> str:
     operator, viewer = current_operator(), current_viewer()
     domain = operator.runners.directory.domain
     rows, hidden = visible_rows()
+    governors, directory = operator.governors, operator.runners.directory
     lines = pools = limits = None
-    if operator.governors:
-        hidden += [
-            kind.plural
-            for kind in (domain.runs, domain.runners, domain.governors)
-            if not viewer.may_list(kind)
-        ]
-        limits = _limits(operator.governors.caches) if viewer.may_list(domain.governors) else None
-    if dispatcher and viewer.may_list(domain.runs):
-        lines = _lines(dispatcher)
-    if dispatcher and viewer.may_list(domain.runners):
-        pools = _pools(
-            dispatcher, [raw["metadata"]["name"] for raw in operator.runners.directory.runners.all()]
-        )
+    if governors:
+        kinds = domain.runs, domain.runners, domain.governors
+        hidden += [kind.plural for kind in kinds if not viewer.may_list(kind)]
+        limits = _limits(governors.caches) if viewer.may_list(domain.governors) else None
+    if dispatcher and ((groups := _visible_groups()) or viewer.may_list(domain.runs)):
+        lines = _lines(dispatcher, groups)
+    if dispatcher and viewer.may_list(domain.runners if governors else POD):
+        pools = _pools(dispatcher, [raw["metadata"]["name"] for raw in directory.runners.all()])
     return render_template(
         "overview.html",
         has_leader=dispatcher is not None,
@@ -75,13 +72,27 @@ def _longest_failing(rows: list[Row]) -> list[Row]:
     return sorted(failing, key=lambda row: (row.since, row.name))[:_LISTED_FAILURES]
 
 
-def _lines(dispatcher: Dispatcher) -> dict[str, Line]:
+def _visible_groups() -> dict[str, str]:
+    """The dispatcher's groups whose work the viewer may see, with the names to show."""
+    operator, viewer, groups = current_operator(), current_viewer(), {}
+    if operator.governors and viewer.may_list(operator.governors.caches.domain.runs):
+        names = (raw["metadata"]["name"] for raw in operator.governors.caches.governors.all())
+        groups = {name: name for name in names}
+    if operator.watches:
+        from anarchy_operator.watches.config import GVK  # An operator without watches never loads them.
+
+        kinds = (kind for kind in operator.watches.kinds() if viewer.may("list", kind, None))
+        groups |= {str(GVK(kind.group, kind.version, kind.name)): kind.name for kind in kinds}
+    return groups
+
+
+def _lines(dispatcher: Dispatcher, groups: dict[str, str]) -> dict[str, Line]:
     lines: dict[str, Line] = {}
     for group, offers in dispatcher.pending().items():
         lines[group.name] = Line(0, len(offers), min(offer.since for offer in offers))
     for hold in dispatcher.holds():
         lines.setdefault(hold.group.name, Line()).running += 1
-    return dict(sorted(lines.items()))
+    return {groups[name]: lines[name] for name in sorted(lines) if name in groups}
 
 
 def _pools(dispatcher: Dispatcher, names: list[str]) -> list[Pool]:

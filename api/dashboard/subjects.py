@@ -34,6 +34,7 @@ def page(name: str) -> str:
     return render_template(
         "subject.html",
         subject=state.subject,
+        labels={key: value for key, value in state.subject.labels.items() if key != domain.governor_label},
         standing=found,
         phase=phase_of(found, deleting=state.subject.deleting),
         explanation=why(

@@ -1,0 +1,34 @@
+import pytest
+
+from tests.support.dashboard import Visitor
+from tests.support.hand_runner import HandRunner
+from tests.support.operator import Installation
+from tests.support.waiting import wait_for
+
+
+@pytest.fixture(scope="module")
+def installation(control_plane, tmp_path_factory):
+    with Installation(control_plane, tmp_path_factory.mktemp("api"), "scaled-out") as installation:
+        yield installation
+
+
+@pytest.fixture(scope="module")
+def leader(installation):
+    return installation.start(POLL_TIMEOUT="0.1").wait_until_leading()
+
+
+@pytest.fixture(scope="module")
+def space(installation):
+    return installation.space
+
+
+@pytest.fixture
+def runner(space, leader):
+    runner = HandRunner(space, leader.url, headers={"X-Anarchy-Features": "heartbeats"})
+    wait_for(lambda: runner.request("DELETE", "/run").ok, "the operator to know the runner")
+    return runner
+
+
+@pytest.fixture(scope="module")
+def admin(control_plane, leader):
+    return Visitor(leader.url, control_plane.admin_token)
