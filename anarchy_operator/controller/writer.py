@@ -8,6 +8,7 @@ from anarchy_operator.kube.errors import AlreadyExists, Conflict, NotFound
 from anarchy_operator.kube.informer import Informer
 from anarchy_operator.lifecycle.steps import Create, Delete, Edit, Write
 from anarchy_operator.resources.kinds import Json
+from anarchy_operator.resources.run import Run
 
 
 class Stale(Exception):
@@ -59,4 +60,7 @@ class Writer:
 def _patch(edit: Edit) -> list[Json]:
     """A JSON patch, because a merge patch can neither store a null nor replace a mapping."""
     values = {("metadata", "resourceVersion"): edit.target.metadata["resourceVersion"], **edit.values}
+    if isinstance(edit.target, Run) and not edit.is_status:
+        # Nobody applies runs, and tracking their fields' owners is half of what a write costs the server.
+        values["metadata", "managedFields"] = [{}]
     return [{"op": "add", "path": "/" + "/".join(path), "value": value} for path, value in values.items()]

@@ -44,6 +44,7 @@ _RUN_STATUS = {
     "message": "Why the run cannot start.",
 }
 _RUNNER_STATUS = {
+    "conditions": "Ready says whether the pool can play runs.",
     "pods": "Each pod with its run and counts.",
     "pendingRuns": "The first 100 runs that wait for a slot.",
     "lastScaleUpTimestamp": "When pods were last added.",

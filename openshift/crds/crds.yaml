@@ -1077,6 +1077,9 @@ spec:
             description: What the operator has observed. Keys that it does not know
               are kept.
             properties:
+              conditions:
+                description: Ready says whether the pool can play runs.
+                x-kubernetes-preserve-unknown-fields: true
               pods:
                 description: Each pod with its run and counts.
                 x-kubernetes-preserve-unknown-fields: true
