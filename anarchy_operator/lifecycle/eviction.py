@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 from anarchy_operator.lifecycle.steps import Edit
 from anarchy_operator.resources.governor import Governor
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.subject import Subject
-from anarchy_operator.resources.view import as_count
+from anarchy_operator.resources.view import as_count, as_time
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,12 @@ class Census:
 def is_started(governor: Governor, subject: Subject) -> bool:
     words = governor.state_words
     return bool(subject.vars.get(words.current) == words.started)
+
+
+def started_since(subject: Subject, now: datetime) -> datetime:
+    """For one that was started before anyone kept count, its creation has to stand in."""
+    just_started = subject.is_new or subject.handled_generation not in (None, subject.generation)
+    return as_time(subject.status.get("startedTimestamp")) or (now if just_started else subject.created)
 
 
 def census(governor: Governor, subjects: Sequence[Subject]) -> Census:
@@ -61,7 +68,5 @@ def _by_creation(subject: Subject) -> tuple[str, str]:
     return subject.metadata["creationTimestamp"], subject.name
 
 
-def _by_start(subject: Subject) -> tuple[bool, str, tuple[str, str]]:
-    """One that has no start time yet has only just started."""
-    since = str(subject.status.get("startedTimestamp", ""))
-    return not since, since, _by_creation(subject)
+def _by_start(subject: Subject) -> tuple[datetime, tuple[str, str]]:
+    return started_since(subject, datetime.max.replace(tzinfo=UTC)), _by_creation(subject)

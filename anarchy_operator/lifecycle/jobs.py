@@ -11,7 +11,7 @@ def job_callbacks(job: View) -> dict[str, Json]:
 
     Only its conditions count: a failed pod may yet be retried.
     """
-    identity = {"name": job.name, "namespace": job.namespace, "uid": job.uid}
+    identity = {"name": job.name, "namespace": job.namespace, "uid": job.uid, "labels": job.labels}
     true = {each["type"]: each for each in job.status.get("conditions") or () if each["status"] == "True"}
     callbacks: dict[str, Json] = {}
     if "startTime" in job.status:

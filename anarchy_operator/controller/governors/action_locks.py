@@ -11,6 +11,7 @@ from anarchy_operator.controller.term import Term
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.errors import AlreadyExists, Conflict, NotFound
 from anarchy_operator.kube.lease_record import (
+    LOCK_LABEL,
     LockRecord,
     Observation,
     claimed,
@@ -50,7 +51,6 @@ class ActionLocks:
         self._is_granted = is_granted
         self._on_change = on_change
         self._seen: dict[str, Observation] = {}
-        self._holders: dict[str, str] = {}
         self._queue: WorkQueue[str] = WorkQueue()
 
     def start(self) -> None:
@@ -63,13 +63,27 @@ class ActionLocks:
         return self._holder(self._observe(lease_name(lock)))
 
     def acquire(self, applicant: Applicant) -> bool:
-        """All of its locks or none. They must be free as far as we know."""
-        data = {"action": applicant.action, "subject": applicant.subject}
+        """All of its locks or none."""
         for lock in applicant.locks:
-            if self.holder(lock) != applicant.holder and not self._claim(lock, applicant.holder, data):
+            # Read before it is judged: if it changes in between, the write fails.
+            lease = self._caches.locks.get(lease_name(lock))
+            holder = self.holder(lock)
+            if holder == applicant.holder:
+                continue
+            if holder or not self._write(self._claimed(lease, lock, applicant.holder, _data(applicant))):
                 self.review(applicant.holder)
                 return False
         return True
+
+    def restore(self, applicant: Applicant) -> None:
+        """Have the Leases of an action in progress made again, if they were deleted while nobody led."""
+        for lock in applicant.locks:
+            name = lease_name(lock)
+            if not self._observe(name):
+                self._seen[name] = Observation(
+                    self._claimed(None, lock, applicant.holder, _data(applicant)), 0
+                )
+                self._queue.add(name)
 
     def review(self, holder: str) -> None:
         for lease in self._caches.locks.by_index("holder", holder):
@@ -89,30 +103,31 @@ class ActionLocks:
         with self._mutex:
             seen = self._observe(name)
             holder = self._holder(seen)
-            if holder != self._holders.get(name):
-                self._on_change()
-            if not seen or not holder:
-                self._seen.pop(name, None)
-                self._holders.pop(name, None)
-                return None
-            self._holders[name] = holder
-            if not _is_action(holder):
+            if seen and holder:
+                if _is_action(holder):
+                    return self._keep_or_release(LockRecord.of(seen.lease), holder)
                 return seen.free_in(time.monotonic())
-            return self._keep_or_release(name, LockRecord.of(seen.lease), holder)
+            # While an expired Lease is there, forgetting it would start its time afresh.
+            if not self._caches.locks.get(name):
+                self._seen.pop(name, None)
+            self._on_change()
+            return None
 
-    def _keep_or_release(self, name: str, record: LockRecord, holder: str) -> float | None:
-        lease = self._caches.locks.get(name)
+    def _keep_or_release(self, record: LockRecord, holder: str) -> float:
+        lease = self._caches.locks.get(record.lease_name)
+        if lease and holder_of(lease) != holder:
+            return 0
         if not self._is_needed(holder):
-            if lease:
-                self._write(name, released(lease))
+            if not lease:
+                del self._seen[record.lease_name]
+            elif self._write(released(lease)):
                 log.info("Released lock %s of %s", record.name, holder)
-            self._seen.pop(name, None)
             return 0
-        age = (utc_now() - record.renewed).total_seconds() if lease and record.renewed else _RENEW_AFTER
-        if age >= _RENEW_AFTER:
-            self._claim(record.name, holder, record.data)
-            return 0
-        return _RENEW_AFTER - age
+        now = utc_now()
+        if lease and record.renewed and (age := (now - record.renewed).total_seconds()) < _RENEW_AFTER:
+            return _RENEW_AFTER - age
+        self._write(self._claimed(lease, record.name, holder, record.data))
+        return 0
 
     def _is_needed(self, holder: str) -> bool:
         name = holder.split("/")[1]
@@ -123,39 +138,36 @@ class ActionLocks:
             return False
         return action.started or self._is_granted(holder)
 
-    def _claim(self, lock: str, holder: str, data: Json) -> bool:
-        name = lease_name(lock)
-        body = claimed(
-            self._caches.locks.get(name) or self._unheld(name),
-            namespace=self._client.namespace,
-            name=lock,
-            holder=holder,
-            duration=_DURATION,
-            data=data,
-            now=utc_now(),
+    def _claimed(self, lease: Json | None, lock: str, holder: str, data: Json) -> Json:
+        namespace, now = self._client.namespace, utc_now()
+        return claimed(
+            lease, namespace=namespace, name=lock, holder=holder, duration=_DURATION, data=data, now=now
         )
-        return self._write(name, body)
 
-    def _unheld(self, name: str) -> Json | None:
-        """A Lease without our label is not in the cache. If it has a holder, creating ours will fail."""
-        lease = self._client.get(LEASE, self._client.namespace, name)
-        if lease and (seen := observe(self._seen.get(name), lease, time.monotonic())):
-            self._seen[name] = seen
-            self._queue.add(name)
-            return None if self._holder(seen) else lease
-        return None
-
-    def _write(self, name: str, body: Json) -> bool:
+    def _write(self, body: Json) -> bool:
+        """If it fails, the cache has been brought up to date."""
         self._term.ensure_leading()
-        send = self._client.replace if "resourceVersion" in body["metadata"] else self._client.create
-        with suppress(AlreadyExists, Conflict, NotFound):
-            self._caches.locks.record(send(LEASE, body))
+        client, locks, name = self._client, self._caches.locks, body["metadata"]["name"]
+        exists = "resourceVersion" in body["metadata"]
+        send, races = (client.replace, (Conflict, NotFound)) if exists else (client.create, (AlreadyExists,))
+        with suppress(*races):
+            locks.record(send(LEASE, body))
             return True
-        self._caches.locks.refresh(name)
+        live = locks.refresh(name)
+        if live and LOCK_LABEL not in (live["metadata"].get("labels") or {}):
+            # Another program made this Lease. With the label, the watch follows it too.
+            label = {"metadata": {"labels": {LOCK_LABEL: "held"}}}
+            locks.record(client.merge_patch(LEASE, client.namespace, name, label))
         return False
 
     def _on_lease(self, old: Json | None, new: Json | None) -> None:
         self._queue.add((new or old or {})["metadata"]["name"])
+        if holder_of(old) != holder_of(new):
+            self._on_change()
+
+
+def _data(applicant: Applicant) -> Json:
+    return {"action": applicant.action, "subject": applicant.subject}
 
 
 def _is_action(holder: str) -> bool:

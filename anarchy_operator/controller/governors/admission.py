@@ -14,15 +14,14 @@ from anarchy_operator.lifecycle.actions import next_action
 from anarchy_operator.lifecycle.admission import (
     Applicant,
     MissingKey,
-    Obstacle,
     Plan,
     applicant_for,
     lock_holder,
     refusal,
 )
-from anarchy_operator.lifecycle.decide import is_governed
 from anarchy_operator.lifecycle.state import State, Verdict, Wait
 from anarchy_operator.resources.action import Action
+from anarchy_operator.resources.governor import Governor
 from anarchy_operator.resources.kinds import Json
 
 _REPLAN = "plan"
@@ -33,10 +32,13 @@ class Admission:
         self._caches = caches
         self._term = term
         self._wake = wake
+        self._read: Callable[[str], State | None] = lambda _: None
         self._mutex = threading.RLock()
         # Both by subject. A grant counts until the action's status says that it has started.
         self._waiting: dict[str, Applicant] = {}
         self._granted: dict[str, Applicant] = {}
+        # The generation of each governor, by UID, under which its subjects were lined up.
+        self._lined_up: dict[str, int] = {}
         self._queue: WorkQueue[str] = WorkQueue()
         self._locks = ActionLocks(client, caches, term, self._mutex, self._is_granted, self._replan_soon)
         self._plan = Plan(self._in_progress, self._locks.holder)
@@ -44,53 +46,42 @@ class Admission:
         self._outdated = False
 
     def start(self, read: Callable[[str], State | None]) -> None:
-        """Line up all who wait before anyone is served, or the first to ask would go first."""
+        self._read = read
         self._term.follow(self._caches.actions, self._on_action)
         for raw in self._caches.governors.all():
-            governor = self._caches.governor(raw["metadata"]["name"])
-            if governor and any(map(governor.is_limited, governor.actions)):
-                for subject in self._caches.subjects_of(governor.name):
-                    self._line_up(read(subject.name))
-        self._replan_soon()
+            self._line_up(Governor(self._caches.domain, raw))
         self._locks.start()
         self._term.loops.consume("admission", self._queue, lambda _: self._replan())
 
     def admit(self, state: State, action: Action) -> Verdict:
-        try:
-            applicant = applicant_for(state, action)
-        except MissingKey as error:
-            return Verdict(Wait("LockKeyMissing", str(error)))
         with self._mutex:
+            self._line_up(state.governor)
+            try:
+                applicant = applicant_for(state, action)
+            except MissingKey as error:
+                self._leave(state.subject.name)
+                return Verdict(Wait("LockKeyMissing", str(error)))
             if self._granted.get(applicant.subject) == applicant:
                 return Verdict()
             self._enter(applicant)
-            obstacle = self._plan.obstacles[applicant.subject]
-            if not obstacle and self._locks.acquire(applicant):
-                self._granted[applicant.subject] = self._waiting.pop(applicant.subject)
-                self._replan_soon()
-                return Verdict()
-            if not obstacle:
-                # Someone took a lock first, or the Lease had changed. Either way the cache knows now.
+            while not (obstacle := self._plan.obstacles[applicant.subject]):
+                if self._locks.acquire(applicant):
+                    self._granted[applicant.subject] = applicant
+                    self._leave(applicant.subject)
+                    return Verdict()
+                # A Lease was not as the plan had it. The cache knows better now.
                 self._outdated = True
                 self._replan()
-                obstacle = self._plan.obstacles[applicant.subject]
-            if not obstacle:
-                self._wake(applicant.subject)
-            obstacle = obstacle or Obstacle(applicant.locks[0])
-            return refusal(
-                state, action, obstacle, self._locks.holder(obstacle.lock) if obstacle.lock else None
-            )
+            holder = self._locks.holder(obstacle.lock) if obstacle.lock else None
+            return refusal(state, action, obstacle, holder)
 
     def settled(self, subject: str, state: State | None) -> None:
         """A subject that has come to rest without being told to wait is no longer in line."""
         if subject not in self._waiting and subject not in self._granted:
             return
-        verdicts = state.verdicts.values() if state else ()
         with self._mutex:
-            waits = any(verdict.wait and verdict.wait.reason != "LockKeyMissing" for verdict in verdicts)
-            if not waits and subject in self._waiting:
-                del self._waiting[subject]
-                self._replan_soon()
+            if not state or not any(verdict.wait for verdict in state.verdicts.values()):
+                self._leave(subject)
             if grant := self._granted.pop(subject, None):
                 self._locks.review(grant.holder)
                 self._replan_soon()
@@ -99,15 +90,37 @@ class Admission:
         """How many wait, by governor and action type."""
         return Counter((each.governor, each.type) for each in list(self._waiting.values()))
 
-    def _line_up(self, state: State | None) -> None:
-        action = next_action(state) if state and is_governed(state) else None
-        if not state or not action or action.started or not state.governor.is_limited(action.type):
+    def _line_up(self, governor: Governor) -> None:
+        """Under a new leader or a new limit, the first to ask must not go before older ones."""
+        if self._lined_up.get(governor.uid, 0) >= governor.generation:
             return
-        # The last leader may have died between creating the run and recording it.
-        begun = state.has_begun(action)
-        if begun or (action.after and action.after <= state.now):
-            with suppress(MissingKey):
-                (self._granted if begun else self._waiting)[state.subject.name] = applicant_for(state, action)
+        self._lined_up[governor.uid] = governor.generation
+        if not any(map(governor.is_limited, governor.actions)):
+            return
+        for subject in self._caches.subjects_of(governor.name):
+            state = self._read(subject.name)
+            action = next_action(state) if state and state.known_governor else None
+            if state and action and state.governor.is_limited(action.type):
+                with suppress(MissingKey):
+                    self._take_in(state, action, applicant_for(state, action))
+        self._replan_soon()
+
+    def _take_in(self, state: State, action: Action, applicant: Applicant) -> None:
+        if action.started:
+            self._locks.restore(applicant)
+            return
+        if state.has_begun(action):
+            # The last leader died between creating the run and recording it.
+            self._granted[applicant.subject] = applicant
+        elif action.after and action.after <= state.now and applicant.subject not in self._granted:
+            self._waiting[applicant.subject] = applicant
+        else:
+            return
+        self._wake(applicant.subject)
+
+    def _leave(self, subject: str) -> None:
+        if self._waiting.pop(subject, None):
+            self._replan_soon()
 
     def _enter(self, applicant: Applicant) -> None:
         earlier = self._waiting.get(applicant.subject)
@@ -152,6 +165,7 @@ class Admission:
         if not old:
             return
         before, after = Action(self._caches.domain, old), new and Action(self._caches.domain, new)
-        if before.in_progress and not (after and after.in_progress):
+        if not before.finished and (not after or after.finished or after.deleting):
             self._locks.review(lock_holder(before))
-            self._replan_soon()
+            if before.started:
+                self._replan_soon()

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from anarchy_operator.controller.dispatch.work import Hold, Observer, Offer
-from anarchy_operator.controller.governors.caches import Caches
+from anarchy_operator.controller.governors.caches import Caches, changed_governor
 from anarchy_operator.controller.term import Term
 from anarchy_operator.controller.writer import Stale, Writer
 from anarchy_operator.kube.client import KubeClient
-from anarchy_operator.kube.errors import NotFound, Unreachable
+from anarchy_operator.kube.errors import NotFound
 from anarchy_operator.kube.workqueue import WorkQueue
 from anarchy_operator.lifecycle.eviction import Census, ask_to_stop, census
 from anarchy_operator.lifecycle.steps import BATCH_SIZE, Delete, Write, edit_status
@@ -21,6 +21,7 @@ from anarchy_operator.resources.specs import GovernorSpec
 from anarchy_operator.resources.subject import Subject
 from anarchy_operator.resources.times import utc_now
 from anarchy_operator.resources.validation import check_spec
+from anarchy_operator.resources.view import as_mapping
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +42,7 @@ class GovernorLoop(Observer):
     def start(self) -> None:
         self._term.follow(self._caches.governors, self._on_governor)
         self._term.follow(self._caches.subjects, self._on_subject)
+        self._term.follow(self._caches.actions, self._on_action)
         self._term.dispatcher.observers.append(self)
         for raw in self._caches.governors.all():
             self._queue.add(raw["metadata"]["name"])
@@ -56,33 +58,40 @@ class GovernorLoop(Observer):
         governor = self._caches.governor(name)
         if not governor:
             return None
-        found = census(governor, self._caches.subjects_of(name) if governor.capacity else [])
+        found = self._count(governor)
         try:
-            if not governor.capacity.get("dryRun") and self._evict(governor, found):
-                return 0
+            if _must_evict(governor, found):
+                self._evict(name)
+                return _COUNT_DELAY
             # The CRDs of Anarchy v0.25 give a governor no status, which was said at start.
             with suppress(NotFound):
                 if edit := edit_status(governor, self._status(governor, found)):
                     self._writer.write(edit)
         except Stale:
-            return 0
+            return _COUNT_DELAY
         return None
 
-    def _evict(self, governor: Governor, found: Census) -> bool:
+    def _count(self, governor: Governor) -> Census:
+        return census(governor, self._caches.subjects_of(governor.name) if governor.capacity else [])
+
+    def _evict(self, name: str) -> None:
+        # A watch can lag or be down unnoticed, and an eviction cannot be taken back. So count again, live.
+        self._caches.governors.refresh(name)
+        self._caches.subjects.catch_up()
+        governor = self._caches.governor(name)
+        if not governor or not _must_evict(governor, found := self._count(governor)):
+            return
         evictions: list[tuple[Subject, Write, str]] = [
             *((each, ask_to_stop(governor, each), _excess(found, "started")) for each in found.to_stop),
             *((each, Delete(each), _excess(found, "subjects")) for each in found.to_delete),
         ]
         for subject, write, excess in evictions[:BATCH_SIZE]:
-            if not (self._caches.subjects.healthy and self._caches.governors.healthy):
-                raise Unreachable("nothing is evicted while a watch is down, since the count may be wrong")
             self._writer.write(write)
             verb = "deleting" if isinstance(write, Delete) else "stopping"
             message = f"{verb} subject {subject.name}: governor {governor.name} has {excess}"
             log.info(message, extra={"subject": subject.name})
             for involved in (subject, governor):
                 self._term.events.emit(involved.raw, "Evicted", message)
-        return bool(evictions)
 
     def _status(self, governor: Governor, found: Census) -> Json:
         problems = "; ".join(map(str, check_spec(GovernorSpec, governor.spec)))
@@ -116,11 +125,18 @@ class GovernorLoop(Observer):
 
     def _on_governor(self, old: Json | None, new: Json | None) -> None:
         if new:
-            self._queue.add(new["metadata"]["name"])
+            self._queue.add_after(new["metadata"]["name"], 0 if changed_governor(old, new) else _COUNT_DELAY)
+
+    def _on_action(self, old: Json | None, new: Json | None) -> None:
+        self._recount(as_mapping((new or old or {}).get("spec", {}).get("governorRef")).get("name", ""))
 
     def _on_subject(self, old: Json | None, new: Json | None) -> None:
         for name in {Subject(self._caches.domain, raw).governor_name for raw in (old, new) if raw}:
             self._recount(name)
+
+
+def _must_evict(governor: Governor, found: Census) -> bool:
+    return bool(found.to_stop or found.to_delete) and not governor.capacity.get("dryRun")
 
 
 def _excess(found: Census, key: str) -> str:

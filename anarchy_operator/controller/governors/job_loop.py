@@ -10,11 +10,12 @@ from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.errors import NotFound
 from anarchy_operator.kube.workqueue import WorkQueue
 from anarchy_operator.lifecycle.children import callback_run
-from anarchy_operator.lifecycle.jobs import has_ended, job_callbacks
+from anarchy_operator.lifecycle.jobs import FAILED, has_ended, job_callbacks
 from anarchy_operator.lifecycle.steps import Create, edit_metadata
 from anarchy_operator.resources.action import Action
 from anarchy_operator.resources.kinds import JOB, Json
 from anarchy_operator.resources.names import child_name
+from anarchy_operator.resources.run import Run
 from anarchy_operator.resources.times import utc_now
 from anarchy_operator.resources.view import View
 
@@ -32,16 +33,20 @@ class JobLoop:
     def start(self) -> None:
         self._term.follow(self._caches.jobs, self._on_job)
         self._term.follow(self._caches.actions, self._on_action)
+        self._term.follow(self._caches.runs, self._on_run)
         for job in self._caches.jobs.all():
             self._queue.add(job["metadata"]["name"])
         self._term.loops.consume("jobs", self._queue, self._reconcile)
 
     def _reconcile(self, name: str) -> None:
         caches, domain = self._caches, self._caches.domain
-        raw = caches.jobs.get(name)
+        raw = caches.jobs.get(name) or caches.jobs.refresh(name)
         if not raw:
             return
         job = View(domain, raw)
+        if not job.labels.get(domain.action_label):
+            self._mark(job, None, keep=False)
+            return
         action = self._action_of(job)
         if action and action.ignored:
             return
@@ -57,7 +62,11 @@ class JobLoop:
         if not self._caches.action(name):
             self._caches.actions.refresh(name)
         action = self._caches.action(name)
-        return action if action and not action.deleting else None
+        if not action or action.deleting:
+            return None
+        owners = job.metadata.get("ownerReferences", ())
+        namesakes = {ref["uid"] for ref in owners if (ref["kind"], ref["name"]) == (action.raw["kind"], name)}
+        return None if namesakes - {action.uid} else action
 
     def _report(self, job: View, action: Action) -> None:
         """The run comes first, then the note on the Job that outlives it. So each is made once."""
@@ -78,13 +87,19 @@ class JobLoop:
                 log.info(
                     "job %s: %s stored as run %s", job.name, callback, name, extra={"subject": subject.name}
                 )
-        self._mark(job, " ".join(callbacks) or None, keep=not has_ended(callbacks))
+        if FAILED in callbacks and FAILED not in reported:
+            message = f"job {job.name} of action {action.name} failed: {callbacks[FAILED]['message']}"
+            self._term.events.emit(subject.raw, "JobFailed", message, warning=True)
+        # A play that is replayed must still find its Job, or it would start another.
+        starter = self._caches.run(job.annotations.get(job.domain.scheduled_by_annotation, ""))
+        replayable = starter is not None and not starter.finished
+        self._mark(job, " ".join(callbacks) or None, keep=replayable or not has_ended(callbacks))
 
     def _mark(self, job: View, reported: str | None, *, keep: bool) -> None:
         """The finalizer keeps a Job with a time to live until its end has been reported."""
         ours = job.domain.job_finalizer
         finalizers = [name for name in job.finalizers if name != ours or keep]
-        if keep and ours not in finalizers:
+        if keep and ours not in finalizers and not job.deleting:
             finalizers.append(ours)
         annotations = {job.domain.reported_annotation: reported} if reported else {}
         if edit := edit_metadata(job, annotations=annotations, finalizers=finalizers):
@@ -101,9 +116,19 @@ class JobLoop:
         log.info("Deleted job %s: its action is gone or canceled", job.name)
 
     def _on_job(self, old: Json | None, new: Json | None) -> None:
-        if new:
-            self._queue.add(new["metadata"]["name"])
+        job = View(self._caches.domain, new or old or {})
+        # One that leaves the cache with our finalizer may only have lost its label.
+        if new or job.domain.job_finalizer in job.finalizers:
+            self._queue.add(job.name)
 
     def _on_action(self, old: Json | None, new: Json | None) -> None:
-        for job in self._caches.jobs.by_index("action", (new or old or {})["metadata"]["name"]):
+        self._wake_jobs_of((new or old or {})["metadata"]["name"])
+
+    def _on_run(self, old: Json | None, new: Json | None) -> None:
+        run = Run(self._caches.domain, new or old or {})
+        if run.action_name and (run.finished or not new):
+            self._wake_jobs_of(run.action_name)
+
+    def _wake_jobs_of(self, action: str) -> None:
+        for job in self._caches.jobs.by_index("action", action):
             self._queue.add(job["metadata"]["name"])
