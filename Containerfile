@@ -14,4 +14,5 @@ WORKDIR /opt/app-root/src
 RUN mv /tmp/src/.s2i/bin /tmp/scripts && /tmp/scripts/assemble && rm -rf /tmp/src /tmp/scripts
 
 EXPOSE 5000
+ENTRYPOINT ["/opt/app-root/bin/container-entrypoint"]
 CMD ["/opt/app-root/bin/run-anarchy"]

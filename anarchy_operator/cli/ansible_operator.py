@@ -129,7 +129,8 @@ def _implied(variables: dict[str, str]) -> dict[str, str]:
     # Only the runner needs the API, and the Deployment knows of no port for it.
     with socket.create_server(("127.0.0.1", 0)) as probe:
         implied = {"ANARCHY_API_BIND": f"127.0.0.1:{probe.getsockname()[1]}"}
-    implied["LEADER_ELECTION_ID"] = variables.get("OPERATOR_NAME", "")
+    if variables.get("LEADER_ELECT", "").lower() in ("true", "1"):
+        implied["LEADER_ELECTION_ID"] = variables.get("OPERATOR_NAME", "")
     prefixes = ("WATCHES_MAX_CONCURRENT", "MAX_CONCURRENT_RECONCILES_", "WORKER_")
     limits = [int(text) for name, text in variables.items() if name.startswith(prefixes) and text.isdecimal()]
     # The total limit must not undercut one that the Deployment has asked for.

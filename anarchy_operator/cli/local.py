@@ -1,5 +1,6 @@
 """`anarchy demo` and `anarchy dev`: the operator on this machine, without a cluster."""
 
+import os
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,6 +13,8 @@ from rich.console import Console
 from anarchy_operator.local import LocalError
 from anarchy_operator.local.demo import run_demo
 from anarchy_operator.local.dev import default_state_directory, run_dev
+from anarchy_operator.resources.manifests import ManifestError
+from anarchy_operator.watches.config import load_watches
 
 
 @click.command()
@@ -39,7 +42,14 @@ def demo() -> None:
     type=click.IntRange(1, 65535),
     help="The operator's port on 127.0.0.1. By default 5000, or another if that is taken.",
 )
-def dev(files: tuple[Path, ...], reset: bool, state_dir: Path, port: int | None) -> None:
+@click.option(
+    "--watches-file",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Also serve this Operator SDK project. Give its CRDs among the FILES.",
+)
+def dev(
+    files: tuple[Path, ...], reset: bool, state_dir: Path, port: int | None, watches_file: Path | None
+) -> None:
     """Run a local control plane and the operator until Ctrl-C.
 
     Applies FILES, which may be directories, and applies them again when they are saved. Plays find the
@@ -47,7 +57,11 @@ def dev(files: tuple[Path, ...], reset: bool, state_dir: Path, port: int | None)
     """
     warn = partial(click.secho, fg="red", err=True)
     with suppress(KeyboardInterrupt), _supervising():
-        run_dev(files, state_dir, port=port, reset=reset, say=click.echo, warn=warn)
+        if watches_file:
+            load_watches(watches_file, os.environ)  # A mistake should not have to wait for the control plane.
+        run_dev(
+            files, state_dir, port=port, reset=reset, say=click.echo, warn=warn, watches_file=watches_file
+        )
 
 
 @contextmanager
@@ -58,5 +72,5 @@ def _supervising() -> Iterator[None]:
             signal.signal(number, signal.default_int_handler)
     try:
         yield
-    except (LocalError, OSError) as error:
+    except (LocalError, ManifestError, OSError) as error:
         raise click.ClickException(str(error)) from error

@@ -3,7 +3,8 @@
 import os
 import shlex
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from anarchy_operator.local import LocalError
@@ -13,6 +14,8 @@ from anarchy_operator.local.process import free_port, is_free
 from anarchy_operator.local.serving import NAMESPACE, local_operator
 from anarchy_operator.resources.crds import crds
 from anarchy_operator.resources.domain import DEFAULT_DOMAIN, Domain
+from anarchy_operator.resources.kinds import CRD, Json
+from anarchy_operator.resources.manifests import ManifestError, manifest_files, read_manifests
 
 _USUAL_PORT = 5000
 _POLL_INTERVAL = 0.2
@@ -23,7 +26,14 @@ def default_state_directory() -> Path:
 
 
 def run_dev(
-    paths: Sequence[Path], state: Path, *, port: int | None, reset: bool, say: Report, warn: Report
+    paths: Sequence[Path],
+    state: Path,
+    *,
+    port: int | None,
+    reset: bool,
+    say: Report,
+    warn: Report,
+    watches_file: Path | None = None,
 ) -> None:
     """Run until interrupted, or until one of the processes ends."""
     if port and not is_free(port):
@@ -31,9 +41,16 @@ def run_dev(
     port = port or (_USUAL_PORT if is_free(_USUAL_PORT) else free_port())
     domain = Domain(os.environ.get("ANARCHY_DOMAIN") or DEFAULT_DOMAIN)
     say("Starting a local control plane and the operator")
+    definitions, settings = list(crds(domain)), {}
+    if watches_file:
+        say("The first start with a watches file also installs its Ansible")
+        # The garbage collector is slow to notice a kind that is defined after it has started.
+        definitions += _definitions_in(paths)
+        artifacts = os.environ.get("WATCHES_ARTIFACTS_DIR") or str(state.absolute() / "dev/artifacts")
+        settings = {"WATCHES_FILE": str(watches_file), "WATCHES_ARTIFACTS_DIR": artifacts}
     with (
-        ControlPlane(state / "dev", crds=crds(domain), durable=True, reset=reset) as plane,
-        local_operator(plane, port, cwd=Path.cwd()) as operator,
+        ControlPlane(state / "dev", crds=definitions, durable=True, reset=reset) as plane,
+        local_operator(plane, port, settings=settings, cwd=Path.cwd()) as operator,
         operator.process.log.open(encoding="utf-8", errors="replace") as log,
     ):
         say(_instructions(plane, operator.url))
@@ -47,10 +64,17 @@ def run_dev(
             time.sleep(_POLL_INTERVAL)
 
 
+def _definitions_in(paths: Sequence[Path]) -> Iterator[Json]:
+    for path in manifest_files(paths):
+        with suppress(ManifestError):  # The applier reports it.
+            yield from (each.body for each in read_manifests(path) if each.body["kind"] == CRD.name)
+
+
 def _instructions(plane: ControlPlane, url: str) -> str:
     return (
         f"\nThe operator is at {url} and watches the namespace {NAMESPACE}. In another terminal:\n\n"
         f"  export KUBECONFIG={shlex.quote(str(plane.kubeconfig))}\n"
         f"  {shlex.quote(str(plane.kubectl))} get anarchy\n\n"
+        f"The dashboard: {url}/ui/login#token={plane.admin_token}\n\n"
         "Ctrl-C stops everything, and keeps the objects for next time.\n"
     )

@@ -106,15 +106,22 @@ class Site:
         """A kubeconfig for an account that may do everything to the project's kinds and to these."""
         if not self.space.get(SERVICE_ACCOUNT, account):
             self.client.create(SERVICE_ACCOUNT, {"metadata": {"name": account}})
-        rules = [{"apiGroups": [group], "resources": names.split(), "verbs": _VERBS} for group, names in [(self.group, "*"), *rules]]
+        rules = [
+            {"apiGroups": [group], "resources": names.split(), "verbs": _VERBS}
+            for group, names in [(self.group, "*"), *rules]
+        ]
         name = {"name": unique("project")}
         self.plane.request("POST", f"{_RBAC}/clusterroles", {"metadata": name, "rules": rules})
         subject = {"kind": "ServiceAccount", "name": account, "namespace": self.namespace}
         binding = {"metadata": name, "roleRef": {"kind": "ClusterRole", **name}, "subjects": [subject]}
         self.plane.request("POST", f"{_RBAC}/clusterrolebindings", binding)
-        wait_for(lambda: can(self.plane, self.namespace, account, "get", f"any.{self.group}"), "the permissions")
+        wait_for(
+            lambda: can(self.plane, self.namespace, account, "get", f"any.{self.group}"), "the permissions"
+        )
         token = self.plane.service_account_token(self.namespace, account)
-        return self.plane.write_kubeconfig(self.directory / f"{account}.kubeconfig", token=token, namespace=self.namespace)
+        return self.plane.write_kubeconfig(
+            self.directory / f"{account}.kubeconfig", token=token, namespace=self.namespace
+        )
 
     def start(self, kubeconfig, *arguments, wait=True, **settings):
         """`ansible-operator run`, unless the arguments begin with `serve`."""
@@ -123,7 +130,9 @@ class Site:
             ports = [f"--health-probe-bind-address={probes}", "--metrics-bind-address", metrics]
             arguments = ("ansible-operator", "run", *ports, *arguments)
         folder, settings = self.directory / unique("operator"), self.settings | settings
-        operator = self.operator = OperatorProcess(kubeconfig, folder, settings, arguments=arguments, cwd=self.project)
+        operator = self.operator = OperatorProcess(
+            kubeconfig, folder, settings, arguments=arguments, cwd=self.project
+        )
         operator.probes, operator.metrics = probes, metrics
         self._cleanup.callback(operator.start(wait=False).stop)
         if wait:
@@ -138,7 +147,9 @@ class Site:
             self.script(metadata["name"], tasks)
         if held:
             self.hold(metadata["name"])
-        return self.client.create(kind, {"metadata": metadata, **({"spec": spec} if spec else {}), **(body or {})})
+        return self.client.create(
+            kind, {"metadata": metadata, **({"spec": spec} if spec else {}), **(body or {})}
+        )
 
     def script(self, obj, tasks):
         draft = self.journals / unique("draft")
@@ -195,7 +206,9 @@ class Site:
 
     def folder(self, obj):
         kind, namespace, name = self._place(obj)
-        return Path(self.settings["WATCHES_ARTIFACTS_DIR"], kind.group, "v1", kind.name, namespace or "", name)
+        return Path(
+            self.settings["WATCHES_ARTIFACTS_DIR"], kind.group, "v1", kind.name, namespace or "", name
+        )
 
     def samples(self, url=None):
         text = requests.get(url or f"http://{self.operator.metrics}/metrics", timeout=10).text

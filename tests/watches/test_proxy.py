@@ -74,7 +74,9 @@ def test_a_real_play_sees_its_own_writes_and_repairs_drift(site):
     """
     owner = site.succeeded(site.create("Plain", tasks=tasks))
     made = site.space.get(CONFIG_MAP, owner)
-    assert [reference["uid"] for reference in made["metadata"]["ownerReferences"]] == [owner["metadata"]["uid"]]
+    assert [reference["uid"] for reference in made["metadata"]["ownerReferences"]] == [
+        owner["metadata"]["uid"]
+    ]
     site.settle()
     assert len(site.runs(owner)) == 1
     site.patch(made, {"data": {"color": "red"}})
@@ -108,18 +110,33 @@ def test_whichever_verb_creates_marks_and_what_exists_is_never_adopted(site):
     services, maps = (f"/api/v1/namespaces/{site.namespace}/{each}" for each in ("services", "configmaps"))
 
     def apply(name):
-        body = f"apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: {name}}}\n"
+        body = f"apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: {name}}}\ndata: {{a: b}}\n"
         headers = {"Content-Type": "application/apply-patch+yaml"}
         url = f"{play.url}{maps}/{name}?fieldManager=play"
-        return requests.patch(url, data=body, headers=headers, auth=(urlsplit(play.url).username, ""), timeout=10).json()
+        return requests.patch(
+            url, data=body, headers=headers, auth=(urlsplit(play.url).username, ""), timeout=10
+        ).json()
 
-    service = {"metadata": {"name": unique("put")}, "spec": {"type": "ExternalName", "externalName": "a.test"}}
+    service = {
+        "metadata": {"name": unique("put")},
+        "spec": {"type": "ExternalName", "externalName": "a.test"},
+    }
     put = play.client.replace(SERVICE, service)
     applied = apply(unique("applied"))
-    other = {"apiVersion": "v1", "kind": "ConfigMap", "name": name_of(existing), "uid": existing["metadata"]["uid"]}
+    other = {
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "name": name_of(existing),
+        "uid": existing["metadata"]["uid"],
+    }
     posted = play.create(CONFIG_MAP, ownerReferences=[other])
     assert posted["metadata"]["ownerReferences"] == [other, play.reference]
-    for obj in (put, applied, apply(name_of(applied)), play.client.request("GET", f"{services}/{name_of(put)}")):
+    for obj in (
+        put,
+        applied,
+        apply(name_of(applied)),
+        play.client.request("GET", f"{services}/{name_of(put)}"),
+    ):
         assert obj["metadata"]["ownerReferences"] == [play.reference]
     assert "ownerReferences" not in apply(name_of(existing))["metadata"]
     assert "ownerReferences" not in play.client.replace(CONFIG_MAP, site.get(existing))["metadata"]
@@ -154,7 +171,11 @@ def test_what_cannot_have_an_owner_reference_is_annotated(site):
     elsewhere = unique("elsewhere")
     site.plane.create_namespace(elsewhere)
     plain, wide = Play(site), Play(site, "Wide")
-    far, unheard, heard = plain.create(CONFIG_MAP, namespace=elsewhere), plain.create("Landmark"), wide.create("Landmark")
+    far, unheard, heard = (
+        plain.create(CONFIG_MAP, namespace=elsewhere),
+        plain.create("Landmark"),
+        wide.create("Landmark"),
+    )
     for obj in (far, unheard):
         assert "ownerReferences" not in obj["metadata"]
         assert obj["metadata"]["annotations"] == {
@@ -203,7 +224,9 @@ def test_streams_and_upgrades_pass_and_end_with_the_run_as_its_secret_does(site)
     assert upgraded.recv_frame().data == b"both ways"
 
     with pytest.raises(websocket.WebSocketBadStatusException, match="403") as refused:
-        websocket.create_connection(f"ws://127.0.0.1:{address.port}/api/v1/namespaces/a/pods/b/exec", header=header)
+        websocket.create_connection(
+            f"ws://127.0.0.1:{address.port}/api/v1/namespaces/a/pods/b/exec", header=header
+        )
     assert b"pods/exec" in refused.value.resp_body
     assert requests.get(f"{plain_url}/version", timeout=10).status_code == 401
     listening = [each for each in site.operator.runner.net_connections() if each.status == psutil.CONN_LISTEN]

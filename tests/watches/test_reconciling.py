@@ -41,7 +41,11 @@ WATCHES = """
 - {group: GROUP, version: v1, kind: Bare, role: probe}
 - {group: GROUP, version: v1, kind: Pruned, role: probe}
 - {group: GROUP, version: v1, kind: Late, role: probe}
-- {version: v1, kind: Secret, role: probe, manageStatus: false, finalizer: {name: example.com/last, role: farewell}}
+- version: v1
+  kind: Secret
+  role: probe
+  manageStatus: false
+  finalizer: {name: example.com/last, role: farewell}
 """
 FAIL = "- fail: {msg: not yet}"
 
@@ -61,7 +65,9 @@ def site(control_plane, tmp_path_factory):
 
 
 def variables(site, kind, spec, expressions, **metadata):
-    tasks = json.dumps([{"operator_sdk.util.note": {"seen": {each: f"{{{{ {each} }}}}" for each in expressions}}}])
+    tasks = json.dumps(
+        [{"operator_sdk.util.note": {"seen": {each: f"{{{{ {each} }}}}" for each in expressions}}}]
+    )
     obj = site.succeeded(site.create(kind, spec, tasks=tasks, **metadata))
     return obj, list(site.notes(obj, "seen")[0]["seen"].values())
 
@@ -93,12 +99,25 @@ def test_the_variables(site):
     obj, seen = variables(site, "Plain", spec, expressions, annotations={"note": "{{ 7*7 }}"})
     meta = {"name": name_of(obj), "namespace": site.namespace}
     assert seen[:3] == [{"disk_type": "fastSSD"}, "watch", "x5"]
-    assert [int(seen[3]), *seen[4:]] == [2, "yes", meta, meta, {"diskType": "fastSSD"}, "{{ 7*7 }}", "Running"]
+    assert [int(seen[3]), *seen[4:]] == [
+        2,
+        "yes",
+        meta,
+        meta,
+        {"diskType": "fastSSD"},
+        "{{ 7*7 }}",
+        "Running",
+    ]
 
 
 def test_with_mark_unsafe_the_braces_come_out_in_every_form(site):
     name, text = whole(site, "Strict"), "{{ 7*7 }}"
-    places = ["myList[0].a", f"{name}.spec.myList[0].a", f"{name}_spec.myList[0].a", f"{name}.metadata.annotations.a"]
+    places = [
+        "myList[0].a",
+        f"{name}.spec.myList[0].a",
+        f"{name}_spec.myList[0].a",
+        f"{name}.metadata.annotations.a",
+    ]
     _, seen = variables(site, "Strict", {"myList": [{"a": text}]}, places, annotations={"a": text})
     assert seen == [text] * 4
 
@@ -250,7 +269,9 @@ def test_requeue_after_lets_the_play_end_and_leaves_the_status_at_the_start(site
     """
     obj = site.create("Plain", tasks=tasks)
     site.wait_runs(obj, 2)
-    assert {name: each["reason"] for name, each in conditions(site.get(obj)).items()} == {"Running": "Running"}
+    assert {name: each["reason"] for name, each in conditions(site.get(obj)).items()} == {
+        "Running": "Running"
+    }
     end = site.notes(obj, "end")[0]
     assert end["end"] is True
     assert site.notes(obj, "run")[1]["time"] - end["time"] >= 0.2
@@ -261,7 +282,9 @@ def test_requeue_after_lets_the_play_end_and_leaves_the_status_at_the_start(site
 
 def test_deletion_during_a_run_lets_it_finish_and_only_the_finalizers_success_releases(site):
     tasks = "- operator_sdk.util.note: {end: true}"
-    obj = site.create("Final", tasks=tasks, held=True, labels={"chosen": "yes"}, finalizers=["example.com/other"])
+    obj = site.create(
+        "Final", tasks=tasks, held=True, labels={"chosen": "yes"}, finalizers=["example.com/other"]
+    )
     site.wait_runs(obj, 1)
     assert site.delete(obj)["metadata"]["finalizers"] == ["example.com/other", "example.com/last"]
     site.script(obj, tasks + "\n- {include_tasks: NAME-broken.yml, when: purpose == 'finalizer'}")
@@ -328,7 +351,10 @@ def test_the_util_modules_have_what_they_need(site):
     """
     obj = site.succeeded(site.create("Plain", tasks=tasks))
     assert (obj["status"]["phase"], conditions(obj)["Mine"]["lastHeartbeatTime"]) == ("Ready", "then")
-    assert site.client.request("GET", f"/api/v1/namespaces/{site.namespace}/events/{name_of(obj)}")["reason"] == "Hello"
+    assert (
+        site.client.request("GET", f"/api/v1/namespaces/{site.namespace}/events/{name_of(obj)}")["reason"]
+        == "Hello"
+    )
     for url in (None, f"{site.operator.url}/metrics"):
         assert [sample.value for sample in site.samples(url) if sample.name == "widgets"] == [2.5]
 
@@ -347,7 +373,13 @@ def test_the_probes_and_metrics(site):
     for path in ("healthz", "readyz"):
         assert requests.get(f"http://{site.operator.probes}/{path}", timeout=10).status_code == 200
     gvk = f"{site.group}/v1, Kind=Plain"
-    place = {"name": name_of(obj), "namespace": site.namespace, "group": site.group, "version": "v1", "kind": "Plain"}
+    place = {
+        "name": name_of(obj),
+        "namespace": site.namespace,
+        "group": site.group,
+        "version": "v1",
+        "kind": "Plain",
+    }
 
     def value(name, labels):
         return next((each.value for each in site.samples() if (each.name, each.labels) == (name, labels)), 0)

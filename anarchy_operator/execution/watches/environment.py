@@ -37,7 +37,7 @@ def provide(
     """The environment asked for or, with a warning, the nearest to it; and the settings that give it."""
     while True:
         try:
-            found = environments.get(_requirements(settings), stop, lambda _: None)
+            found = environments.get(requirements_of(settings), stop, lambda _: None)
             return _for_project(found, settings.project), settings
         except InstallError as error:
             if settings.ansible:
@@ -77,7 +77,7 @@ def _environments(cache: Path, scratch: str, environ: Mapping[str, str]) -> Envi
     return Environments(cache=cache, scratch=Path(scratch), source=Path.cwd(), inherited=dict(environ))
 
 
-def _requirements(settings: WatchSettings) -> Requirements:
+def requirements_of(settings: WatchSettings) -> Requirements:
     own = _read(settings.requirements) if settings.requirements else ""
     if not settings.ansible:
         return Requirements(python=own)
@@ -116,7 +116,7 @@ def main() -> None:
         if settings := read_watch_settings(os.environ):
             with tempfile.TemporaryDirectory() as scratch:
                 _environments(BUILT_IN, scratch, os.environ).get(
-                    _requirements(settings), threading.Event(), print
+                    requirements_of(settings), threading.Event(), print
                 )
     except (InstallError, SettingError) as error:
         sys.exit(str(error))

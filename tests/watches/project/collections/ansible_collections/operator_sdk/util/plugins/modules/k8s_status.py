@@ -2,7 +2,9 @@ from ansible.module_utils.basic import AnsibleModule
 from kubernetes import config, dynamic
 
 if __name__ == "__main__":
-    module = AnsibleModule({"api_version": {}, "kind": {}, "name": {}, "namespace": {}, "status": {"type": "dict"}})
+    module = AnsibleModule(
+        {"api_version": {}, "kind": {}, "name": {}, "namespace": {}, "status": {"type": "dict"}}
+    )
     given = module.params
     client = dynamic.DynamicClient(config.new_client_from_config())
     resource = client.resources.get(api_version=given["api_version"], kind=given["kind"])

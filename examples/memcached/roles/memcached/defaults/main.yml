@@ -1,0 +1,3 @@
+size: 1
+memory_megabytes: 64
+leaving: false

@@ -1,0 +1,213 @@
+"""The pure parts: durations, snake-casing, variables, conditions, backoff and user metrics."""
+
+import random
+import re
+import string
+import time
+
+import pytest
+from prometheus_client import CollectorRegistry
+
+from anarchy_operator.controller.errors import Refusal
+from anarchy_operator.execution.watches.ownership import Address
+from anarchy_operator.execution.watches.snake_case import snake_case, snake_case_keys
+from anarchy_operator.execution.watches.variables import extra_vars
+from anarchy_operator.watches import conditions
+from anarchy_operator.watches.durations import parse_duration
+from anarchy_operator.watches.standing import Standing
+from anarchy_operator.watches.user_metrics import Report, UserMetrics
+
+UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
+SNAKE_CASES = """
+    serviceAccountName service_account_name  Replicas _replicas  JSONData _json_data  caTLSCert ca_tls_cert
+    podCIDRs pod_cid_rs  externalIPs external_ips  IPv6 ip_v6  URLPath url_path  URL __url
+    enableHTTPS enable_http_s  useVIP use_v_ip  DB_URL _db__url  sizeK8sBuckets size_k8s_buckets
+    s3Bucket s3_bucket  x509CA x509ca  sha256v2 sha_256_v2  xID xid  a.io/part-of a.io/part_of
+"""
+
+
+def test_a_duration_is_the_sum_of_its_parts():
+    rng = random.Random(1)
+    for _ in range(1000):
+        numbers = [
+            rng.choice(["{}", "{}.", ".{}", "{}.5"]).format(rng.randrange(999))
+            for _ in range(rng.randint(1, 4))
+        ]
+        parts = [(number, rng.choice(list(UNITS))) for number in numbers]
+        text, total = "".join(map("".join, parts)), sum(float(number) * UNITS[unit] for number, unit in parts)
+        assert parse_duration(text) == -parse_duration(f"-{text}") == pytest.approx(total, abs=5e-9)
+        for spoilt in (f"{text}1", f" {text}", f"{text}\n", f"--{text}", f"{text}1d", text.upper()):
+            with pytest.raises(ValueError, match="not a duration"):
+                parse_duration(spoilt)
+
+
+def test_the_edges_of_durations():
+    assert [parse_duration(text) for text in ("0", 0, "+0", "2562047h")] == [0, 0, 0, 2562047 * 3600]
+    for text in ("", "s", ".s", "1", "1e3s", "\u0661s", "2562048h", "9" * 5000 + "s"):
+        with pytest.raises(ValueError, match=r"duration|292 years"):
+            parse_duration(text)
+
+
+@pytest.mark.parametrize(("key", "expected"), re.findall(r"(\S+) (\S+)", SNAKE_CASES))
+def test_snake_case(key, expected):
+    assert snake_case(key) == expected
+
+
+def test_snake_case_changes_keys_at_every_depth_and_never_values():
+    given = {"nodeSelector": {"diskType": "fastSSD"}, "myPorts": [{"hostIP": "aB"}, "cD"]}
+    assert snake_case_keys(given) == {
+        "node_selector": {"disk_type": "fastSSD"},
+        "my_ports": [{"host_ip": "aB"}, "cD"],
+    }
+    with pytest.raises(ValueError, match="empty key"):
+        snake_case_keys({"a": {"": 1}})
+
+
+def test_snake_case_keeps_every_other_character_and_undoes_camel_case():
+    rng = random.Random(2)
+    for _ in range(2000):
+        key = "x" + "".join(rng.choices([*"aBcDsS12_- .É", "IP", "URL", "HTTP"], k=rng.randrange(12)))
+        kept = re.sub("[A-Z]", lambda match: match[0].lower(), re.sub("[ _-]", "", key))
+        assert snake_case(key).replace("_", "") == kept
+        words = [
+            "".join(rng.choices(string.ascii_lowercase, k=rng.randint(2, 6)))
+            for _ in range(rng.randint(1, 4))
+        ]
+        snake = "_".join(words)
+        assert snake_case(words[0] + "".join(map(str.title, words[1:]))) == snake_case(snake) == snake
+
+
+def variables(spec, **play):
+    obj = {
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {"name": "a", "uid": "1"},
+        "status": {"s": "{{ 1 }}"},
+    }
+    defaults = {
+        "object": obj | ({"spec": spec} if spec else {}),
+        "snakeCase": True,
+        "markUnsafe": False,
+        "vars": {},
+    }
+    return extra_vars(defaults | play, keys_are_safe=False)
+
+
+def test_meta_gives_way_and_the_status_is_never_a_template():
+    plain = variables(None)
+    assert plain["meta"] == plain["ansible_operator_meta"] == {"name": "a", "namespace": ""}
+    assert (plain["__node_spec"], plain["__node"]["status"]) == ({}, {"s": {"__ansible_unsafe": "{{ 1 }}"}})
+    assert variables({"meta": 1})["meta"] == 1
+    assert variables({"meta": 1}, vars={"meta": 2})["meta"] == 2
+    assert variables({"ansibleOperatorMeta": 1})["ansible_operator_meta"] == plain["meta"]
+
+
+def test_mark_unsafe_also_keeps_keys_and_connection_variables_from_running_code():
+    marked = variables({"ansiblePythonInterpreter": "x", "ansibleNote": {"{{a}}": "b"}}, markUnsafe=True)
+    assert "ansible_python_interpreter" not in marked
+    assert marked["ansible_note"] == {"{ {a}}": {"__ansible_unsafe": "b"}}
+
+
+def outline(found):
+    return [
+        (each["type"], each["status"], each.get("reason"), each.get("lastTransitionTime")) for each in found
+    ]
+
+
+def test_conditions_through_success_failure_and_a_host_error():
+    other = {"type": "Other", "status": "True", "lastHeartbeatTime": "kept"}
+    found = conditions.succeeded(conditions.started([other], "t1"), "t2", {"ok": 1})
+    assert outline(found[1:]) == [
+        ("Running", "True", "Successful", "t1"),
+        ("Successful", "True", "Successful", "t2"),
+        ("Failure", "False", "", "t2"),
+    ]
+    assert outline(conditions.could_not_run(found, "t3", "why")[1:]) == [
+        ("Running", "False", "Successful", "t1"),
+        ("Successful", "False", "Successful", "t2"),
+        ("Failure", "True", "Failed", "t3"),
+    ]
+    found = conditions.started(found, "t3")
+    assert outline(found[1:]) == [
+        ("Failure", "False", "", "t2"),
+        ("Successful", "False", "Successful", "t2"),
+        ("Running", "True", "Running", "t1"),
+    ]
+    assert conditions.started(found, "t4") == found
+    found = conditions.failed(found, "t4", "first", {"ok": 0})
+    assert outline(found[1:]) == [
+        ("Running", "False", "Running", "t1"),
+        ("Failure", "True", "Failed", "t4"),
+        ("Successful", "False", "", "t2"),
+    ]
+    found = conditions.failed(conditions.started(found, "t5"), "t6", "second", {"ok": 2})
+    assert found[0] == other
+    assert [found[-1][key] for key in ("message", "lastTransitionTime", "ansibleResult")] == [
+        "second",
+        "t4",
+        {"ok": 2},
+    ]
+
+
+def test_retries_double_from_5_ms_to_1000_s_in_place_of_the_period_until_a_success():
+    standing, delays = Standing("uid"), []
+    for _ in range(20):
+        standing.fail(0, "no")
+        delays.append(standing.next_run(period=60))
+    assert delays[:3] + delays[-2:] == [0.005, 0.01, 0.02, 1000, 1000]
+    standing.succeed(10)
+    assert (standing.next_run(period=60), standing.next_run(period=0)) == (70, None)
+    standing.fail(0, "no")
+    assert standing.next_run(period=60) == 0.005
+
+
+@pytest.mark.parametrize(
+    ("path", "address"),
+    [
+        ("/api/v1/namespaces", ("", "v1", "", "namespaces", "")),
+        ("/api/v1/namespaces/a", ("", "v1", "", "namespaces", "a")),
+        (
+            "/apis/apps/v1/namespaces/a/deployments/b%3Ac?dryRun=All",
+            ("apps", "v1", "a", "deployments", "b:c"),
+        ),
+        ("/api/v1/namespaces/a/finalize", None),
+        ("/api/v1/namespaces/a/pods/b/eviction", None),
+        ("/apis/apps/v1", None),
+    ],
+)
+def test_what_a_request_addresses(path, address):
+    assert Address.of(path) == address
+
+
+def test_user_metrics():
+    registry = CollectorRegistry(auto_describe=True)
+    metrics = UserMetrics(registry)
+
+    def after(name, sample="", **body):
+        metrics.record(Report.model_validate({"name": name, "counter": None, **body}))
+        return registry.get_sample_value(name + sample)
+
+    assert after("a_total", counter={"increment": True, "add": 5}) == 1
+    assert after("a_total", counter={"increment": None, "add": 5}) == 6
+    operations = [
+        {"set": 5},
+        {"increment": True, "set": 1},
+        {"decrement": True},
+        {"add": 2},
+        {"subtract": 3},
+        {"set": 0},
+    ]
+    assert [after("b", gauge=each) for each in operations] == [5, 6, 5, 7, 4, 0]
+    assert after("b", gauge={"set_to_current_time": True}) == pytest.approx(time.time(), abs=60)
+    assert (after("c", "_sum", histogram={"observe": 2}), after("c", "_count", histogram={})) == (2, 2)
+    assert after("d", "_sum", summary={"observe": 3}) == 3
+    for name, body, cause in (
+        ("e", {}, "exactly one"),
+        ("e", {"gauge": {}, "summary": {}}, "exactly one"),
+        ("e", {"counter": {"add": -1}}, "cannot decrease"),
+        ("b", {"counter": {}}, "is a gauge"),
+        ("c_sum", {"gauge": {}}, "clashes"),
+        ("not a name", {"gauge": {}}, "not a metric name"),
+    ):
+        with pytest.raises(Refusal, match=cause):
+            after(name, **body)

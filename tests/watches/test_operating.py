@@ -1,0 +1,272 @@
+"""Whole operators: flags and limits, the example beside governors, and runner pods across a leader change."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+import requests
+
+from anarchy_operator.local.process import free_port
+from anarchy_operator.resources.kinds import DEPLOYMENT, LEASE, POD, SERVICE
+from anarchy_operator.resources.manifests import read_manifests
+from tests.support.cluster import REPOSITORY, install_rbac
+from tests.support.hand_runner import HandRunner
+from tests.support.space import name_of
+from tests.support.waiting import wait_for
+from tests.watches.sites import CONFIG_MAP, Site, conditions
+
+EXAMPLE = REPOSITORY / "examples/memcached"
+PLAIN = "- {group: GROUP, version: v1, kind: Plain, role: probe}\n"
+
+
+@pytest.fixture
+def site(control_plane, tmp_path):
+    with Site(control_plane, tmp_path) as site:
+        yield site
+
+
+@pytest.mark.filterwarnings("ignore::urllib3.exceptions.InsecureRequestWarning")
+def test_a_deployments_flags_and_an_offline_start(site):
+    site.watch(PLAIN + PLAIN.replace("Plain", "Single"))
+    (site.project / "hosts").write_text("localhost ansible_connection=local origin=inventory\n")
+    reviews = [("authentication.k8s.io", "tokenreviews"), ("authorization.k8s.io", "subjectaccessreviews")]
+    kubeconfig = site.grant(("coordination.k8s.io", "leases"), ("", "configmaps"), *reviews)
+    flags = """
+        --leader-elect --metrics-secure=true --metrics-require-rbac --inject-owner-ref=false --mark-unsafe
+        --max-concurrent-reconciles=2 --ansible-log-events nothing --ansible-verbosity=0 --zap-encoder=json
+        --zap-devel --zap-time-encoding=iso8601 --enable-http2=false --leader-elect-resource-lock=leases
+        --leader-elect-lease-duration=1m --graceful-shutdown-timeout=1500ms
+    """
+    offline = {"ANARCHY_CACHE_DIR": str(site.directory / "empty"), "PIP_NO_INDEX": "1"}
+    settings = {"OPERATOR_NAME": "my.operator", "ANSIBLE_DEBUG_LOGS": "True", "ANSIBLE_INVENTORY": "hosts"}
+    settings |= {f"WORKER_SINGLE_{site.group.upper().replace('.', '_')}": "1", "RUNNER_CONCURRENCY": "2"}
+    operator = site.start(kubeconfig, *flags.split(), **offline, **settings)
+    assert "Watches will run on the operator's own Ansible, not on ansible==11.*" in operator.log
+
+    tasks = """
+    - operator_sdk.util.note: {seen: "{{ origin }} {{ text }}"}
+    - command: kubectl -n NAMESPACE create configmap NAME
+    """
+    obj = site.succeeded(site.create("Plain", {"text": "{{ 7*7 }}"}, tasks=tasks))
+    assert site.notes(obj, "seen")[0]["seen"] == "inventory {{ 7*7 }}"
+    assert "ownerReferences" not in site.space.get(CONFIG_MAP, obj)["metadata"]
+    assert site.space.get(LEASE, "my.operator")["spec"]["leaseDurationSeconds"] == 60
+    messages = [json.loads(line)["message"] for line in operator.log.splitlines()]
+    assert any("PLAY RECAP" in message for message in messages)
+    assert not any(message.startswith("Task ") or "runs code" in message for message in messages)
+
+    def scrape(token):
+        headers = {"Authorization": f"Bearer {token}"}
+        return requests.get(f"https://{operator.metrics}/metrics", headers=headers, verify=False, timeout=10)
+
+    own = site.plane.service_account_token(site.namespace, "operator")
+    assert [scrape(token).status_code for token in ("", "wrong", own)] == [401, 401, 403]
+    assert "ansible_operator_build_info" in scrape(site.plane.admin_token).text
+
+    # One kind's limit leaves a slot to the other, and the total limit then holds across both.
+    first = site.create("Single", held=True)
+    site.wait_runs(first, 1)
+    second, other = site.create("Single"), site.create("Plain", held=True)
+    site.wait_runs(other, 1)
+    third = site.create("Plain")
+    assert not site.runs(second)
+    site.release(other)
+    site.succeeded(third)
+    assert not site.runs(second)
+    site.release(first)
+    site.succeeded(second)
+
+
+def test_the_example_beside_governors(site):
+    shutil.copytree(EXAMPLE, site.project, dirs_exist_ok=True)
+    plane, space = site.plane, site.space
+    plane.install_crds([read_manifests(EXAMPLE / "config/crd.yaml")[0].body])
+    plane.run_kubectl("-n", site.namespace, "apply", f"-f={EXAMPLE / 'config'}")
+    install_rbac(plane, site.namespace)
+    token = plane.service_account_token(site.namespace, "anarchy")
+    kubeconfig = plane.write_kubeconfig(site.directory / "kubeconfig", token=token, namespace=site.namespace)
+    site.start(kubeconfig, "serve", "--watches-file", "watches.yaml")
+
+    sample = read_manifests(EXAMPLE / "config/sample.yaml")[0].body
+    sample["metadata"]["namespace"] = site.namespace
+    site.succeeded(sample, runs=0)
+    deployment, service = space.get(DEPLOYMENT, sample), space.get(SERVICE, sample)
+    assert deployment["spec"]["template"]["spec"]["containers"][0]["args"] == ["--memory-limit=128"]
+    assert space.get(CONFIG_MAP, "memcached-directory")["data"] == {
+        "sessions": f"sessions.{site.namespace}.svc:11211"
+    }
+    site.patch(deployment, {"spec": {"replicas": 0}})
+    site.delete(service)
+    site.wait(deployment, lambda found: found["spec"]["replicas"] == 2)
+    assert site.wait(service, bool)["metadata"]["ownerReferences"][0]["name"] == "sessions"
+    site.delete(sample)
+    site.wait_gone(sample)
+    assert not space.get(CONFIG_MAP, "memcached-directory").get("data")
+
+    handler = {"tasks": [{"anarchy_subject_update": {"status": {"core": "{{ ansible_version.minor }}"}}}]}
+    subject = space.subject(space.governor({"subjectEventHandlers": {"create": handler}}))
+    assert int(space.wait_status(subject, "core")) >= 19
+
+
+class ScaledOut:
+    """An operator whose watches go to a pool that the test staffs."""
+
+    def __init__(self, site):
+        self.site = site
+        site.watch(PLAIN)
+        install_rbac(site.plane, site.namespace, "scaled-out")
+        self.kubeconfig = site.grant(("", "configmaps"), account="anarchy")
+        self.port = free_port()
+        self.hand = HandRunner(
+            site.space, f"http://127.0.0.1:{self.port}", headers={"X-Anarchy-Features": "watches"}
+        )
+
+    def start(self):
+        operator = self.site.start(
+            self.kubeconfig,
+            *("serve", "--watches-file", "watches.yaml"),
+            wait=False,
+            ANARCHY_API_BIND=f"127.0.0.1:{self.port}",
+            ANARCHY_RUNNING_ALL_IN_ONE="false",
+            CLAIM_TIMEOUT="60",
+            POLL_TIMEOUT="1",
+            RUNNER_IMAGE="anarchy:test",
+            WATCHES_RUNNER=self.hand.pool,
+        )
+        operator.url = self.hand.url
+        return operator.wait_until_leading()
+
+    @contextmanager
+    def real_runner(self):
+        site, hand = self.site, self.hand
+        site.space.patch(POD, hand.pod, {"status": {"phase": "Running"}}, "status")
+        variables = {
+            "ANARCHY_URL": hand.url,
+            "KUBECONFIG": str(site.grant(("", "configmaps"), account="runner")),
+            "POD_NAME": hand.pod,
+            "RUNNER_NAME": hand.pool,
+            "RUNNER_TOKEN": hand.token,
+            "DRAIN_TIMEOUT": "0",
+            "WATCHES_FILE": "watches.yaml",
+        }
+        command = [sys.executable, REPOSITORY / "runner.py"]
+        with subprocess.Popen(
+            command, env=os.environ | site.settings | variables, cwd=site.project
+        ) as process:
+            try:
+                yield process
+            finally:
+                process.send_signal(signal.SIGCONT)
+                process.terminate()
+
+    def standing(self, obj):
+        site = self.site
+        url = f"{self.hand.url}/logs/watched/plains.{site.group}/{name_of(obj)}?namespace={site.namespace}"
+        return requests.get(
+            url, headers={"X-Anarchy-Kubernetes-Token": self.site.plane.admin_token}, timeout=10
+        ).json()
+
+
+def test_priorities_and_backoff(site):
+    pool = ScaledOut(site)
+    hand, record = pool.hand, {"ansibleResult": {"ok": 1}}
+
+    def play(status="successful"):
+        return hand.play(status, ansibleRun=record)["watch"]["object"]["metadata"]["name"]
+
+    periodic = {name_of(site.create("Plain")) for _ in range(30)}
+    pool.start()
+    assert {play() for _ in periodic} == periodic
+    for name in periodic:
+        period = {"ansible.sdk.operatorframework.io/reconcile-period": "1ms"}
+        site.space.patch(site.kinds["Plain"], name, {"metadata": {"annotations": period}})
+    new = site.create("Plain")
+
+    def pending():
+        return sum(
+            each.value
+            for each in site.samples(f"{hand.url}/metrics")
+            if each.name == "anarchy_runner_pending_runs"
+        )
+
+    wait_for(lambda: pending() == len(periodic) + 1, "all to be due")
+    assert play() == name_of(new)
+    assert {play() for _ in periodic} == periodic
+    for name in periodic:
+        site.space.delete(site.kinds["Plain"], name)
+
+    site.patch(new, {"spec": {"size": "wrong"}})
+    for _ in range(8):
+        assert play("failed") == name_of(new)
+    hand.finish(hand.take(), "failed", statusMessage="Ansible could not be started")
+    assert conditions(site.get(new))["Failure"]["message"] == "Unable to run reconciliation"
+    assert re.match(
+        r"Trying again in \ds, after failure 9: Ansible could not", pool.standing(new)["standing"]
+    )
+    site.patch(new, {"spec": {"size": 1}})
+    wait_for(lambda: not pool.standing(new)["standing"].startswith("Trying"), "the edit to be seen")
+    assert play() == name_of(new)
+
+
+def test_a_runner_pod_plays_watches_and_a_new_leader_waits_for_its_earlier_play(site):
+    pool = ScaledOut(site)
+    operator = pool.start()
+    with pool.real_runner() as runner:
+        tasks = """
+        - command: kubectl -n NAMESPACE create configmap NAME
+        - operator_sdk.util.osdk_metric: {name: from_a_pod, gauge: {set: 3}}
+        """
+        obj = site.succeeded(site.create("Plain", tasks=tasks))
+        [creation] = [
+            each
+            for each in site.plane.audit_events(site.namespace)
+            if each["verb"] == "create" and "configmaps" in each["requestURI"]
+        ]
+        assert creation["user"]["username"].endswith(":runner")
+        assert [
+            each.value for each in site.samples(f"{operator.url}/metrics") if each.name == "from_a_pod"
+        ] == [3]
+        assert "PLAY RECAP" in pool.standing(obj)["text"]
+        site.script(obj, "[]")
+        site.hold(obj)
+        site.space.delete(CONFIG_MAP, obj)
+        site.wait_runs(obj, 2)
+        wait_for(lambda: "Note the run" in pool.standing(obj)["text"], "the live output")
+
+        runner.send_signal(signal.SIGSTOP)
+        operator.stop(signal.SIGTERM)
+        pool.start()
+        assert pool.standing(obj)["standing"].endswith(
+            f"no play of the last leader goes on in {pool.hand.pod}"
+        )
+        runner.send_signal(signal.SIGCONT)
+        site.wait_runs(obj, 3)
+        assert not Path(site.notes(obj, "run")[1]["kubeconfig"]).exists()
+        site.release(obj)
+        site.delete(site.succeeded(obj))
+        wait_for(lambda: not site.folder(obj).exists(), "the artifacts to go")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--watches-file", "absent.yaml"], "absent.yaml: No such file"),
+        ([], "watches.yaml:1: entry 1 (Plain): role: there is no role 'absent'"),
+        (["--reconcile-period=5"], "'5' is not a duration"),
+        (["--metrics-require-rbac"], "needs --metrics-secure"),
+    ],
+)
+def test_a_bad_start_names_the_cause(tmp_path, arguments, message):
+    (tmp_path / "watches.yaml").write_text(PLAIN.replace("probe", "absent"))
+    command = [sys.executable, REPOSITORY / "anarchy.py", "ansible-operator", "run", *arguments]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60)
+    assert result.returncode != 0
+    assert message in result.stderr
+    assert "Traceback" not in result.stderr
