@@ -16,13 +16,15 @@ from anarchy_operator.kube.errors import Gone
 from anarchy_operator.kube.informer import Informer
 from anarchy_operator.kube.loops import Loops
 from anarchy_operator.lifecycle.state import State
-from anarchy_operator.resources.kinds import Kind
+from anarchy_operator.resources.kinds import Json, Kind
 from anarchy_operator.resources.subject import Subject
 
 # A watch that is refused tells no subscriber, so look at least this often.
 _LONGEST_NAP = 1.0
 # A wait that is over sooner is not worth a line.
 _WORTH_SAYING = 0.7
+# How long to wait for the garbage collector to take a deleted subject's work.
+_COLLECTION_SECONDS = 2
 
 
 class _OneName(KubeClient):
@@ -94,6 +96,9 @@ class SubjectWatch:
         self._subjects = watches.add(domain.subjects, namespace, name=subject.name)
         kinds = (domain.actions, domain.runs) if work else ()
         self._work = [watches.add(kind, namespace, selector=selector) for kind in kinds]
+        self._departed: dict[str, list[Json]] = {kind.name: [] for kind in kinds}
+        for informer in self._work:
+            informer.subscribe(self._keep_departed)
         self._wait = self._said = ""
         self._say_at = math.inf
 
@@ -104,6 +109,14 @@ class SubjectWatch:
             return None
         actions, runs = [informer.all() for informer in self._work] or ([], [])
         return state_of(Subject(self._first.domain, raw), self._governor, actions, runs)
+
+    def remains(self) -> State:
+        """Once the subject is gone: its actions and runs as they were last, which no read could tell now."""
+        deadline = time.monotonic() + _COLLECTION_SECONDS
+        while any(map(len, self._work)) and time.monotonic() < deadline:
+            self._watches.wait(deadline - time.monotonic())
+        actions, runs = (each.all() + self._departed[each.kind.name] for each in self._work)
+        return state_of(self._first, self._governor, actions, runs)
 
     def until(
         self, done: Callable[[State], bool], patience: float, *, pace: float = math.inf
@@ -121,6 +134,10 @@ class SubjectWatch:
                 raise Failure(printable(message), EXIT_TIMED_OUT)
             self._watches.wait(min(pace, deadline - now, self._say_at - now))
         return state
+
+    def _keep_departed(self, old: Json | None, new: Json | None) -> None:
+        if old and not new:
+            self._departed[old["kind"]].append(old)
 
     def _narrate(self, state: State, *, quiet: bool) -> None:
         found = standing(state.subject)

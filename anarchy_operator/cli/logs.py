@@ -71,17 +71,19 @@ def follow_plays(
     runs_of: Callable[[State], list[Run]],
     is_over: Callable[[State], bool],
     patience: float = math.inf,
-) -> State | None:
-    """Returns None if the subject went first."""
+) -> State:
+    """Returns how things stood in the end, also if the subject went first."""
 
     def print_until_over(now: State) -> bool:
         printer.catch_up(runs_of(now))
         return is_over(now)
 
     with Watches(client) as watches:
-        last = SubjectWatch(watches, client, subject).until(print_until_over, patience, pace=PACE)
+        watch = SubjectWatch(watches, client, subject)
+        over = watch.until(print_until_over, patience, pace=PACE)
+        last = over or watch.remains()
     # The watch of runs may have been a moment behind the others.
-    printer.catch_up(filter(has_ended, runs_of(read_state(client, subject))))
+    printer.catch_up(filter(has_ended, runs_of(read_state(client, subject) if over else last)))
     return last
 
 

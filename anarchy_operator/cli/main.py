@@ -45,6 +45,7 @@ _SECTIONS = {
         "locks": ("locks", "List the locks that are held."),
     },
     "Set up": {
+        "doctor": ("doctor", "Check a namespace before or after installing."),
         "completion": ("completion", "Print a script that completes commands and names."),
     },
 }

@@ -82,14 +82,14 @@ def run(
         note(f"{subject.name} is paused, so nothing happens until it is resumed.")
     elif lacks_operator(client):
         note(f"No operator is at work in the namespace {client.namespace}. Try `anarchy doctor`.")
-    waits = follow or patience is not None
-    if waits:
-        action = _await_finish(client, subject, action, math.inf if patience is None else patience, follow)
+    failure = None
+    if waits := follow or patience is not None:
+        last = _await_finish(client, subject, action, math.inf if patience is None else patience, follow)
+        action, failure = last.actions.get(action.name, action), _failure(last, action.name)
     if output:
         print_structured(action.raw, output)
-    if waits and action.state != "successful":
-        message = f"Action {action.name} finished as {action.state}: {action.status.get('message')}."
-        raise Failure(printable(message))
+    if failure:
+        raise Failure(printable(f"Action {action.name} {failure}."))
     if waits:
         click.echo(f"Action {action.name} succeeded.", err=bool(output))
 
@@ -105,7 +105,7 @@ def _require_action(client: KubeClient, subject: Subject, action_type: str) -> N
 
 def _await_finish(
     client: KubeClient, subject: Subject, action: Action, patience: float, follow: bool
-) -> Action:
+) -> State:
     def is_over(state: State) -> bool:
         now = state.actions.get(action.name)
         return not now or now.finished
@@ -114,11 +114,18 @@ def _await_finish(
         return [run for run in state.runs.values() if run.action_name == action.name]
 
     if follow:
-        last = follow_plays(client, subject, PlayPrinter(client), runs_of, is_over, patience)
-    else:
-        with Watches(client) as watches:
-            last = SubjectWatch(watches, client, subject).until(is_over, patience)
-    if not last or action.name not in last.actions:
-        gone = f"Action {action.name}" if last else f"Subject {subject.name}"
-        raise Failure(f"{gone} was deleted before the action was seen to finish.")
-    return last.actions[action.name]
+        return follow_plays(client, subject, PlayPrinter(client), runs_of, is_over, patience)
+    with Watches(client) as watches:
+        watch = SubjectWatch(watches, client, subject)
+        return watch.until(is_over, patience) or watch.remains()
+
+
+def _failure(last: State, name: str) -> str | None:
+    action = last.actions.get(name)
+    if action and action.finished:
+        ending = f"finished as {action.state}: {action.status.get('message')}"
+        return None if action.state == "successful" else ending
+    # An action that deletes its own subject can go before it is marked as finished.
+    if any(run.action_name == name and "deleteSubject" in run.result for run in last.runs.values()):
+        return None
+    return "was deleted before it finished"

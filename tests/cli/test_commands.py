@@ -37,6 +37,7 @@ actions:
     locks: [{name: database}]
 """
 FOLLOW_WANTED = {"anarchy_subject_update": {"spec": {"vars": {"is": "{{ wanted }}"}}}}
+SELF_DELETION = {"tasks": [{"anarchy_subject_delete": {}}, {"debug": {"msg": "last words"}}]}
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +48,12 @@ def installation(control_plane, tmp_path_factory):
         installation.space.governor(spec, "box")
         handlers = {event: {"tasks": [FOLLOW_WANTED]} for event in ("create", "update")}
         installation.space.governor(
-            {"capacity": spec["capacity"], "subjectEventHandlers": handlers}, "switch"
+            {
+                "capacity": spec["capacity"],
+                "subjectEventHandlers": handlers,
+                "actions": {"end": SELF_DELETION},
+            },
+            "switch",
         )
         installation.start().wait_until_leading()
         yield installation
@@ -103,6 +109,12 @@ def test_run_exits_by_how_the_action_finished(anarchy, subject):
     result = anarchy("run", subject, "give-up", "--wait", "-o", "json", expect=1)
     assert json.loads(result.stdout)["status"]["state"] == "failed"
     assert "give-up, failed" in anarchy("why", subject).stdout
+
+
+def test_run_sees_an_action_to_its_end_that_deletes_its_subject(anarchy, space):
+    subject = space.subject("switch", {"wanted": "up"})
+    assert anarchy("run", subject, "end", "-f").stdout.count("last words") == 1
+    assert space.get(SUBJECTS, subject) is None
 
 
 def test_a_later_action_is_listed_and_canceled_only_by_name(anarchy, space, subject):

@@ -124,6 +124,10 @@ def test_lines_are_right_in_a_file_from_windows(lint):
     assert_marked(lint, text.replace("\n", "\r\n"), "no module debg")
 
 
+def test_an_empty_file_is_remarked_on(lint):
+    assert lint("# nothing\n", expect=0) == [(None, "warning", "the file is empty")]
+
+
 def test_a_watches_file_and_its_role(lint, tmp_path):
     (tmp_path / "roles/cache/tasks").mkdir(parents=True)
     (tmp_path / "roles/cache/tasks/main.yml").write_text("- debug: {msg: !unsafe '{{ .Go }}'}\n  whn: a\n")

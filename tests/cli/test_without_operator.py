@@ -1,5 +1,6 @@
 """What the commands say when no operator runs, or the user may do little."""
 
+import psutil
 import pytest
 
 from tests.support.cluster import can
@@ -66,6 +67,23 @@ def test_ui_says_why_it_cannot_forward(anarchy, control_plane):
         assert 'services "anarchy" not found' in read_until(process, "Is Anarchy running there?")
         assert process.wait() == 1
     assert "needs kubectl or oc" in anarchy("ui", env={"PATH": ""}, expect=1).stderr
+
+
+def test_ui_links_to_the_forwarded_port_and_ends_the_forwarding(anarchy, space, tmp_path):
+    # A real forwarding needs a kubelet.
+    stand_in = tmp_path / "oc"
+    stand_in.write_text(
+        f'#!/bin/sh\necho "$$ $*" > {tmp_path}/called\necho "Forwarding from 127.0.0.1:4321 -> 5000"\n'
+        "exec /bin/sleep 60\n"
+    )
+    stand_in.chmod(0o755)
+    with anarchy.running("ui", "--port", "4321", env={"PATH": str(tmp_path)}) as process:
+        assert "http://127.0.0.1:4321/ui/login#token=" in read_until(process, "Ctrl-C")
+        process.terminate()
+        assert process.wait() == 0
+    pid, arguments = (tmp_path / "called").read_text().strip().split(" ", 1)
+    assert arguments == f"port-forward service/anarchy 4321:api --address 127.0.0.1 -n {space.namespace}"
+    assert not psutil.pid_exists(int(pid))
 
 
 def test_a_missing_crd_is_named(anarchy):

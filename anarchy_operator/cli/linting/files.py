@@ -39,6 +39,8 @@ class Linter:
         bodies = [] if file.stem == "watches" else [document.body for document in read_documents(file)]
         if file.stem == "watches" or any(map(_looks_like_watches, bodies)):
             yield from self._check_watches(file)
+        elif not bodies:
+            yield Finding(str(file), None, "warning", "the file is empty")
         # A directory holds other YAML too, such as a requirements.yml.
         elif is_named or any(
             isinstance(body, dict) and {"apiVersion", "kind"} & body.keys() for body in bodies

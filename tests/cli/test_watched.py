@@ -1,0 +1,123 @@
+"""The commands for an object of a kind in watches.yaml, against a real operator."""
+
+import signal
+from datetime import timedelta
+
+import pytest
+import requests
+import yaml
+
+from anarchy_operator.insight import log_pass
+from anarchy_operator.resources.kinds import Kind
+from anarchy_operator.resources.times import format_time, utc_now
+from tests.support.command_line import CommandLine, read_until
+from tests.support.operator import OperatorProcess
+from tests.support.space import DOMAIN, Space
+from tests.support.waiting import wait_for
+
+LANTERN = Kind("cli.example.com", "v1", "Lantern", "lanterns")
+CRD = f"""
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {{name: {LANTERN.resource}}}
+spec:
+  group: {LANTERN.group}
+  scope: Namespaced
+  names: {{kind: Lantern, plural: lanterns, shortNames: [ln]}}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      subresources: {{status: {{}}}}
+      schema: {{openAPIV3Schema: {{type: object, x-kubernetes-preserve-unknown-fields: true}}}}
+"""
+WATCHES = f"- {{group: {LANTERN.group}, version: v1, kind: Lantern, playbook: light.yml}}"
+PLAYBOOK = "- {hosts: localhost, gather_facts: false, tasks: [{debug: {msg: 'lit in {{ colour }}'}}]}"
+
+
+@pytest.fixture(scope="module")
+def space(control_plane):
+    control_plane.install_crds([yaml.safe_load(CRD)])
+    control_plane.create_namespace("cli-watched")
+    space = Space(control_plane, "cli-watched")
+    space.create(LANTERN, "porch", {"colour": "amber"})
+    return space
+
+
+@pytest.fixture(scope="module")
+def operator(control_plane, space, tmp_path_factory):
+    project = tmp_path_factory.mktemp("lanterns")
+    (project / "watches.yaml").write_text(WATCHES)
+    (project / "light.yml").write_text(PLAYBOOK)
+    kubeconfig = control_plane.write_kubeconfig(project / "config", namespace=space.namespace)
+    settings = {
+        "WATCHES_ANSIBLE": "own",
+        "WATCHES_FILE": str(project / "watches.yaml"),
+        "WATCH_NAMESPACE": space.namespace,
+    }
+    with OperatorProcess(kubeconfig, project, settings) as operator:
+        space.wait(LANTERN, "porch", lambda found: "Successful" in str(found.get("status")))
+        yield operator
+
+
+@pytest.fixture
+def anarchy(operator):
+    return CommandLine(operator.settings["KUBECONFIG"])
+
+
+def test_logs_rerun_and_pause(anarchy, space):
+    with anarchy.running("logs", "ln/porch", "-f") as process:
+        read_until(process, "lit in amber")
+        anarchy("rerun", f"{LANTERN.resource}/porch")
+        read_until(process, "lit in amber")
+        anarchy("pause", "lantern/porch")
+        assert "is paused" in anarchy("rerun", "lantern/porch", expect=1).stderr
+        space.patch(LANTERN, "porch", {"spec": {"colour": "green"}})
+        anarchy("resume", "Lantern/porch")
+        read_until(process, "lit in green")
+    assert "Did you mean porch?" in anarchy("logs", "lanterns/prch", expect=4).stderr
+    assert "Did you mean lantern?" in anarchy("logs", "lantren/porch", expect=4).stderr
+    assert "does not watch namespaces" in anarchy("logs", "namespace/default", expect=1).stderr
+
+
+def test_the_log_needs_proof_of_a_right_to_the_object(operator, control_plane, space):
+    def ask(**headers):
+        url = f"{operator.url}/logs/watched/{LANTERN.resource}/porch?namespace={space.namespace}"
+        headers = {f"X-Anarchy-{name.replace('_', '-')}": value for name, value in headers.items()}
+        return requests.get(url, headers=headers, timeout=30).status_code
+
+    def vouch(lifetime):
+        expiry = format_time(utc_now() + lifetime)
+        space.patch(
+            LANTERN, "porch", {"metadata": {"annotations": {log_pass.annotation(DOMAIN, "s"): expiry}}}
+        )
+
+    stranger = control_plane.service_account_token(space.namespace, "default")
+    assert [ask(), ask(Kubernetes_Token=stranger), ask(Kubernetes_Token="wrong")] == [401, 403, 403]
+    for lifetime, status in ((log_pass.LIFETIME, 200), (timedelta(days=1), 403), (-log_pass.LIFETIME, 403)):
+        vouch(lifetime)
+        assert [ask(Log_Token="s"), ask(Log_Token="t")] == [status, 403]
+
+
+def test_a_user_with_no_token_of_their_own(operator, control_plane, space, tmp_path):
+    binding = {
+        "metadata": {"name": "carol"},
+        "roleRef": {"kind": "ClusterRole", "name": "cluster-admin"},
+        "subjects": [{"kind": "User", "name": "carol"}],
+    }
+    control_plane.request("POST", "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings", binding)
+    path = control_plane.write_kubeconfig(tmp_path / "config", namespace=space.namespace)
+    config = yaml.safe_load(path.read_text())
+    config["users"][0]["user"]["as"] = "carol"
+    path.write_text(yaml.safe_dump(config))
+    review = ("auth", "can-i", "--list", "--as", "carol")
+    wait_for(lambda: "*.*" in control_plane.run_kubectl(*review), "the binding")
+    carol, before = CommandLine(path), space.get(LANTERN, "porch")["metadata"].get("annotations")
+
+    with carol.running("logs", "lantern/porch", "-f") as process:
+        read_until(process, "lit in")
+        process.send_signal(signal.SIGINT)
+        assert process.wait() == 130
+    assert space.get(LANTERN, "porch")["metadata"].get("annotations") == before
+    ui = carol("ui")
+    assert (ui.stdout, "kubectl create token" in ui.stderr) == (f"{operator.url}/ui/login\n", True)
