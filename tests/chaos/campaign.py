@@ -13,8 +13,9 @@ from tests.chaos.user import User
 
 MODES = ("all-in-one", "scaled-out")
 _USERS_AT_ONCE = 20
-_FAULTS_AT_ONCE = 3
-_FAULT_GAP = 1.0
+_BURST = 4
+_FAULT_GAP = 0.5
+_PLAYS_IN_A_LIFE = 7
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ class _Campaign:
                 for proxy in stage.proxies.values():
                     proxy.lose_writes(match=lambda request: b'"name":"progress"' in request.body, times=1)
             started = time.monotonic()
-            with ThreadPoolExecutor(_USERS_AT_ONCE + _FAULTS_AT_ONCE) as pool:
+            with ThreadPoolExecutor(_USERS_AT_ONCE + _BURST) as pool:
                 try:
                     self._drive(pool, started + self._plan.time_limit)
                 finally:
@@ -93,24 +94,26 @@ class _Campaign:
 
     def _drive(self, pool, deadline):
         plan, subjects = self._plan, self._stage.ledger.subjects
-        while time.monotonic() < deadline and not self._stage.closing.wait(0.05):
+        while time.monotonic() < deadline and not self._stage.closing.wait(0.1):
             self._forget_finished()
-            faults_left = self._to_strike or self._strikes
-            if not (faults_left or self._lives or len(subjects) < plan.subjects):
-                return
-            progress = len(self._struck) / plan.faults if faults_left else 1
-            due = min(plan.subjects, progress * plan.subjects + _USERS_AT_ONCE / 2)
             # More subjects than planned come only if faults would otherwise strike an idle operator.
-            wanted = len(subjects) < due or (self._to_strike and len(self._lives) < 3)
+            wanted = len(subjects) < plan.subjects or (self._to_strike and len(self._lives) < 2)
+            if not (wanted or self._to_strike or self._strikes or self._lives):
+                return
             if wanted and len(self._lives) < _USERS_AT_ONCE:
                 self._lives.append(pool.submit(self._new_user().live))
-            elif self._to_strike and len(subjects) >= progress * plan.subjects and self._may_strike():
+            if self._to_strike and self._may_strike():
                 self._next_fault_at = time.monotonic() + _FAULT_GAP
                 self._strikes.append(pool.submit(self._strike, *self._to_strike.popleft()))
 
     def _may_strike(self):
-        has_begun = bool(self._struck or self._stage.journal.plays())
-        return has_begun and len(self._strikes) < _FAULTS_AT_ONCE and time.monotonic() >= self._next_fault_at
+        """Faults come in bursts, each after its share of the plays, however fast the machine is."""
+        if len(self._strikes) >= _BURST or time.monotonic() < self._next_fault_at:
+            return False
+        plan = self._plan
+        share = (plan.faults - len(self._to_strike)) // _BURST * _BURST / plan.faults
+        done = sum(play.done for play in self._stage.journal.plays())
+        return done > share * plan.subjects * _PLAYS_IN_A_LIFE
 
     def _forget_finished(self):
         for tasks in (self._lives, self._strikes):
@@ -137,5 +140,4 @@ class _Campaign:
                 self._stage.log(f"{kind} from {started:.2f} to {time.monotonic():.2f}")
             else:
                 # It found no victim, so it does not count.
-                self._to_strike.insert(min(3, len(self._to_strike)), (kind, seed + 1))
-                self._next_fault_at = min(self._next_fault_at, time.monotonic() + _FAULT_GAP / 4)
+                self._to_strike.insert(_BURST, (kind, seed + 1))

@@ -140,7 +140,7 @@ class _Strike:
     def _within(self, seconds, condition):
         deadline = time.monotonic() + seconds
         while not (met := condition()) and time.monotonic() < deadline:
-            self._stage.sleep(0.02)
+            self._stage.sleep(0.1)
         return met
 
     def _proxy(self):

@@ -105,7 +105,7 @@ class User:
             elif deletions > self._deletions_made_up_for[what] and time.monotonic() > busy_at + _REST_SECONDS:
                 self._deletions_made_up_for[what] = deletions
                 ask_again()
-            self._stage.sleep(0.2)
+            self._stage.sleep(0.3)
         return value
 
     def _plays(self, handler):

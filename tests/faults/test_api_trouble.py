@@ -117,11 +117,8 @@ def test_a_short_stall_changes_nothing_and_a_long_one_ends_plays_before_the_take
     gate = Gate(all_in_one.space, tmp_path).reach()
     before = all_in_one.lease()
 
-    with leader.proxy.stall(match=lambda request: request.resource == "leases") as stall:
-        wait_for(lambda: stall.hits, "a renewal to be held up")
-        with leader.proxy.stall():
-            stall.end()
-            time.sleep(0.5)
+    with leader.proxy.stall():
+        time.sleep(1)  # Three renewals' worth.
     held_up = utc_now()
     wait_for(lambda: datetime.fromisoformat(all_in_one.lease()["renewTime"]) > held_up, "a renewal")
     assert all_in_one.lease()["acquireTime"] == before["acquireTime"]

@@ -6,6 +6,7 @@ from contextlib import closing
 
 import psutil
 import pytest
+import requests
 
 from tests.faults.site import Gate, Site
 from tests.support.scripted_operator import ScriptedOperator, assignment, running_runner
@@ -19,7 +20,7 @@ CONTAINER = ["unshare", "--map-root-user", "--pid", "--fork", "--kill-child", "-
 @pytest.fixture(scope="module")
 def site(control_plane, tmp_path_factory):
     with Site(control_plane, tmp_path_factory.mktemp("runner"), "all-in-one") as site:
-        site.operator = site.installation.start(RUNNER_CONCURRENCY="1", CLAIM_TIMEOUT="3", POLL_TIMEOUT="60")
+        site.operator = site.installation.start(RUNNER_CONCURRENCY="1", CLAIM_TIMEOUT="3", POLL_TIMEOUT="600")
         # Ansible's start must not count against the plays that follow.
         handlers = {"create": {"tasks": [{"raw": "true"}]}}
         site.quick_governor = site.space.governor({"subjectEventHandlers": handlers})
@@ -53,12 +54,11 @@ def test_the_play_of_a_paused_runner_has_ended_before_its_claim_moves(site, tmp_
 
 def test_a_run_that_was_handed_to_a_paused_runner_is_not_played_once_it_has_moved(site, tmp_path):
     def is_polling():
-        ports = [each.raddr.port for each in runner.net_connections() if each.raddr]
-        return site.operator.port in ports
+        metrics = requests.get(f"{site.operator.url}/metrics", timeout=10).text
+        return 'anarchy_runner_slots{runner="default",state="idle"} 1' in metrics
 
-    runner = site.operator.runner
     wait_for(is_polling, "the runner to poll")
-    with paused(runner):
+    with paused(site.operator.runner):
         gate = Gate(site.space, tmp_path, before=[{"raw": f"echo >> {tmp_path}/begun"}])
         site.space.wait(SUBJECTS, gate.subject, lambda found: "not heard from" in str(status_of(found)))
         gate.open()

@@ -59,3 +59,4 @@ def test_a_poll_that_waited_in_it_while_it_was_paused_frees_no_run(site):
     assert site.runner(site.standby.url).poll() is None
 
     runner.finish(assignment)
+    assert "failures" not in site.space.get(RUNS, assignment["run"])["status"]
