@@ -4,7 +4,7 @@ import math
 import threading
 import time
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Self
 
 import click
 
@@ -25,20 +25,6 @@ _LONGEST_NAP = 1.0
 _WORTH_SAYING = 0.7
 # How long to wait for the garbage collector to take a deleted subject's work.
 _COLLECTION_SECONDS = 2
-
-
-class _OneName(KubeClient):
-    """Lists and watches only what has one name, so that following a subject does not load them all."""
-
-    def __init__(self, client: KubeClient, name: str) -> None:
-        super().__init__(client.credentials)
-        self._only: dict[str, Any] = {"field_selector": f"metadata.name={name}"}
-
-    def pages(self, *args: Any, **options: Any) -> Any:
-        return super().pages(*args, **options | self._only)
-
-    def watch(self, *args: Any, **options: Any) -> Any:
-        return super().watch(*args, **options | self._only)
 
 
 class Watches:
@@ -62,11 +48,10 @@ class Watches:
         self, kind: Kind, namespace: str | None, *, name: str | None = None, selector: str | None = None
     ) -> Informer:
         """Returns once it has its first list."""
-        client = _OneName(self._client, name) if name else self._client
-        informer = Informer(client, kind, namespace, label_selector=selector)
+        informer = Informer(self._client, kind, namespace, label_selector=selector, only_name=name)
         informer.subscribe(lambda old, new: self._changed.set())
         informer.start(self._loops)
-        self._loops.on_stop(client.close)
+        self._loops.on_stop(self._client.close)
         while not informer.synced.wait(0.05):
             if informer.last_error:
                 informer.stop()

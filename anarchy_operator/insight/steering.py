@@ -85,7 +85,7 @@ def rerun(client: KubeClient, domain: Domain, kind: Kind, obj: Json) -> str:
     name = obj["metadata"]["name"]
     if _is_paused(domain, obj):
         raise NothingToDo(f"{name} is paused; resume it first")
-    _edit(client, kind, obj, annotations={f"{domain.name}/rerun": _new_value()})
+    _edit(client, kind, obj, annotations={domain.rerun_annotation: _new_value()})
     return f"{kind.name} {name} is reconciled again."
 
 

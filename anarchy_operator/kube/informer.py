@@ -40,6 +40,7 @@ class Informer:
         namespace: str | None,
         *,
         label_selector: str | None = None,
+        only_name: str | None = None,
         indexes: Indexes | None = None,
         transform: Callable[[Json], Json] | None = None,
         keep_managed_fields: bool = False,
@@ -52,6 +53,7 @@ class Informer:
         self._stopped = threading.Event()
         self._client = client.until(self._stopped)
         self._label_selector = label_selector
+        self._field_selector = only_name and f"metadata.name={only_name}"
         self._selects = parse_selector(label_selector or "")
         self._transform = transform
         self._keep_managed_fields = keep_managed_fields
@@ -144,7 +146,11 @@ class Informer:
             unlisted = set(self._store.objects)
         behind: list[Key] = []
         for page in self._client.pages(
-            self.kind, self.namespace, label_selector=self._label_selector, metadata_only=True
+            self.kind,
+            self.namespace,
+            label_selector=self._label_selector,
+            field_selector=self._field_selector,
+            metadata_only=True,
         ):
             unlisted.difference_update(map(key_of, page["items"]))
             with self._lock:
@@ -196,7 +202,12 @@ class Informer:
             self._store.begin_list()
         listed: dict[Key, Json] = {}
         version = 0
-        pages = self._client.pages(self.kind, self.namespace, label_selector=self._label_selector)
+        pages = self._client.pages(
+            self.kind,
+            self.namespace,
+            label_selector=self._label_selector,
+            field_selector=self._field_selector,
+        )
         while not self._stopped.is_set():
             with pulse.working():
                 page = next(pages, None)
@@ -222,6 +233,7 @@ class Informer:
                 self.namespace,
                 str(self._store.version),
                 label_selector=self._label_selector,
+                field_selector=self._field_selector,
                 silence_timeout=self._silence_timeout,
             )
         with closing(watch):

@@ -35,6 +35,7 @@ class Domain:
         self.kill_annotation = f"{name}/kill"
         self.received_annotation = f"{name}/received"
         self.reported_annotation = f"{name}/reported"
+        self.rerun_annotation = f"{name}/rerun"
         self.rerun_delete_annotation = f"{name}/rerun-delete"
         self.scheduled_by_annotation = f"{name}/scheduled-by"
         self.sequence_annotation = f"{name}/sequence"

@@ -64,7 +64,7 @@ class Watched(View):
         return (
             generation or digest(self._content()),
             digest(self._others(self.annotations)) if self.watch.watch_annotations_changes else None,
-            self.annotations.get(f"{self.domain.name}/rerun"),
+            self.annotations.get(self.domain.rerun_annotation),
             self.deleting,
             self.period_problem,
         )

@@ -38,7 +38,11 @@ class OperatorProcess:
         self._cwd = cwd or directory
 
     def __enter__(self):
-        return self.start()
+        try:
+            return self.start()
+        except BaseException:
+            self.kill()
+            raise
 
     def __exit__(self, *_):
         self.stop()
