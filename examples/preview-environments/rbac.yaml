@@ -1,0 +1,27 @@
+# What the preview-environments governor's plays need. It lets every play in the namespace create workloads.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: anarchy-example-preview-environments
+rules:
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get, create]
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [get, create, patch, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: anarchy-example-preview-environments
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: anarchy-example-preview-environments
+subjects:
+  # Plays run as the first in all-in-one mode, and as the second when scaled out.
+  - kind: ServiceAccount
+    name: anarchy
+  - kind: ServiceAccount
+    name: anarchy-runner-default
