@@ -298,10 +298,23 @@ paths:
       operationId: signIn
       tags: [dashboard]
       summary: Exchange a Kubernetes token for a session cookie
-      requestBody:
+      requestBody: &sign-in
         required: true
         content: {application/json: {schema: {$ref: "#/components/schemas/SignIn"}}}
       responses: *runner-responses
+  /ui/login-link:
+    post:
+      operationId: makeSignInLink
+      tags: [dashboard]
+      summary: Exchange a Kubernetes token for a link that signs in for two minutes and does not show the token
+      requestBody: *sign-in
+      responses:
+        <<: *runner-responses
+        "200":
+          description: A path with a fragment
+          content:
+            application/json:
+              schema: {type: object, required: [link], properties: {link: {type: string}}}
   /ui/logout:
     post:
       operationId: signOut

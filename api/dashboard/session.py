@@ -24,6 +24,8 @@ CSRF_HEADER = "X-Anarchy-CSRF"
 _PATH = "/ui"
 _LIFETIME = 12 * 3600
 _LARGEST_COOKIE = 4000
+_TICKET_PREFIX = "ticket."
+_TICKET_LIFETIME = 120
 
 
 class Sessions:
@@ -33,7 +35,7 @@ class Sessions:
         self._fallback = None if operator.settings.leader_elect else secrets.token_hex()
 
     def begin(self, response: Response, token: str) -> None:
-        sealed = self._cipher().encrypt(zlib.compress(token.encode())).decode().rstrip("=")
+        sealed = self._seal("session", token)
         if len(sealed) > _LARGEST_COOKIE:
             raise Refusal("that token is too long for a cookie; use one from `kubectl create token`")
         secure = request.is_secure or request.headers.get("X-Forwarded-Proto") == "https"
@@ -46,11 +48,16 @@ class Sessions:
         sealed = request.cookies.get(COOKIE)
         if not sealed:
             raise Unauthenticated("sign in first")
-        try:
-            padded = sealed + "=" * (-len(sealed) % 4)
-            return zlib.decompress(self._cipher().decrypt(padded.encode(), _LIFETIME)).decode()
-        except InvalidToken:
-            raise Unauthenticated("the session has ended; sign in again") from None
+        return self._unseal("session", sealed, _LIFETIME)
+
+    def ticket_for(self, token: str) -> str:
+        """Stands in for the token in a link, since a browser's history keeps links as they were opened."""
+        return _TICKET_PREFIX + self._seal("link", token)
+
+    def redeem(self, token_or_ticket: str) -> str:
+        if not token_or_ticket.startswith(_TICKET_PREFIX):
+            return token_or_ticket
+        return self._unseal("link", token_or_ticket.removeprefix(_TICKET_PREFIX), _TICKET_LIFETIME)
 
     def csrf_token(self, token: str) -> str:
         return self._derive(f"csrf {token}").hex()
@@ -60,8 +67,18 @@ class Sessions:
         if not hmac.compare_digest(given.encode(), self.csrf_token(token).encode()):
             raise Denied(f"the {CSRF_HEADER} header is missing or out of date; reload the page")
 
-    def _cipher(self) -> Fernet:
-        return Fernet(base64.urlsafe_b64encode(self._derive("session")))
+    def _seal(self, purpose: str, token: str) -> str:
+        return self._cipher(purpose).encrypt(zlib.compress(token.encode())).decode().rstrip("=")
+
+    def _unseal(self, purpose: str, sealed: str, lifetime: int) -> str:
+        padded = (sealed + "=" * (-len(sealed) % 4)).encode(errors="replace")
+        try:
+            return zlib.decompress(self._cipher(purpose).decrypt(padded, lifetime)).decode()
+        except InvalidToken:
+            raise Unauthenticated(f"the {purpose} has expired; sign in again") from None
+
+    def _cipher(self, purpose: str) -> Fernet:
+        return Fernet(base64.urlsafe_b64encode(self._derive(purpose)))
 
     def _derive(self, purpose: str) -> bytes:
         return hmac.digest(self._shared_secret().encode(), f"dashboard {purpose}".encode(), hashlib.sha256)

@@ -8,6 +8,7 @@ from anarchy_operator.controller.errors import Denied, Missing, Refusal, Unauthe
 from anarchy_operator.controller.operator import Operator
 from anarchy_operator.insight.steering import NothingToDo
 from anarchy_operator.kube.errors import Conflict, Forbidden, NotFound, Unauthorized
+from anarchy_operator.resources.kinds import Json
 from api import bodies
 from api.dashboard import display, listing, overview, runs, steering, subjects, watched
 from api.dashboard.context import Dashboard, current_dashboard
@@ -17,7 +18,7 @@ from api.errors import describe, error_response
 from api.inputs import current_operator, parse_body
 
 PREFIX = "/ui"
-_OPEN_TO_ALL = ("ui.static", "ui.login", "ui.sign_in", "ui.sign_out")
+_OPEN_TO_ALL = ("ui.static", "ui.login", "ui.sign_in", "ui.sign_out", "ui.make_link")
 _LARGEST_SIGN_IN = 16 * 1024
 _HEADERS = {
     "Content-Security-Policy": (
@@ -45,6 +46,7 @@ def install(app: Flask, operator: Operator) -> None:
     site.app_context_processor(_page_variables)
     site.add_url_rule("/login", view_func=login)
     site.add_url_rule("/login", view_func=sign_in, methods=["POST"])
+    site.add_url_rule("/login-link", view_func=make_link, methods=["POST"])
     site.add_url_rule("/logout", view_func=sign_out, methods=["POST"])
     for pages in (overview, listing, subjects, runs, watched, steering):
         site.register_blueprint(pages.blueprint)
@@ -60,10 +62,24 @@ def login() -> str:
 
 
 def sign_in() -> Response:
-    dashboard, token = current_dashboard(), parse_body(bodies.SignIn, _LARGEST_SIGN_IN).token.strip()
+    dashboard = current_dashboard()
+    token = dashboard.sessions.redeem(_given_token())
     response = jsonify(steering.done(f"Signed in as {dashboard.viewers.of(token).name}."))
     dashboard.sessions.begin(response, token)
     return response
+
+
+def make_link() -> Json:
+    dashboard, token = current_dashboard(), _given_token()
+    dashboard.viewers.of(token)
+    return {
+        "success": True,
+        "link": url_for("ui.login", _anchor=f"token={dashboard.sessions.ticket_for(token)}"),
+    }
+
+
+def _given_token() -> str:
+    return parse_body(bodies.SignIn, _LARGEST_SIGN_IN).token.strip()
 
 
 def sign_out() -> Response:

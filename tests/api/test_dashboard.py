@@ -41,7 +41,7 @@ def test_pages_need_a_session_and_a_session_needs_a_token_that_kubernetes_accept
             303,
             "/ui/login?next=/ui/subjects?q%3Da",
         )
-    for token in ("not-a-real-token", "", "tökén"):
+    for token in ("not-a-real-token", "", "tökén", "ticket.tökén"):
         response = requests.post(f"{leader.url}/ui/login", json={"token": token})
         assert (response.status_code, dict(response.cookies)) == (401, {})
 
@@ -55,6 +55,21 @@ def test_the_cookie_hides_the_token_from_scripts_and_other_servers(control_plane
 
     assert {"HttpOnly", "SameSite=Lax", "Secure", "Path=/ui"} <= set(cookie.split("; "))
     assert token not in cookie + admin.get("/").text + leader.log
+
+
+def test_a_link_signs_in_without_holding_the_token(control_plane, leader, admin):
+    def exchange(token):
+        return requests.post(f"{leader.url}/ui/login-link", json={"token": token})
+
+    page, _, ticket = exchange(control_plane.admin_token).json()["link"].partition("#token=")
+
+    assert page == "/ui/login"
+    assert control_plane.admin_token not in ticket
+    assert "admin in" in text_of(Visitor(leader.url, ticket).get("/").text)
+    # It cannot be made to last: neither for a new link, nor as a cookie.
+    assert exchange(ticket).status_code == 401
+    cookies = {"anarchy-session": ticket.removeprefix("ticket.")}
+    assert requests.get(f"{leader.url}/ui/", cookies=cookies, allow_redirects=False).status_code == 303
 
 
 @pytest.mark.parametrize(("path", "status"), [("/", 200), ("/login", 200), ("/runs/no", 404), ("/no", 404)])
