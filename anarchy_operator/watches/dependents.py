@@ -108,7 +108,8 @@ def outline(obj: Json) -> Json:
         "status": None,
         "metadata": metadata | {"resourceVersion": None, "managedFields": fields},
     }
-    marked_late = any(manager.get("manager") == OWNER_MANAGER for manager in managers)
+    # Kubernetes records no manager for an object that was created empty.
+    marked_late = not managers or any(manager.get("manager") == OWNER_MANAGER for manager in managers)
     return kept | {"owners": owners, "digest": digest(content), "markedLate": marked_late}
 
 

@@ -35,7 +35,8 @@ def site(control_plane, tmp_path):
 @pytest.mark.filterwarnings("ignore::urllib3.exceptions.InsecureRequestWarning")
 def test_a_deployments_flags_and_an_offline_start(site):
     site.watch(PLAIN + PLAIN.replace("Plain", "Single"))
-    (site.project / "hosts").write_text("localhost ansible_connection=local origin=inventory\n")
+    host = f"localhost ansible_connection=local ansible_python_interpreter={sys.executable} origin=inventory"
+    (site.project / "hosts").write_text(host)
     reviews = [("authentication.k8s.io", "tokenreviews"), ("authorization.k8s.io", "subjectaccessreviews")]
     kubeconfig = site.grant(("coordination.k8s.io", "leases"), ("", "configmaps"), *reviews)
     flags = """

@@ -109,8 +109,8 @@ def test_whichever_verb_creates_marks_and_what_exists_is_never_adopted(site):
     play, existing = Play(site), site.create(CONFIG_MAP)
     services, maps = (f"/api/v1/namespaces/{site.namespace}/{each}" for each in ("services", "configmaps"))
 
-    def apply(name):
-        body = f"apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: {name}}}\ndata: {{a: b}}\n"
+    def apply(name, data="data: {a: b}"):
+        body = f"apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: {name}}}\n{data}"
         headers = {"Content-Type": "application/apply-patch+yaml"}
         url = f"{play.url}{maps}/{name}?fieldManager=play"
         return requests.patch(
@@ -122,7 +122,7 @@ def test_whichever_verb_creates_marks_and_what_exists_is_never_adopted(site):
         "spec": {"type": "ExternalName", "externalName": "a.test"},
     }
     put = play.client.replace(SERVICE, service)
-    applied = apply(unique("applied"))
+    applied, empty = apply(unique("applied")), apply(unique("empty"), data="")
     other = {
         "apiVersion": "v1",
         "kind": "ConfigMap",
@@ -133,6 +133,7 @@ def test_whichever_verb_creates_marks_and_what_exists_is_never_adopted(site):
     assert posted["metadata"]["ownerReferences"] == [other, play.reference]
     for obj in (
         put,
+        empty,
         applied,
         apply(name_of(applied)),
         play.client.request("GET", f"{services}/{name_of(put)}"),
