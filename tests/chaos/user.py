@@ -55,16 +55,17 @@ class User:
             self._answer(play)
 
     def _answer(self, play):
-        self._call_back(play, "progress")
-        self._call_back(play, "complete")
-        self._until(
-            "the end of its provision",
-            lambda: self._stage.is_over(play.action),
-            lambda: self._call_back(play, "complete"),
-        )
+        progress, complete = (unique(f"{self._name}-{name}") for name in ("progress", "complete"))
 
-    def _call_back(self, play, name):
-        identity = unique(f"{self._name}-{name}")
+        def complete_again():
+            if complete in self._stage.ledger.deleted_callbacks:
+                self._call_back(play, "complete", complete)
+
+        self._call_back(play, "progress", progress)
+        self._call_back(play, "complete", complete)
+        self._until("the end of its provision", lambda: self._stage.is_over(play.action), complete_again)
+
+    def _call_back(self, play, name, identity):
         self._waiting_for = f"an answer to callback {identity}"
         while True:
             with contextlib.suppress(requests.RequestException):

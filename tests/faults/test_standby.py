@@ -46,6 +46,20 @@ def test_it_stores_a_callback_itself_which_no_later_one_overtakes(site):
     assert [handler_of(runner.play())[1] for _ in range(2)] == ["first", "second"]
 
 
+def test_it_stores_a_callback_once_through_a_restart_of_the_api_server(site):
+    space, proxy = site.space, site.standby.proxy
+    subject, action = awaiting_callbacks(space, site.runner(site.leader.url))
+
+    with (
+        proxy.drop_responses(times=1) as drop,
+        proxy.answer(403, match=lambda request: request.is_write and drop.hits, times=2) as refusal,
+    ):
+        assert space.callback(site.standby.url, action, "first").ok
+
+    assert refusal.hits == 2
+    assert len(space.list(RUNS, f"{D}/subject={subject},{D}/event=first")) == 1
+
+
 def test_a_poll_that_waited_in_it_while_it_was_paused_frees_no_run(site):
     runner = site.runner(site.leader.url)
     site.space.subject(runner.governor)

@@ -10,7 +10,7 @@ from contextlib import suppress
 from anarchy_operator.controller.errors import Denied, Missing, Refusal, TooMany
 from anarchy_operator.controller.governors.caches import Caches
 from anarchy_operator.kube.client import KubeClient
-from anarchy_operator.kube.errors import AlreadyExists, KubeError
+from anarchy_operator.kube.errors import AlreadyExists, Forbidden, KubeError
 from anarchy_operator.lifecycle.children import callback_run
 from anarchy_operator.resources.action import Action
 from anarchy_operator.resources.governor import Governor
@@ -83,13 +83,15 @@ class Callbacks:
 
 
 def _persist(attempt: Callable[[], object]) -> None:
-    deadline = time.monotonic() + _PERSIST_SECONDS
+    deadline, was_away = time.monotonic() + _PERSIST_SECONDS, False
     while True:
         try:
             attempt()
             return
         except KubeError as error:
-            if not error.is_transient or time.monotonic() > deadline:
+            # An API server that has just started forbids everything until it has read the Roles.
+            was_away = error.is_transient or (was_away and isinstance(error, Forbidden))
+            if not was_away or time.monotonic() > deadline:
                 raise
             time.sleep(0.25)
 
