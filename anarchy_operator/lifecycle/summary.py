@@ -3,7 +3,7 @@
 from anarchy_operator.lifecycle.conclusion import unconcluded_run
 from anarchy_operator.lifecycle.deletion import deletion_record
 from anarchy_operator.lifecycle.events import event_record
-from anarchy_operator.lifecycle.eviction import is_started
+from anarchy_operator.lifecycle.eviction import is_started, started_since
 from anarchy_operator.lifecycle.readiness import rest_message, waiting_for
 from anarchy_operator.lifecycle.state import State, Wait
 from anarchy_operator.lifecycle.steps import Edit, Step, edit_status, step
@@ -41,7 +41,7 @@ def _summary(state: State, claim: Claim | None, wait: Wait | None) -> Edit | Non
     subject, active = state.subject, state.active_action
     pending = [action for action in state.open_actions if action is not active][:LISTED_AT_MOST]
     # A result whose conclusion is held off by the ignore label keeps its claim until then.
-    claim = claim or (subject.claim if unconcluded_run(state) else None)
+    claim = claim or (state.claim if unconcluded_run(state) else None)
     shown = wait or Wait("Idle", rest_message(state))
     status: Json = {
         "activeAction": _action_entry(active) if active else None,
@@ -59,7 +59,7 @@ def _summary(state: State, claim: Claim | None, wait: Wait | None) -> Edit | Non
 def _started_timestamp(state: State) -> str | None:
     if "maxStarted" not in state.governor.capacity or not is_started(state.governor, state.subject):
         return None
-    return state.subject.status.get("startedTimestamp") or format_precise_time(state.now)
+    return format_precise_time(started_since(state.subject, state.now))
 
 
 def _action_entry(action: Action) -> Json:

@@ -1,4 +1,4 @@
-"""What the five action plugins share."""
+"""What the action plugins share."""
 
 from typing import Any, ClassVar
 
