@@ -55,7 +55,13 @@ def _with_watches(settings: "Settings", with_governors: bool) -> "Callable[[], O
     client.close()
     endpoints = Endpoints(client, own_settings)
     watches = partial(Watches, client, settings, own_settings, project, endpoints, install)
-    return lambda: Operator(client, settings, has_crds=has_crds, watches=watches)
+
+    def make_operator() -> Operator:
+        operator = Operator(client, settings, has_crds=has_crds, watches=watches)
+        endpoints.registries.append(operator.metrics.registry)
+        return operator
+
+    return make_operator
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -33,9 +33,7 @@ def describe(error: Exception) -> tuple[int, str]:
         case HTTPException():
             return error.code or 500, error.description or error.name
         case Invalid():
-            return 400, str(error)
-        case KubeError() if "too large" in str(error):
-            return 413, str(error)
+            return 413 if error.status == 413 else 400, str(error)
         case KubeError() | TimeoutError():
             log.warning("%s %s failed: %s", request.method, request.path, error)
             return 503, str(error)

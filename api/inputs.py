@@ -70,7 +70,8 @@ def parse_body(model: type[Model], limit: int) -> Model:
 def _finite(text: str) -> float:
     if not math.isfinite(number := float(text)):
         raise ValueError(f"{text} is not a number that can be stored")
-    return number
+    # Kubernetes stores 2.0 as 2, and the hash of a spec must be that of what is stored.
+    return int(number) if number.is_integer() and abs(number) < 2**63 else number
 
 
 def _is_too_deep(value: object) -> bool:

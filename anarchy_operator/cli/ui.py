@@ -9,9 +9,9 @@ import sys
 import webbrowser
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from urllib.parse import quote
 
 import click
+import urllib3
 
 from anarchy_operator.cli.common import Failure, cluster_options, current_target, note
 from anarchy_operator.cli.operator_link import API_PORT, bearer_token, local_url, service_name
@@ -25,8 +25,8 @@ from anarchy_operator.kube.client import KubeClient
 def ui(client: KubeClient, port: int | None, no_browser: bool) -> None:
     """Open the dashboard, signed in with the token of your kubeconfig.
 
-    Forwards a port on 127.0.0.1 to the operator, with kubectl or oc, until Ctrl-C. The link holds your
-    token: do not share it.
+    Forwards a port on 127.0.0.1 to the operator, with kubectl or oc, until Ctrl-C. The link signs in
+    as you for two minutes: do not share it.
     """
     if url := local_url(client):
         _open(client, url, no_browser)
@@ -43,7 +43,7 @@ def ui(client: KubeClient, port: int | None, no_browser: bool) -> None:
 def _open(client: KubeClient, url: str, no_browser: bool) -> None:
     link = f"{url}/ui/login"
     if token := bearer_token(client):
-        link += f"#token={quote(token, safe='')}"
+        link = _signing_in_link(url, token) or link
     else:
         note("Your kubeconfig has no bearer token, and the dashboard cannot take a client certificate.")
         note("Paste a token into the page. To get one with the rights of a service account, run")
@@ -52,6 +52,18 @@ def _open(client: KubeClient, url: str, no_browser: bool) -> None:
     click.echo(link)
     if not no_browser and sys.stdout.isatty():
         webbrowser.open(link)
+
+
+def _signing_in_link(url: str, token: str) -> str | None:
+    """With a short-lived ticket in place of the token, since browsers keep links in their history."""
+    try:
+        answer = urllib3.request(
+            "POST", f"{url}/ui/login-link", json={"token": token}, timeout=10, retries=False
+        )
+        return url + str(answer.json()["link"])
+    except (urllib3.exceptions.HTTPError, KeyError, ValueError):
+        note("The operator made no link that signs in. Paste your token into the page.")
+        return None
 
 
 @contextmanager

@@ -111,7 +111,7 @@ class Checkup:
                 "problem",
                 f"Another operator seems to be running, which must be stopped first: {_some(others)}",
             )
-        lock = read_lock(client, client.namespace, self._settings.anarchy_service)
+        lock = read_lock(client, *self._settings.leader_lease(client.namespace))
         if lock and not lock.looks_abandoned(utc_now()):
             yield "ok", f"This operator is running, led by {lock.holder}"
         else:
@@ -123,7 +123,7 @@ class Checkup:
         return (
             pod["spec"].get("serviceAccountName") == self._service_account
             and pod.get("status", {}).get("phase") not in ("Failed", "Succeeded")
-            and self._domain.runner_label not in labels
+            and labels.keys().isdisjoint([self._domain.runner_label, "job-name"])
             and not _OUR_LABELS.items() <= labels.items()
         )
 

@@ -128,8 +128,7 @@ class Operator:
         settings = self.settings
         return Election(
             self.client,
-            settings.leader_election_namespace or self.client.namespace,
-            settings.leader_election_id or settings.anarchy_service,
+            *settings.leader_lease(self.client.namespace),
             identity=identity,
             data={"url": settings.peer_url},
             duration=settings.lease_duration,

@@ -14,6 +14,7 @@ from anarchy_operator.lifecycle.subject_update import SubjectUpdate
 from anarchy_operator.protocol import HEARTBEATS_FEATURE, Attempt
 from anarchy_operator.resources.claim import Slot
 from anarchy_operator.resources.kinds import Json
+from anarchy_operator.resources.masking import Masker
 
 # Often enough that a play is stopped soon after it is told to.
 _LONGEST_HEARTBEAT_INTERVAL = 5.0
@@ -60,6 +61,8 @@ class RunnerDesk:
 
     def report(self, run: str, attempt: str | None, result: Json) -> None:
         if hold := self._hold_of_run(run, attempt):
+            if not hold.claim.slot.masks_its_results:
+                result = Masker([self._caller.pool_token]).result(result)
             self._dispatcher.finish(hold, result)
         elif not self._is_stored(run, attempt, result):
             raise Refusal(f"run {run} is not this runner's")
@@ -78,9 +81,11 @@ class RunnerDesk:
         vars: Json,
     ) -> Json | None:
         hold, plays = self._hold_of_subject(name)
-        number = number or plays.count_call(name, hold.claim, action_type)
+        number = number or hold.calls[action_type] + 1
         call = ScheduleCall(hold.claim.run_uid, action_type, number, after, frozenset(cancel), vars)
-        return plays.schedule_action(name, hold.claim, call)
+        action = plays.schedule_action(name, hold.claim, call)
+        hold.calls[action_type] = number
+        return action
 
     def _refuse_plays(self) -> None:
         if self._caller.attempt:

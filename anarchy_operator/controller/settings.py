@@ -105,6 +105,13 @@ class Settings(BaseModel):
             )
         return self
 
+    def leader_lease(self, own_namespace: str) -> tuple[str, str]:
+        """Its namespace and name."""
+        return (
+            self.leader_election_namespace or own_namespace,
+            self.leader_election_id or self.anarchy_service,
+        )
+
     @property
     def own_name(self) -> str:
         """The pod name of the all-in-one runner, which goes into runs' labels."""

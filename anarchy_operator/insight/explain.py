@@ -34,6 +34,7 @@ FAILING_REASONS = frozenset(
         "UnknownAction",
         "UnknownCallback",
         "WriteRefused",
+        "ClaimFailed",
     }
 )
 _GIVE_UP = "Give this work up", "anarchy cancel {subject}"
@@ -66,6 +67,7 @@ _REMEDIES = {
     "WaitingForRunner": [_SEE_LIMITS, _CHECK_OPERATOR],
     "WaitingToContinue": [_READ_LOG, _GIVE_UP],
     "WriteRefused": [_CHECK_OPERATOR],
+    "ClaimFailed": [_CHECK_OPERATOR],
 }
 
 

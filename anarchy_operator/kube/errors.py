@@ -66,5 +66,7 @@ _BY_STATUS: dict[int, type[KubeError]] = {
 
 
 def error_for(status: int, message: str, reason: str = "") -> KubeError:
+    if status == 500 and ("request is too large" in message or "larger than max" in message):
+        status = 413  # etcd's refusal, which the API server passes on as its own failure.
     error_type = AlreadyExists if reason == "AlreadyExists" else _BY_STATUS.get(status, KubeError)
     return error_type(message, status)

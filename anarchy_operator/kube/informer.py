@@ -158,10 +158,10 @@ class Informer:
         for namespace, name in (*behind, *unlisted):
             self.refresh(name, namespace)
 
-    def await_watch(self, obj: Json, timeout: float) -> None:
+    def await_watch(self, obj: Json, timeout: float) -> bool:
         """Wait for the watch to bring a write of ours. Unlike `record`, this overtakes nobody else's."""
         with self._advanced:
-            self._advanced.wait_for(lambda: self._store.version >= version_of(obj), timeout)
+            return self._advanced.wait_for(lambda: self._store.version >= version_of(obj), timeout)
 
     def _key(self, name: str, namespace: str | None) -> Key:
         return (namespace or self.namespace) if self.kind.namespaced else None, name

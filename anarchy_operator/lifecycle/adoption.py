@@ -5,7 +5,6 @@ from anarchy_operator.lifecycle.state import State
 from anarchy_operator.lifecycle.steps import (
     Edit,
     Step,
-    Values,
     batch,
     edit_metadata,
     edit_status,
@@ -16,6 +15,7 @@ from anarchy_operator.resources.action import Action
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.names import label_value
 from anarchy_operator.resources.run import Run, RunState
+from anarchy_operator.resources.times import format_time
 from anarchy_operator.resources.view import View
 
 
@@ -49,7 +49,7 @@ def _adopt_action(state: State, action: Action) -> Edit | None:
     if restored and action.run_open and action.run_name not in state.runs:
         # Nobody deleted its run: the backup left it out. So one is still owed.
         return edit_status(action, {"runOpen": None, "runScheduled": None, "state": "scheduled"})
-    metadata = metadata_values(
+    values = metadata_values(
         action,
         labels=family_labels(subject) | {state.domain.action_label: label_value(action.type)},
         ownerReferences=_owned_by(action, subject),
@@ -59,7 +59,6 @@ def _adopt_action(state: State, action: Action) -> Edit | None:
         "governorRef": state.governor.ref,
         "subjectRef": subject.ref,
     }
-    values: Values = {("metadata", key): value for key, value in metadata.items()}
     values |= {("spec", key): value for key, value in spec.items() if action.spec.get(key) != value}
     return Edit(action, values) if values else None
 
@@ -79,23 +78,27 @@ def _place(state: State, run: Run, sequence: int) -> Edit | None:
     return edit_metadata(
         run,
         labels={state.domain.runner_label: RunState.PENDING.value} if is_next else {},
-        annotations={state.domain.sequence_annotation: str(sequence)},
+        annotations={state.domain.sequence_annotation: str(sequence)} | _inheritance(state, run),
     )
 
 
-def _own(state: State, run: Run) -> Edit:
+def _inheritance(state: State, run: Run) -> dict[str, str]:
+    fresh = run.never_started or run.finished or run.inherited_at
+    return {} if fresh else {state.domain.inherited_annotation: format_time(state.now)}
+
+
+def _own(state: State, run: Run) -> Edit | None:
     action = state.action_of(run)
-    metadata = metadata_values(
+    values = metadata_values(
         run,
         ownerReferences=_owned_by(run, action or state.subject),
         # A restored subject counts its generations afresh.
-        annotations={state.domain.generation_annotation: None},
+        annotations={state.domain.generation_annotation: None} | _inheritance(state, run),
     )
-    values: Values = {("metadata", key): value for key, value in metadata.items()}
-    values["spec", "subject", "uid"] = state.subject.uid
-    if action:
-        values["spec", "action"] = action.ref
-    return Edit(run, values)
+    for key, owner in (("subject", state.subject), ("action", action)):
+        if owner and run.spec[key].get("uid") != owner.uid:
+            values["spec", key, "uid"] = owner.uid
+    return Edit(run, values) if values else None
 
 
 def _owned_by(child: View, owner: View) -> list[Json]:

@@ -3,12 +3,13 @@
 from datetime import timedelta
 
 from anarchy_operator.lifecycle.state import State
-from anarchy_operator.lifecycle.steps import Edit, Step, edit_metadata, edit_run_status, edit_status, step
+from anarchy_operator.lifecycle.steps import Edit, Step, edit_metadata, edit_status, edit_status_keys, step
 from anarchy_operator.resources.claim import Claim
 from anarchy_operator.resources.kinds import POD, Json
 from anarchy_operator.resources.run import Run, RunState
 from anarchy_operator.resources.times import format_time
 
+_ROUNDING_UP = timedelta(microseconds=999_999)
 _DOUBLINGS = 9
 _LONGEST_BACKOFF = timedelta(minutes=10)
 
@@ -37,7 +38,7 @@ def show_claim(state: State) -> Step | None:
         return None
     # Whoever may read the run may follow its live log, and shows that with this token.
     status = _attempt_status(run, claim) | {"attemptEnded": False, "logToken": state.new_token()}
-    return step(f"recording attempt {claim.attempt} in run {run.name}", edit_run_status(run, status))
+    return step(f"recording attempt {claim.attempt} in run {run.name}", edit_status_keys(run, status))
 
 
 def label_as_running(run: Run, claim: Claim) -> Edit | None:
@@ -57,7 +58,9 @@ def end_attempt(state: State, result: Json, *, retry_at_once: bool = False) -> S
         status.pop(key, None)
     if result["status"] != RunState.SUCCESSFUL:
         status["failures"] = failures = run.failures + 1
-        status["retryAfter"] = format_time(state.now + (timedelta() if retry_at_once else backoff(failures)))
+        # Only the first time, since the play itself may be what kills its pod.
+        wait = timedelta() if retry_at_once and failures == 1 else backoff(failures) + _ROUNDING_UP
+        status["retryAfter"] = format_time(state.now + wait)
     return step(f"storing the {result['status']} result of run {run.name}", Edit(run, {("status",): status}))
 
 

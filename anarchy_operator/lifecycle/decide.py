@@ -79,4 +79,7 @@ def wake_time(state: State) -> datetime | None:
         times.append(run.retry_after)
     if action and action.owed_run:
         times.append(action.after)
-    return min((time for time in times if time and time > state.now), default=None)
+    upcoming = [time for time in times if time and time > state.now]
+    if state.setback and state.setback.review_at:
+        upcoming.append(state.setback.review_at)
+    return min(upcoming, default=None)

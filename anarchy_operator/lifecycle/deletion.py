@@ -72,7 +72,7 @@ def release_after(state: State, run: Run) -> Step | None:
     """Only a success releases the subject: work that was canceled or deleted may have leaked something."""
     if not is_held(state.subject) or not run.handles_delete or not _completes_its_part(state, run):
         return None
-    if any(action.handles_delete for action in state.open_actions):
+    if any(action.handles_delete and not action.canceled for action in state.open_actions):
         return None
     # With no open action, the only runs that will not be canceled are events'.
     if any(other.event == "delete" and other is not run and not other.canceled for other in state.open_runs):
@@ -81,7 +81,7 @@ def release_after(state: State, run: Run) -> Step | None:
 
 
 def _completes_its_part(state: State, run: Run) -> bool:
-    if run.status.get("scheduledAction"):
+    if run.scheduled_actions:
         return False
     if run.event or "finishAction" in run.result:
         return True

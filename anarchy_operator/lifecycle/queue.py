@@ -1,7 +1,7 @@
 """The order of a subject's runs, as their labels show it."""
 
 from anarchy_operator.lifecycle.state import State, Wait
-from anarchy_operator.lifecycle.steps import Edit, Step, batch, edit_metadata, edit_run_status, step
+from anarchy_operator.lifecycle.steps import Edit, Step, batch, edit_metadata, edit_status_keys, step
 from anarchy_operator.resources.run import RETRY_STATES, Run, RunState
 
 
@@ -15,7 +15,7 @@ def in_backoff(state: State, run: Run) -> bool:
 
 
 def ready_run(state: State) -> Run | None:
-    run = head(state)
+    run = None if state.setback else head(state)
     return run if run and run.state == RunState.PENDING and not state.hands_off(run) else None
 
 
@@ -49,7 +49,7 @@ def _offer(state: State, run: Run) -> Step | None:
         return None
     pending = edit_metadata(run, labels={state.domain.runner_label: RunState.PENDING.value})
     wait = missing_pool(state)
-    message = edit_run_status(run, {"message": wait.message if wait else ""})
+    message = edit_status_keys(run, {"message": wait.message if wait else ""})
     return step(f"it is the turn of run {run.name}", pending) or step(
         wait.message if wait else f"run {run.name} can start", message
     )

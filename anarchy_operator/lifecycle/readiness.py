@@ -41,7 +41,7 @@ def _wait_of_run(state: State, run: Run) -> Wait:
     if in_backoff(state, run) and run.retry_after:
         retry = f"attempt {run.failures + 1} is due at {format_time(run.retry_after)}"
         return Wait("RunFailed", f"run {run.name} {_failed(run)}, {retry}: {failure}")
-    if wait := missing_pool(state):
+    if wait := missing_pool(state) or (state.setback and state.setback.wait):
         return wait
     governor = state.governor
     message = f"run {run.name} waits for a free slot in " + (

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from anarchy_operator.lifecycle.steps import Delete, Edit, Step, batch, edit_metadata, edit_run_status
+from anarchy_operator.lifecycle.steps import Delete, Edit, Step, batch, edit_metadata, edit_status_keys
 from anarchy_operator.resources.action import Action
 from anarchy_operator.resources.governor import DEFAULT_RETENTION, Governor
 from anarchy_operator.resources.run import Run
@@ -61,7 +61,7 @@ def orphans(family: Family) -> list[Action | Run]:
 
 def _orphan_messages(family: Family) -> Iterator[Edit | None]:
     message = {"message": f"subject {family.name} does not exist"}
-    return (edit_run_status(work, message) for work in orphans(family))
+    return (edit_status_keys(work, message) for work in orphans(family))
 
 
 def _expiries(family: Family) -> Iterator[tuple[Work, datetime]]:

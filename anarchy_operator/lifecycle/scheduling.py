@@ -3,6 +3,7 @@
 The action is marked with the call that made it, so a repeated request or a replayed play finds it again.
 """
 
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import count
@@ -10,7 +11,7 @@ from itertools import count
 from anarchy_operator.lifecycle.cancellation import ask_to_cancel
 from anarchy_operator.lifecycle.children import new_action
 from anarchy_operator.lifecycle.state import State
-from anarchy_operator.lifecycle.steps import Create, Edit, Step, batch, edit_run_status, step
+from anarchy_operator.lifecycle.steps import Create, Edit, Step, batch, edit_status_keys, step
 from anarchy_operator.resources.action import Action
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.names import child_name, compact_json
@@ -41,19 +42,24 @@ def scheduled_action(state: State, call: ScheduleCall) -> Action | None:
 
 def schedule(state: State, call: ScheduleCall) -> Step | None:
     answer = scheduled_action(state, call)
-    doomed = (
+    doomed = [
         action
         for action in state.open_actions
         if action.type in call.cancel
         and action is not answer
         and not (action.canceled or action.ignored or (action.handles_delete and _too_late(state)))
-    )
-    canceling = batch(
-        "canceling actions for a play", (ask_to_cancel(a, "a play canceled it") for a in doomed)
-    )
-    if canceling or answer or call.action_type is None:
-        return canceling
-    return _note_on_run(state) or _reuse(state, call) or _create(state, call, call.action_type)
+    ]
+    if doomed:
+        canceling = batch(
+            "canceling actions for a play", (ask_to_cancel(a, "a play canceled it") for a in doomed)
+        )
+        return _note_on_run(state, without={action.name for action in doomed}) or canceling
+    if answer or call.action_type is None:
+        return None
+    if reusable := next((a for a in state.open_actions if _is_reusable(state, call, a)), None):
+        return _note_on_run(state, [reusable.name]) or _reuse(state, call, reusable)
+    name = _free_name(state, call)
+    return _note_on_run(state, [name]) or _create(state, call, name)
 
 
 def _handles_delete(state: State) -> bool:
@@ -65,23 +71,20 @@ def _too_late(state: State) -> bool:
     return state.subject.deleting and not _handles_delete(state)
 
 
-def _note_on_run(state: State) -> Step | None:
-    """Even if the action is deleted at once, this run's success must not release the subject."""
+def _note_on_run(state: State, names: Iterable[str] = (), without: Container[str] = ()) -> Step | None:
+    """Even if someone deletes these actions at once, this run's success must not release the subject."""
     run = state.claimed_run
     if not run or not run.handles_delete:
         return None
-    return step(
-        f"run {run.name} hands the deletion on to an action", edit_run_status(run, {"scheduledAction": True})
-    )
+    noted = sorted(name for name in {*run.scheduled_actions, *names} if name not in without)
+    edit = edit_status_keys(run, {"scheduledActions": noted})
+    return step(f"run {run.name} hands the deletion on to: {', '.join(noted) or 'nothing'}", edit)
 
 
-def _reuse(state: State, call: ScheduleCall) -> Step | None:
-    action = next((action for action in state.open_actions if _is_reusable(state, call, action)), None)
-    if not action or not action.after:
-        return None
+def _reuse(state: State, call: ScheduleCall, action: Action) -> Step | None:
     keys = [key for key in action.scheduled_by if key.startswith(call.run_uid)]
     marked = action.annotations | {state.domain.scheduled_by_annotation: " ".join([*keys, call.key])}
-    after = format_time(min(action.after, call.after))
+    after = format_time(min(action.after or call.after, call.after))
     edit = Edit(action, {("metadata", "annotations"): marked, ("spec", "after"): after})
     return step(f"reusing action {action.name}, due at {after}", edit)
 
@@ -104,21 +107,27 @@ def _is_reusable(state: State, call: ScheduleCall, action: Action) -> bool:
 
 def _is_from_an_earlier_attempt(state: State, call: ScheduleCall, action: Action) -> bool:
     """An attempt under Anarchy v0.25, or before a restore, left no mark that its replay would know."""
-    is_replay = state.claimed_run is not None and state.claimed_run.failures > 0
-    if not is_replay or any(key.startswith(call.run_uid) for key in action.scheduled_by):
+    inherited_at = state.claimed_run.inherited_at if state.claimed_run else None
+    is_older = inherited_at is not None and action.created <= inherited_at
+    if not is_older or any(key.startswith(call.run_uid) for key in action.scheduled_by):
         return False
     runs = [run for run in state.runs.values() if run.action_name == action.name]
     return all(run.never_started for run in runs) and (action.run_open or not action.started)
 
 
-def _create(state: State, call: ScheduleCall, action_type: str) -> Step | None:
-    domain = state.domain
+def _free_name(state: State, call: ScheduleCall) -> str:
     taken = {action.name for action in state.all_actions}
-    names = (child_name(f"{state.subject.name}-{action_type}", call.key, action_type, n) for n in count())
-    name = next(name for name in names if name not in taken)
+    prefix = f"{state.subject.name}-{call.action_type}"
+    return next(
+        name for n in count() if (name := child_name(prefix, call.key, call.action_type, n)) not in taken
+    )
+
+
+def _create(state: State, call: ScheduleCall, name: str) -> Step | None:
+    domain = state.domain
     labels = {domain.delete_handler_label: ""} if _handles_delete(state) else {}
     if _too_late(state):
         labels[domain.canceled_label] = ""
-    spec = {"action": action_type, "after": format_time(call.after), "vars": call.vars}
+    spec = {"action": call.action_type, "after": format_time(call.after), "vars": call.vars}
     because = f"scheduling action {name} for {spec['after']}"
     return step(because, Create(new_action(state, name, spec, labels, call.key)))

@@ -58,6 +58,8 @@ class State:
     # A version of the subject that needs no update run and may be newer than its `diffBase`.
     baseline: Subject | None = None
     loss: Loss | None = None
+    # Why the last try at claiming its run failed, until it is time for the next.
+    setback: Verdict | None = None
     # The runner pools that exist, or None where one runner plays for all of them.
     pools: Container[str] | None = None
     new_token: Callable[[], str] = secrets.token_urlsafe

@@ -49,7 +49,7 @@ class Reread:
 
 @dataclass(frozen=True)
 class RereadRuns:
-    """A live list of an action's runs: another replica may have just stored a callback."""
+    """Catching up on an action's runs: another replica may have just stored a callback."""
 
     action: str
 
@@ -98,20 +98,22 @@ def overlaid(base: Json, changes: Mapping[str, object]) -> Json:
     return {k: v for k, v in {**base, **changes}.items() if v is not None or k not in changes}
 
 
-def metadata_values(view: View, **fields: Mapping[str, str | None] | list[Json] | list[str]) -> Json:
+def metadata_values(view: View, **fields: Mapping[str, str | None] | list[Json] | list[str]) -> Values:
     """The fields that would differ. Labels and annotations are overlaid; lists are replaced."""
     wanted = {
         name: value if isinstance(value, list) else overlaid(view.metadata.get(name) or {}, value)
         for name, value in fields.items()
     }
     return {
-        name: value for name, value in wanted.items() if (value or None) != (view.metadata.get(name) or None)
+        ("metadata", name): value
+        for name, value in wanted.items()
+        if (value or None) != (view.metadata.get(name) or None)
     }
 
 
 def edit_metadata(view: View, **fields: Mapping[str, str | None] | list[Json] | list[str]) -> Edit | None:
     values = metadata_values(view, **fields)
-    return Edit(view, {("metadata", name): value for name, value in values.items()}) if values else None
+    return Edit(view, values) if values else None
 
 
 def edit_status(view: View, changes: Mapping[str, object]) -> Edit | None:
@@ -119,11 +121,15 @@ def edit_status(view: View, changes: Mapping[str, object]) -> Edit | None:
     return Edit(view, {("status",): status}) if status != view.status else None
 
 
-def edit_run_status(run: View, changes: Json) -> Edit | None:
-    """Sets keys one by one, since the cache's copy of a run lacks the log in its status."""
-    changed = {key: value for key, value in changes.items() if run.status.get(key, "") != value}
+def edit_status_keys(view: View, changes: Json) -> Edit | None:
+    """Sets keys one by one, since the cache's copy of a run lacks its log. Empty is as good as absent."""
+    changed = {key: value for key, value in changes.items() if not _is_already(view.status, key, value)}
     if not changed:
         return None
-    if "status" not in run.raw:
-        return Edit(run, {("status",): changed})
-    return Edit(run, {("status", key): value for key, value in changed.items()})
+    if "status" not in view.raw:
+        return Edit(view, {("status",): changed})
+    return Edit(view, {("status", key): value for key, value in changed.items()})
+
+
+def _is_already(status: Json, key: str, value: object) -> bool:
+    return bool(status[key] == value) if key in status else value in ("", [])

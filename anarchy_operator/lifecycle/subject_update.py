@@ -29,14 +29,13 @@ def update_spec(state: State, update: SubjectUpdate) -> Step | None:
         new_hash = spec_hash(subject.spec | {"vars": merged})
         if new_hash != subject.spec_hash:
             values["spec", "vars"] = merged
-            if update.skip_update_processing and not owes_event(state):
+            if update.skip_update_processing and not _has_unfired_change(state):
                 annotations[state.domain.spec_hash_annotation] = new_hash
-    metadata = metadata_values(subject, labels=update.labels, annotations=annotations)
-    values |= {("metadata", key): value for key, value in metadata.items()}
+    values |= metadata_values(subject, labels=update.labels, annotations=annotations)
     return step("a play updates the subject", Edit(subject, values) if values else None)
 
 
-def owes_event(state: State) -> bool:
+def _has_unfired_change(state: State) -> bool:
     """True only while events cannot fire, as when the subject is ignored."""
     return not state.subject.deleting and state.subject.marked_hash != state.subject.spec_hash
 

@@ -20,6 +20,11 @@ class Slot:
     heartbeats: bool = False
     runner_uid: str = ""
 
+    @property
+    def masks_its_results(self) -> bool:
+        """A runner that knows only v0.25's protocol does not."""
+        return self.heartbeats and bool(self.id)
+
 
 @dataclass(frozen=True)
 class Claim:

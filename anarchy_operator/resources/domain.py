@@ -32,6 +32,7 @@ class Domain:
         self.canceled_because_annotation = f"{name}/canceled-because"
         self.generation_annotation = f"{name}/subject-generation"
         self.ignore_pods_annotation = f"{name}/ignore-pod-management"
+        self.inherited_annotation = f"{name}/inherited"
         self.kill_annotation = f"{name}/kill"
         self.received_annotation = f"{name}/received"
         self.reported_annotation = f"{name}/reported"

@@ -99,6 +99,17 @@ class Run(Work):
         return bool(self.status.get("attemptEnded", self.succeeded))
 
     @property
+    def scheduled_actions(self) -> list[str]:
+        """For delete work, the actions that its play has handed the deletion on to."""
+        names = self.status.get("scheduledActions")
+        return names if isinstance(names, list) else []
+
+    @property
+    def inherited_at(self) -> datetime | None:
+        """When we took it over, if it had been played before: by Anarchy v0.25, or before a restore."""
+        return as_time(self.annotations.get(self.domain.inherited_annotation))
+
+    @property
     def never_started(self) -> bool:
         return self.state in (RunState.QUEUED, RunState.PENDING) and not (self.attempt or self.result)
 

@@ -294,4 +294,5 @@ def test_names_and_actions_are_completed(anarchy, subject):
 
 def test_ui_prints_a_link_that_signs_in(anarchy, installation, control_plane):
     url = installation.replicas[0].url
-    assert anarchy("ui").stdout == f"{url}/ui/login#token={control_plane.admin_token}\n"
+    assert (link := anarchy("ui").stdout).startswith(f"{url}/ui/login#token=ticket.")
+    assert control_plane.admin_token not in link

@@ -3,6 +3,7 @@
 import psutil
 import pytest
 
+from anarchy_operator.local.process import free_port
 from tests.support.cluster import can
 from tests.support.command_line import CommandLine, read_until
 from tests.support.space import D, Space
@@ -71,18 +72,18 @@ def test_ui_says_why_it_cannot_forward(anarchy, control_plane):
 
 def test_ui_links_to_the_forwarded_port_and_ends_the_forwarding(anarchy, space, tmp_path):
     # A real forwarding needs a kubelet.
-    stand_in = tmp_path / "oc"
+    stand_in, port = tmp_path / "oc", free_port()
     stand_in.write_text(
-        f'#!/bin/sh\necho "$$ $*" > {tmp_path}/called\necho "Forwarding from 127.0.0.1:4321 -> 5000"\n'
+        f'#!/bin/sh\necho "$$ $*" > {tmp_path}/called\necho "Forwarding from 127.0.0.1:{port} -> 5000"\n'
         "exec /bin/sleep 60\n"
     )
     stand_in.chmod(0o755)
-    with anarchy.running("ui", "--port", "4321", env={"PATH": str(tmp_path)}) as process:
-        assert "http://127.0.0.1:4321/ui/login#token=" in read_until(process, "Ctrl-C")
+    with anarchy.running("ui", "--port", str(port), env={"PATH": str(tmp_path)}) as process:
+        assert f"http://127.0.0.1:{port}/ui/login\n" in read_until(process, "Ctrl-C")
         process.terminate()
         assert process.wait() == 0
     pid, arguments = (tmp_path / "called").read_text().strip().split(" ", 1)
-    assert arguments == f"port-forward service/anarchy 4321:api --address 127.0.0.1 -n {space.namespace}"
+    assert arguments == f"port-forward service/anarchy {port}:api --address 127.0.0.1 -n {space.namespace}"
     assert not psutil.pid_exists(int(pid))
 
 

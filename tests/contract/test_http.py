@@ -4,7 +4,9 @@ import requests
 from anarchy_operator.controller.governors.callback_urls import callback_base_url
 from anarchy_operator.controller.settings import Settings
 from anarchy_operator.resources.kinds import CRD, POD, ROUTE, SECRET
+from tests.support.fault_proxy import FaultProxy
 from tests.support.hand_runner import HandRunner
+from tests.support.operator import Installation
 from tests.support.space import ACTIONS, RUNS, SUBJECTS, D, label, name_of, status_of
 from tests.support.waiting import wait_for
 
@@ -179,3 +181,21 @@ def test_callback_urls_come_from_the_setting_the_route_or_the_service(space, con
     space.create(ROUTE, "anarchy", {"host": "anarchy.example.com", "tls": {"termination": "edge"}})
     assert base() == "https://anarchy.example.com"
     assert base(CALLBACK_BASE_URL="http://other.example.com/") == "http://other.example.com"
+
+
+def test_a_run_that_cannot_be_handed_out_says_so_and_holds_up_no_other(control_plane, tmp_path):
+    with (
+        Installation(control_plane, tmp_path, "scaled-out") as installation,
+        FaultProxy(control_plane) as proxy,
+    ):
+        space = installation.space
+        kubeconfig = proxy.kubeconfig(space.namespace, tmp_path / "proxied")
+        runner = HandRunner(space, installation.start(KUBECONFIG=str(kubeconfig), POLL_TIMEOUT="0.3").url)
+        governor = space.governor({"subjectEventHandlers": {"create": {}}})
+        with proxy.answer(422, match=lambda request: "/secrets/unreadable" in request.path):
+            stuck = space.subject(governor, varSecrets=[{"name": "unreadable"}])
+            space.wait_reason(stuck, "WaitingForRunner")
+            healthy = space.subject(governor)
+            assert name_of(runner.play()["subject"]) == healthy
+            assert "cannot be handed to a runner" in space.wait_reason(stuck, "ClaimFailed")["message"]
+        assert name_of(runner.play()["subject"]) == stuck

@@ -1,4 +1,3 @@
-from datetime import timedelta
 
 from anarchy_operator.resources.kinds import POD
 from anarchy_operator.resources.times import parse_time
@@ -11,6 +10,11 @@ WAITS = {"finishOnSuccessfulRun": False, "callbackHandlers": {name: {} for name 
 
 def states(space, subject):
     return [label(run, "runner") for run in space.runs(subject)]
+
+
+def backoff_in(status):
+    """The end of the attempt is rounded down to a second, and the retry up."""
+    return (parse_time(status["retryAfter"]) - parse_time(status["runPostTimestamp"])).total_seconds()
 
 
 def queue_three(space, governor, operator):
@@ -83,7 +87,7 @@ def test_a_failed_run_keeps_the_head_and_the_same_object_is_retried(space, gover
     condition = space.wait_reason(subject, "RunFailed")
     status = space.get(RUNS, run)["status"]
     assert status["failures"] == 2
-    assert parse_time(status["retryAfter"]) - parse_time(status["runPostTimestamp"]) == timedelta(seconds=2)
+    assert backoff_in(status) in (2, 3)
     assert status["retryAfter"] in condition["message"]
     assert [space.status(subject)[key] for key in ("runStatus", "runStatusMessage")] == [
         "failed",
@@ -105,7 +109,7 @@ def test_setting_the_label_to_pending_retries_now(space, governor, runner):
     runner.finish(assignment, "failed")
     space.wait_reason(subject, "RunFailed")
     status = space.get(RUNS, assignment["run"])["status"]
-    assert parse_time(status["retryAfter"]) - parse_time(status["runPostTimestamp"]) == timedelta(minutes=10)
+    assert backoff_in(status) in (600, 601)
     assert runner.poll() is None
     space.set_label(RUNS, assignment["run"], "runner", "pending")
     assert name_of(runner.take()["run"]) == name_of(assignment["run"])

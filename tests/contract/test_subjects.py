@@ -213,3 +213,20 @@ def test_kubectl_explains_lists_and_waits(space, governor, runner, control_plane
     assert "wait for a callback" in kubectl("explain", "agov.spec.actions.finishOnSuccessfulRun").replace(
         "\n    ", " "
     )
+
+
+def test_a_skipped_change_with_a_whole_float_stays_skipped(space, governor, runner):
+    subject = space.subject(governor("create", "update"))
+    create = runner.take()
+    runner.update(
+        subject, spec={"vars": {"cost": 2.0, "share": 0.1, "huge": 1e30}}, skip_update_processing=True
+    )
+    runner.finish(create)
+    space.wait_ready(subject)
+    assert len(space.runs(subject)) == 1
+
+
+def test_a_subject_too_large_to_handle_says_so(space, governor):
+    subject = space.subject(governor(), {"big": "x" * 900_000})
+    assert "too large" in space.wait_reason(subject, "WriteRefused")["message"]
+    space.delete(SUBJECTS, subject)

@@ -114,7 +114,7 @@ class Dispatcher:
         hold.heard = time.monotonic()
         hold.group.source.finish(hold.key, hold.claim, result)
         with self._lock:
-            for observer in self.observers:
+            for observer in () if hold.loss else self.observers:
                 observer.ended(hold, result["status"])
             self._drop(hold)
         hold.group.source.wake(hold.key)

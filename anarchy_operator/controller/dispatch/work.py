@@ -1,6 +1,7 @@
 """What the dispatcher knows about work, and what it needs from the work's source."""
 
 import threading
+from collections import Counter
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -92,6 +93,8 @@ class Hold:
     # The source has no record of it any more, but its play may still be going on.
     revoked: bool = False
     loss: Loss | None = None
+    # Scheduling calls by action type, for runners that do not number them.
+    calls: Counter[str | None] = field(default_factory=Counter)
     log: LiveLog = field(default_factory=LiveLog)
 
 

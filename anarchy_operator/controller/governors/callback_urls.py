@@ -5,7 +5,7 @@ from functools import partial
 
 from anarchy_operator.controller.settings import Settings
 from anarchy_operator.kube.client import KubeClient
-from anarchy_operator.kube.errors import Forbidden
+from anarchy_operator.kube.errors import Forbidden, KubeError
 from anarchy_operator.resources.kinds import ROUTE, Json
 from anarchy_operator.resources.view import as_mapping
 
@@ -40,6 +40,11 @@ class CallbackUrls:
 
     def of(self, action: str) -> str:
         if time.monotonic() >= self._valid_until:
-            self._base = self._look_up()
+            try:
+                self._base = self._look_up()
+            except KubeError:
+                # Routes have an API server of their own, which can be away while the rest works.
+                if not self._base:
+                    raise
             self._valid_until = time.monotonic() + _REMEMBER_SECONDS
         return f"{self._base}/action/{action}"

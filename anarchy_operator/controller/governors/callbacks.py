@@ -36,14 +36,20 @@ class Callbacks:
     def authorize(self, name: str, token: str) -> Action:
         caches = self._caches
         action = caches.action(name)
-        if not action or not _is_token_of(action, token):
-            _persist(lambda: caches.actions.refresh(name))
+        if not action or not action.callback_token:
+            _persist(lambda: self._look_up(name))
             action = caches.action(name)
         if not action:
             raise Missing(f"action {name} does not exist")
         if not _is_token_of(action, token):
             raise Denied(f"that is not the callback token of action {name}")
         return action
+
+    def _look_up(self, name: str) -> None:
+        """Anyone can cause this, so it spends only what live work leaves of the request budget."""
+        actions = self._caches.actions
+        if live := self._client.background().get(actions.kind, actions.namespace, name):
+            actions.record(live)
 
     def store(self, action: Action, callback: str | None, data: object, *, leading: bool) -> None:
         identity, received = secrets.token_hex(), utc_now()

@@ -1,10 +1,8 @@
 """A subject's play, from the operator's side: its claim, its calls and its result."""
 
 import logging
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
 
 from anarchy_operator.controller.errors import Refusal
 from anarchy_operator.controller.governors.assignment import assignment, read_layers, strings_to_mask
@@ -37,15 +35,6 @@ from anarchy_operator.resources.trimming import trim_result
 log = logging.getLogger(__name__)
 
 
-@dataclass
-class _Courtesy:
-    """What our own runner does for itself, and we do for runners that know only v0.25's protocol."""
-
-    attempt: str
-    masker: Masker | None = None
-    calls: Counter[str | None] = field(default_factory=Counter)
-
-
 class Plays:
     def __init__(
         self,
@@ -61,7 +50,6 @@ class Plays:
         self._events = events
         self._open_namespaces = settings.var_secret_namespaces
         self._callback_urls = CallbackUrls(client, settings, client.namespace)
-        self._courtesies: dict[str, _Courtesy] = {}
 
     def wake(self, key: str) -> None:
         self._reconciler.wake(key)
@@ -73,28 +61,28 @@ class Plays:
 
     def start(self, key: str, claim: Claim, attempt: Attempt) -> Assignment | None:
         with suppress(SubjectGone), self._reconciler.exclusive(key) as turn:
-            while True:
-                state = turn.settle()
-                run = ready_run(state) if is_governed(state) else None
-                if not run or run.uid != claim.run_uid:
-                    break
-                with suppress(Stale):
-                    return self._claim(turn, state, run, claim, attempt)
-                turn.check_time()
+            try:
+                while _is_on_offer(state := turn.settle(), claim):
+                    with suppress(Stale):
+                        return self._claim(turn, state, state.runs[claim.run], claim, attempt)
+                    turn.check_time()
+            except KubeError as error:
+                message = f"run {claim.run} cannot be handed to a runner: {error}"
+                log.warning(message, extra={"subject": key})
+                self._reconciler.set_back(key, message)
         return None
 
     def _claim(self, turn: Turn, state: State, run: Run, claim: Claim, attempt: Attempt) -> Assignment | None:
-        subject = state.subject
-        reader = SecretReader(self._client, subject.namespace, self._open_namespaces)
+        subject, reader = state.subject, self._secret_reader()
+        callback_url = self._callback_urls.of(run.action_name) if run.action_name else ""
         try:
             layers = read_layers(reader, state, run)
         except SecretRefused as refusal:
             turn.write(claim_run(state, claim))
             self._store(turn, claim, {"rc": 1, "status": "failed", "statusMessage": str(refusal)})
             return None
-        callback_url = self._callback_urls.of(run.action_name) if run.action_name else ""
         turn.write(claim_run(state, claim))
-        whole = self._label(turn, run, claim)
+        whole = self._label(turn, claim)
         if not whole:
             self._store(turn, claim, {"status": "lost", "statusMessage": "it changed while being claimed"})
             return None
@@ -103,31 +91,40 @@ class Plays:
             message = f"var secret {secret} does not exist; run {run.name} plays without it"
             log.warning(message, extra={"subject": subject.name})
             self._events.emit(subject.raw, "SecretNotFound", message, warning=True)
-        if not claim.slot.heartbeats:
-            action = state.action_of(run)
-            masker = Masker([*strings_to_mask(layers), action.callback_token if action else ""])
-            self._courtesies[subject.name] = _Courtesy(claim.attempt, masker)
         return assignment(state, whole, layers, attempt, callback_url)
 
-    def _label(self, turn: Turn, run: Run, claim: Claim) -> Run | None:
+    def _label(self, turn: Turn, claim: Claim) -> Run | None:
         """The answer to this write is the whole run, of which the cache has only a part."""
-        edit = label_as_running(run, claim)
-        try:
-            return Run(run.domain, turn.write(edit)) if edit else None
-        except Stale:
-            return None
+        while (
+            (run := turn.state().claimed_run) and not run.canceled and (edit := label_as_running(run, claim))
+        ):
+            with suppress(Stale):
+                return Run(run.domain, turn.write(edit))
+            turn.check_time()
+        return None
 
     def finish(self, key: str, claim: Claim, result: Json) -> None:
-        masker = self._courtesy(key, claim).masker
-        result = trim_result(masker.result(result) if masker else result)
         with suppress(SubjectGone), self._reconciler.exclusive(key) as turn:
+            if not claim.slot.masks_its_results:
+                result = self._masker(turn.state()).result(result)
+            result = trim_result(result)
             try:
                 self._store(turn, claim, result)
-            except KubeError as error:
-                if not (isinstance(error, Invalid) or "too large" in str(error)):
-                    raise
+            except Invalid as error:
                 self._store(turn, claim, _storable(result, error))
-        self._courtesies.pop(key, None)
+
+    def _masker(self, state: State) -> Masker:
+        """The secrets are read again, since another leader may have handed the run out."""
+        run = state.claimed_run
+        action = state.action_of(run) if run else None
+        masker = Masker([action.callback_token] if action else [])
+        if run and state.known_governor:
+            with suppress(SecretRefused):
+                masker.add(strings_to_mask(read_layers(self._secret_reader(), state, run)))
+        return masker
+
+    def _secret_reader(self) -> SecretReader:
+        return SecretReader(self._client, self._client.namespace, self._open_namespaces)
 
     def _store(self, turn: Turn, claim: Claim, result: Json) -> None:
         def store(state: State) -> Step | None:
@@ -154,18 +151,6 @@ class Plays:
             action = scheduled_action(turn.settle(lambda state: schedule(state, call)), call)
             return action.raw if action else None
 
-    def count_call(self, key: str, claim: Claim, action_type: str | None) -> int:
-        calls = self._courtesy(key, claim).calls
-        calls[action_type] += 1
-        self._courtesies.setdefault(key, _Courtesy(claim.attempt, calls=calls))
-        return calls[action_type]
-
-    def _courtesy(self, key: str, claim: Claim) -> _Courtesy:
-        found = self._courtesies.get(key)
-        if found and found.attempt != claim.attempt:
-            del self._courtesies[key]
-        return self._courtesies.get(key) or _Courtesy(claim.attempt)
-
     @contextmanager
     def _call(self, key: str, claim: Claim) -> Iterator[Turn]:
         try:
@@ -176,6 +161,13 @@ class Plays:
                 yield turn
         except SubjectGone:
             raise Refusal(f"subject {key} no longer exists") from None
+
+
+def _is_on_offer(state: State, claim: Claim) -> bool:
+    run = ready_run(state) if is_governed(state) else None
+    if not run or run.uid != claim.run_uid:
+        return False
+    return state.pools is None or state.governor.pool in (None, claim.slot.runner)
 
 
 def _catch_up(state: State) -> Step | None:

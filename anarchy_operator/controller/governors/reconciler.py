@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager, suppress
+from datetime import timedelta
+from functools import partial
 
 from anarchy_operator.controller.dispatch.work import Group, Offer, WorkSource
 from anarchy_operator.controller.governors.admission import Admission
@@ -11,18 +13,21 @@ from anarchy_operator.controller.term import Term
 from anarchy_operator.controller.writer import Writer
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.errors import Forbidden, Invalid, KubeError, NotFound
+from anarchy_operator.kube.store import version_of
 from anarchy_operator.kube.workqueue import WorkQueue
 from anarchy_operator.lifecycle.decide import is_governed, wake_time
 from anarchy_operator.lifecycle.queue import ready_run
-from anarchy_operator.lifecycle.state import State, Wait
+from anarchy_operator.lifecycle.state import State, Verdict, Wait
 from anarchy_operator.lifecycle.summary import report_wait
 from anarchy_operator.resources.kinds import Json
+from anarchy_operator.resources.run import Run
 from anarchy_operator.resources.subject import Subject
 from anarchy_operator.resources.times import utc_now
 
 # A subject with a backlog gives way to others after this many seconds.
 _WORKER_TURN = 1.0
 _REQUEST_TURN = 15.0
+_SETBACK = timedelta(seconds=3)
 
 
 class Reconciler:
@@ -41,6 +46,7 @@ class Reconciler:
         self._writer = Writer(client, caches.informers, term)
         self._queue: WorkQueue[str] = WorkQueue(max_backoff=30)
         self._baselines: dict[str, Subject] = {}
+        self._setbacks: dict[str, Verdict] = {}
         self._source = make_source(self)
         self.admission = Admission(client, caches, term, self.wake)
 
@@ -66,6 +72,10 @@ class Reconciler:
         for subject in self._caches.subjects_of(governor):
             self._queue.add(subject.name, low_priority=not subject.listed_runs)
 
+    def set_back(self, name: str, message: str) -> None:
+        """Its run would otherwise be first in line again at once, and keep all others from their turn."""
+        self._setbacks[name] = Verdict(Wait("ClaimFailed", message), review_at=utc_now() + _SETBACK)
+
     @contextmanager
     def exclusive(self, name: str) -> Iterator[Turn]:
         """A turn for an API request, between those of the workers."""
@@ -76,6 +86,8 @@ class Reconciler:
                 self.wake(name)
 
     def _reconcile(self, name: str) -> float | None:
+        if (setback := self._setbacks.get(name)) and setback.review_at and setback.review_at <= utc_now():
+            del self._setbacks[name]
         turn = self._turn(name, _WORKER_TURN)
         try:
             state = turn.settle()
@@ -84,6 +96,7 @@ class Reconciler:
             return 0
         except SubjectGone:
             self._baselines.pop(name, None)
+            self._setbacks.pop(name, None)
             self.admission.settled(name, None)
             self._track(name)
             return None
@@ -130,14 +143,14 @@ class Reconciler:
         return Turn(
             name,
             seconds,
-            read=self._read,
+            read=partial(self._read, views={}),
             writer=self._writer,
             events=self._term.events,
             reread_runs=self._reread_runs,
             admit=self.admission.admit,
         )
 
-    def _read(self, name: str) -> State | None:
+    def _read(self, name: str, views: dict[int, Run] | None = None) -> State | None:
         caches = self._caches
         subject = caches.subject(name)
         if not subject:
@@ -149,14 +162,19 @@ class Reconciler:
             subject,
             caches.governor(subject.governor_name),
             caches.actions_of(name),
-            caches.runs_of(name),
+            caches.runs_of(name, views),
             baseline=self._baselines.get(name),
             loss=self._term.dispatcher.loss(name),
+            setback=self._setbacks.get(name),
             pools=self._pools(),
         )
 
     def _reread_runs(self, action: str) -> None:
         runs = self._caches.runs
+        # A list makes the server scan every run. A watch that has passed our last write says as much.
+        latest = max(runs.by_index("open-of-action", action), key=version_of, default=None)
+        if latest and runs.await_watch(latest, _WORKER_TURN):
+            return
         selector = f"{self._caches.domain.action_label}={action},{self._caches.domain.runner_label}=queued"
         for run in self._client.list(runs.kind, runs.namespace, label_selector=selector):
             runs.record(run)

@@ -46,7 +46,7 @@ class Turn:
         self._admit = admit
         self._reread: set[Reread | RereadRuns] = set()
         self._verdicts: dict[str, Verdict] = {}
-        self._has_stepped = False
+        self._may_yield = False
 
     def state(self) -> State:
         state = self._read(self._name)
@@ -68,9 +68,10 @@ class Turn:
 
     def take(self, state: State, step: Step) -> bool:
         """False if the state turned out to be stale."""
-        if self._has_stepped:
+        if self._may_yield:
             self.check_time()
-        self._has_stepped = True
+        # An answer lasts only for this turn, so the step that needs it must still be taken.
+        self._may_yield = isinstance(step.operations[0], Write)
         try:
             for operation in step.operations:
                 if isinstance(operation, Question):

@@ -1,0 +1,62 @@
+"""Orders of events that are hard to bring about on a real control plane."""
+
+from datetime import timedelta
+
+from anarchy_operator.lifecycle.scheduling import ScheduleCall
+from anarchy_operator.lifecycle.state import Loss
+from tests.lifecycle.world import World
+from tests.support.space import ACTIONS, SUBJECTS
+
+GOVERNOR = {"subjectEventHandlers": {"create": {}, "delete": {}}, "actions": {"destroy": {}, "alarm": {}}}
+
+
+def world_with_subject():
+    world = World(GOVERNOR)
+    world.add(SUBJECTS, "s", {"governor": "governor"})
+    return world
+
+
+def call(world, run, action_type=None, hours=0, cancel=()):
+    after = world.now + timedelta(hours=hours)
+    return world.schedule("s", ScheduleCall(run.uid, action_type, 1, after, frozenset(cancel)))
+
+
+def playing_delete():
+    world = world_with_subject()
+    world.play("s")
+    world.delete(world.get(SUBJECTS, "s"))
+    return world, world.claim("s")
+
+
+def test_a_result_right_after_canceling_other_delete_work_releases_the_subject():
+    world, delete = playing_delete()
+    call(world, delete, "destroy")
+    call(world, delete, "alarm", hours=1)
+    world.report("s")
+    call(world, world.claim("s"), cancel=["alarm"])
+    world.report("s")
+    assert world.settle("s") is None
+
+
+def test_a_play_that_cancels_what_it_scheduled_releases_the_subject():
+    world, delete = playing_delete()
+    call(world, delete, "alarm", hours=1)
+    call(world, delete, cancel=["alarm"])
+    world.report("s")
+    assert world.settle("s") is None
+
+
+def test_a_retry_does_not_take_someone_elses_due_action_for_its_own():
+    world = world_with_subject()
+    world.play("s", "failed")
+    world.add(ACTIONS, "theirs", {"action": "alarm", "subjectRef": {"name": "s"}})
+    world.advance(2)
+    assert call(world, world.claim("s"), "alarm", hours=8).name != "theirs"
+
+
+def test_a_run_that_keeps_losing_its_pod_backs_off():
+    world = world_with_subject()
+    for _ in range(2):
+        assert world.claim("s")
+        world.losses["s"] = Loss(world.state("s").playing.attempt, "its pod is gone", retry_at_once=True)
+    assert world.claim("s") is None
