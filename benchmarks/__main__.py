@@ -4,7 +4,7 @@ import argparse
 import sys
 from functools import partial
 
-from benchmarks import runs, scale
+from benchmarks import runs, scale, watches
 
 
 def main() -> int:
@@ -18,6 +18,7 @@ def main() -> int:
         "plays": runs.plays,
         "runs": runs.runs,
         "memory": runs.memory,
+        "watches": watches.watches,
         "scale": partial(scale.scale, arguments.subjects),
         "backlog": partial(scale.backlog, arguments.subjects),
     }
