@@ -23,6 +23,7 @@ class Endpoints:
     """Binds at once, so that a taken port ends the start, and serves from `start` on."""
 
     def __init__(self, client: KubeClient, settings: WatchSettings) -> None:
+        self.registries: list[CollectorRegistry] = []
         self._client = client
         self._requires_rbac = settings.watches_metrics_require_rbac
         self._probes = _listen(settings.watches_probe_bind, "health probes")
@@ -30,7 +31,7 @@ class Endpoints:
         if self._metrics and settings.watches_metrics_secure:
             self._metrics.tls = _self_signed()
 
-    def start(self, registry: CollectorRegistry, *, is_installing: Callable[[], bool]) -> None:
+    def start(self, *, is_installing: Callable[[], bool]) -> None:
         def probe(request: Handler) -> None:
             path = urlsplit(request.path).path.rstrip("/")
             if path not in ("/healthz", "/readyz"):
@@ -44,7 +45,7 @@ class Endpoints:
                 return request.answer(404, "Not found\n")
             if self._requires_rbac and (refusal := self._refusal(request.headers.get("Authorization", ""))):
                 return request.answer(*refusal)
-            return request.answer(200, generate_latest(registry), _TEXT_FORMAT)
+            return request.answer(200, b"".join(map(generate_latest, self.registries)), _TEXT_FORMAT)
 
         for name, listener, respond in (("probes", self._probes, probe), ("metrics", self._metrics, metrics)):
             if listener:

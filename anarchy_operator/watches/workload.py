@@ -99,7 +99,8 @@ class Watches:
                 self._install(pulse.stopping)
                 self._install = None
 
-        self._endpoints.start(self.registry, is_installing=lambda: self._install is not None)
+        self._endpoints.registries.append(self.registry)
+        self._endpoints.start(is_installing=lambda: self._install is not None)
         loops.start("install", install)
         for kind in self._kinds.values():
             kind.start(loops, self._on_change)

@@ -20,7 +20,7 @@ from tests.support.cluster import REPOSITORY, install_rbac
 from tests.support.hand_runner import HandRunner
 from tests.support.space import name_of
 from tests.support.waiting import wait_for
-from tests.watches.sites import CONFIG_MAP, Site, conditions
+from tests.watches.sites import CONFIG_MAP, SDK, Site, conditions
 
 EXAMPLE = REPOSITORY / "examples/memcached"
 PLAIN = "- {group: GROUP, version: v1, kind: Plain, role: probe}\n"
@@ -93,11 +93,12 @@ def test_the_example_beside_governors(site):
     install_rbac(plane, site.namespace)
     token = plane.service_account_token(site.namespace, "anarchy")
     kubeconfig = plane.write_kubeconfig(site.directory / "kubeconfig", token=token, namespace=site.namespace)
-    site.start(kubeconfig, "serve", "--watches-file", "watches.yaml")
+    site.start(kubeconfig, "serve", "--watches-file", "watches.yaml", ANSIBLE_GATHERING="implicit")
 
     sample = read_manifests(EXAMPLE / "config/sample.yaml")[0].body
     sample["metadata"]["namespace"] = site.namespace
     site.succeeded(sample, runs=0)
+    assert "Task ok: Gathering Facts" in site.operator.log
     deployment, service = space.get(DEPLOYMENT, sample), space.get(SERVICE, sample)
     assert deployment["spec"]["template"]["spec"]["containers"][0]["args"] == ["--memory-limit=128"]
     assert space.get(CONFIG_MAP, "memcached-directory")["data"] == {
@@ -182,14 +183,6 @@ def test_priorities_and_backoff(site):
     def play(status="successful"):
         return hand.play(status, ansibleRun=record)["watch"]["object"]["metadata"]["name"]
 
-    periodic = {name_of(site.create("Plain")) for _ in range(30)}
-    pool.start()
-    assert {play() for _ in periodic} == periodic
-    for name in periodic:
-        period = {"ansible.sdk.operatorframework.io/reconcile-period": "1ms"}
-        site.space.patch(site.kinds["Plain"], name, {"metadata": {"annotations": period}})
-    new = site.create("Plain")
-
     def pending():
         return sum(
             each.value
@@ -197,23 +190,26 @@ def test_priorities_and_backoff(site):
             if each.name == "anarchy_runner_pending_runs"
         )
 
+    pool.start()
+    wrong = site.create("Plain", {"size": "wrong"})
+    for _ in range(3):
+        assert play("failed") == name_of(wrong)
+    hand.finish(hand.take(), "failed", statusMessage="Ansible could not be started")
+    assert conditions(site.get(wrong))["Failure"]["message"] == "Unable to run reconciliation"
+    for size in range(12):
+        site.patch(wrong, {"spec": {"size": size}})
+        assert play("failed") == name_of(wrong)
+    assert re.match(r"Trying again in 2m\d+s, after failure 16", pool.standing(wrong)["standing"])
+    site.patch(wrong, {"spec": {"size": "right"}})
+    assert play() == name_of(wrong)
+
+    period = {f"{SDK}/reconcile-period": "1ms"}
+    periodic = {name_of(site.create("Plain", annotations=period)) for _ in range(200)}
+    assert {play() for _ in periodic} == periodic
+    new = site.create("Plain")
     wait_for(lambda: pending() == len(periodic) + 1, "all to be due")
     assert play() == name_of(new)
     assert {play() for _ in periodic} == periodic
-    for name in periodic:
-        site.space.delete(site.kinds["Plain"], name)
-
-    site.patch(new, {"spec": {"size": "wrong"}})
-    for _ in range(8):
-        assert play("failed") == name_of(new)
-    hand.finish(hand.take(), "failed", statusMessage="Ansible could not be started")
-    assert conditions(site.get(new))["Failure"]["message"] == "Unable to run reconciliation"
-    assert re.match(
-        r"Trying again in \ds, after failure 9: Ansible could not", pool.standing(new)["standing"]
-    )
-    site.patch(new, {"spec": {"size": 1}})
-    wait_for(lambda: not pool.standing(new)["standing"].startswith("Trying"), "the edit to be seen")
-    assert play() == name_of(new)
 
 
 def test_a_runner_pod_plays_watches_and_a_new_leader_waits_for_its_earlier_play(site):

@@ -306,8 +306,9 @@ def test_deletion_during_a_run_lets_it_finish_and_only_the_finalizers_success_re
 
 def test_labelling_in_starts_a_run_and_labelling_out_leaves_only_the_finalizer(site):
     obj = site.create("Final")
+    unwatched = site.create("Final", namespace="default", labels={"chosen": "yes"})
     site.settle("Final")
-    assert not site.runs(obj)
+    assert site.runs(obj) == site.runs(unwatched) == []
     site.patch(obj, {"metadata": {"labels": {"chosen": "yes"}}})
     site.succeeded(obj)
     period = {f"{SDK}/reconcile-period": "1ms"}
@@ -387,6 +388,7 @@ def test_the_probes_and_metrics(site):
     wait_for(lambda: value("ansible_operator_reconciles_sum", {"GVK": gvk}), "the histogram")
     assert value("ansible_operator_reconcile_result", {"GVK": gvk, "result": "succeeded"}) >= 1
     assert value("resource_created_at_seconds", place) > 1e9
+    assert value("anarchy_leader", {}) == 1
     [build] = [each for each in site.samples() if each.name == "ansible_operator_build_info"]
     assert (set(build.labels), build.value) == ({"commit", "version"}, 1)
 
