@@ -48,7 +48,7 @@ def assert_marked(lint, text, message, severity="error"):
         ("actions:\n  a:\n    roles:\n    - ok\n    - 3 #", "spec.actions.a.roles[1]: expected text"),
         ("capacity:\n  maxStarted: '2' #", "expected a whole number"),
         ("vars:\n  a: {{ b }} #", "put quotes around"),
-        ("subjectEventHandlers:\n  create:\n    tasks:\n    - anarchy_finish_action: #", "only in an action"),
+        ("subjectEventHandlers:\n  create: {tasks: [anarchy_finish_action: {}]} #", "only in an action"),
     ],
 )
 def test_mistakes_in_a_spec(lint, spec, message):
@@ -58,16 +58,16 @@ def test_mistakes_in_a_spec(lint, spec, message):
 @pytest.mark.parametrize(
     ("tasks", "message"),
     [
-        ("- debg: #", "Did you mean debug?"),
-        ("- ansible.builtin.copyy: #", "Did you mean copy?"),
-        ("- kubernetes.core.k8s_inf: #", "Did you mean k8s_info?"),
-        ("- debug:\n  whn: a #", "Did you mean when?"),
-        ("- debug: #\n  command: ls", "conflicting action statements"),
+        ("- debg: {} #", "Did you mean debug?"),
+        ("- ansible.builtin.copyy: {} #", "Did you mean copy?"),
+        ("- kubernetes.core.k8s_inf: {} #", "Did you mean k8s_info?"),
+        ("- debug: {}\n  whn: a #", "Did you mean when?"),
+        ("- debug: {} #\n  command: ls", "conflicting action statements"),
         ("- name: nothing #", "no module/action"),
         ("- loose text #", "expected a mapping"),
         ("- debug:\n    msg: '{{ open' #", "bad template"),
-        ("- debug:\n  when: a == #", "bad condition"),
-        ("- debug:\n  when:\n  - a == 'b: c' #", "read as a mapping"),
+        ("- debug: {}\n  when: a == #", "bad condition"),
+        ("- debug: {}\n  when:\n  - a == 'b: c' #", "read as a mapping"),
         ("- block: []\n  loop: [1] #", "not a valid attribute for a Block"),
         (
             "- block: []\n  rescue:\n  - anarchy_schedule_action:\n      action: strat #",
@@ -76,7 +76,7 @@ def test_mistakes_in_a_spec(lint, spec, message):
         ("- anarchy_schedule_action: action=halt #", "no action halt. It has: start."),
         ("- anarchy_schedule_action:\n    action: start\n    after: soon #", "not 'soon'"),
         ("- anarchy_subject_update:\n    stauts: {} #", "Did you mean status?"),
-        ("- anarchy_continue_action: #", "needs the argument after"),
+        ("- anarchy_continue_action: {} #", "needs the argument after"),
     ],
 )
 def test_mistakes_in_tasks(lint, tasks, message):
@@ -84,13 +84,23 @@ def test_mistakes_in_tasks(lint, tasks, message):
 
 
 def test_what_may_be_right_elsewhere_is_only_a_warning(lint):
-    text = with_tasks("- some.where.thing: #")
+    text = with_tasks("- some.where.thing: {} #")
     assert_marked(lint, text, "some.where is neither installed", "warning")
     assert "file.yaml:8: warning:" in invoke("lint", "file.yaml", "--strict", expect=1).stdout
     assert (
-        lint(with_tasks("- some.where.thing:", "ansibleGalaxyRequirements: {collections: [a.b]}\n"), expect=0)
+        lint(
+            with_tasks("- some.where.thing: {}", "ansibleGalaxyRequirements: {collections: [a.b]}\n"),
+            expect=0,
+        )
         == []
     )
+
+
+@pytest.mark.parametrize(
+    "tasks", ["- anarchy_finish_action: #", "- block:\n  - name: done\n    anarchy_finish_action: null #"]
+)
+def test_a_module_without_a_value_would_be_dropped_by_kubectl(lint, tasks):
+    assert_marked(lint, with_tasks(tasks), "write `anarchy_finish_action: {}`", "warning")
 
 
 def test_unusual_but_valid_tasks_pass(lint):
@@ -104,7 +114,7 @@ def test_unusual_but_valid_tasks_pass(lint):
 - set_fact:
     a: "{{ b | regex_replace('(x)\\.\\N', '\\1') | unknown_filter }}"
 - include_role: {name: brings-modules}
-- from_that_role:
+- from_that_role: {}
 """
     assert lint(with_tasks(tasks), expect=0) == []
 
@@ -113,14 +123,14 @@ def test_objects_are_checked_against_each_other(lint):
     def of(kind, spec):
         return f"\n---\napiVersion: {D}/v1\nkind: {kind}\nmetadata: {{name: one}}\nspec: {spec}"
 
-    base = with_tasks("- debug:") + "\n---\n{apiVersion: v1, kind: Secret, metadata: {name: other}}"
+    base = with_tasks("- debug: {}") + "\n---\n{apiVersion: v1, kind: Secret, metadata: {name: other}}"
     assert_marked(lint, base + of("AnarchySubject", "{governor: bx} #"), "Did you mean box?", "warning")
     action = of("AnarchyAction", "{action: stop, subjectRef: {name: one}} #")
     assert_marked(lint, base + of("AnarchySubject", "{governor: box}") + action, "no action stop")
 
 
 def test_lines_are_right_in_a_file_from_windows(lint):
-    text = "\ufeff---\n---\n" + with_tasks("- debg: #")
+    text = "\ufeff---\n---\n" + with_tasks("- debg: {} #")
     assert_marked(lint, text.replace("\n", "\r\n"), "no module debg")
 
 
@@ -130,7 +140,9 @@ def test_an_empty_file_is_remarked_on(lint):
 
 def test_a_watches_file_and_its_role(lint, tmp_path):
     (tmp_path / "roles/cache/tasks").mkdir(parents=True)
-    (tmp_path / "roles/cache/tasks/main.yml").write_text("- debug: {msg: !unsafe '{{ .Go }}'}\n  whn: a\n")
+    (tmp_path / "roles/cache/tasks/main.yml").write_text(
+        "- debug: {msg: !unsafe '{{ .Go }}'}\n  whn: a\n- ping:\n"
+    )
     entry = "- {group: a.example.com, version: v1, kind: Cache, role: cache,\n   %s}"
     in_role, misspelt = lint(entry % "manageStatu: true", "watches.yaml")
     assert in_role == (2, "error", "a task has no keyword whn. Did you mean when?")

@@ -48,6 +48,8 @@ class Surroundings:
     has_roles: bool
     has_collections: bool
     check_call: Callable[[Call], Iterator[Finding]] = lambda call: iter(())
+    # Whether the tasks are part of a Kubernetes object, and not of a file that Ansible reads.
+    is_applied: bool = False
 
 
 def own_modules() -> list[str]:
@@ -108,6 +110,9 @@ def _check_task(task: Place, around: Surroundings) -> Iterator[Finding]:
         yield task.finding(_first_line(error))
         return
     place = task.at(module) if module in task.value else task
+    if around.is_applied and module in task.value and place.value is None:
+        advice = f"`kubectl apply` drops a key without a value, and so this module; write `{module}: {{}}`"
+        yield place.finding(advice, "warning")
     loadable = copy.deepcopy(task.value)
     if module in own_modules():
         yield from around.check_call(Call(place, module, arguments))

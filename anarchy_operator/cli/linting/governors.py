@@ -24,6 +24,7 @@ def check_governor(spec: Place) -> Iterator[Finding]:
             has_roles=bool(handler.at("roles").value) or '_role"' in json.dumps(handler.value),
             has_collections=bool(spec.at("ansibleGalaxyRequirements", "collections").value),
             check_call=partial(_check_call, actions=actions, in_action=in_action),
+            is_applied=True,
         )
         yield from check_templates(handler.at("vars"), "warning")
         yield from check_templates(handler.at("roles"))
