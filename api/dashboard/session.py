@@ -7,7 +7,9 @@ import base64
 import hashlib
 import hmac
 import secrets
+import time
 import zlib
+from collections.abc import Callable
 
 from cryptography.fernet import Fernet, InvalidToken
 from flask import Response, request
@@ -29,8 +31,9 @@ _TICKET_LIFETIME = 120
 
 
 class Sessions:
-    def __init__(self, operator: Operator) -> None:
+    def __init__(self, operator: Operator, clock: Callable[[], float] = time.time) -> None:
         self._operator = operator
+        self._clock = clock
         # With no election there is only one replica.
         self._fallback = None if operator.settings.leader_elect else secrets.token_hex()
 
@@ -68,14 +71,16 @@ class Sessions:
             raise Denied(f"the {CSRF_HEADER} header is missing or out of date; reload the page")
 
     def _seal(self, purpose: str, token: str) -> str:
-        return self._cipher(purpose).encrypt(zlib.compress(token.encode())).decode().rstrip("=")
+        sealed = self._cipher(purpose).encrypt_at_time(zlib.compress(token.encode()), int(self._clock()))
+        return sealed.decode().rstrip("=")
 
     def _unseal(self, purpose: str, sealed: str, lifetime: int) -> str:
         padded = (sealed + "=" * (-len(sealed) % 4)).encode(errors="replace")
         try:
-            return zlib.decompress(self._cipher(purpose).decrypt(padded, lifetime)).decode()
+            packed = self._cipher(purpose).decrypt_at_time(padded, lifetime, int(self._clock()))
         except InvalidToken:
             raise Unauthenticated(f"the {purpose} has expired; sign in again") from None
+        return zlib.decompress(packed).decode()
 
     def _cipher(self, purpose: str) -> Fernet:
         return Fernet(base64.urlsafe_b64encode(self._derive(purpose)))
