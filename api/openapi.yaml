@@ -334,7 +334,7 @@ paths:
       parameters:
         - {name: q, in: query, description: "Words, or labels as `key=value`", schema: {type: string}}
         - {name: group, in: query, description: A governor or a kind, schema: {type: string}}
-        - {name: phase, in: query, schema: {enum: [failing, running, waiting, deleting, paused, idle]}}
+        - {name: phase, in: query, schema: {enum: [failing, running, waiting, deleting, paused, unknown, idle]}}
         - {name: page, in: query, schema: {type: integer, minimum: 1}}
       responses: *page
   /ui/subjects/{name}:

@@ -54,5 +54,6 @@ def visible_rows() -> tuple[list[Row], list[str]]:
 
 
 def count_phases(rows: list[Row]) -> dict[str, int]:
+    """Only some watched objects can be unknown, so most operators never show that phase."""
     by_rank = Counter(row.rank for row in rows)
-    return {phase: by_rank[rank] for rank, phase in enumerate(PHASES)}
+    return {phase: by_rank[rank] for rank, phase in enumerate(PHASES) if by_rank[rank] or phase != "unknown"}

@@ -13,7 +13,7 @@ from anarchy_operator.resources.governor import Governor
 from anarchy_operator.resources.subject import Subject
 
 # In the order of the list.
-PHASES = ("failing", "running", "waiting", "deleting", "paused", "idle")
+PHASES = ("failing", "running", "waiting", "deleting", "paused", "unknown", "idle")
 PAGE_SIZE = 50
 
 
