@@ -1,4 +1,8 @@
-from tests.support.space import SUBJECTS, name_of, unique
+from contextlib import contextmanager
+
+from anarchy_operator.kube.errors import Invalid
+from anarchy_operator.resources.kinds import Kind
+from tests.support.space import SUBJECTS, D, name_of, unique
 from tests.support.waiting import wait_for
 
 
@@ -17,6 +21,36 @@ def desired(space, names, var="desired_state"):
 
 def evictions(space, obj):
     return [event["message"] for event in space.events(obj) if event["reason"] == "Evicted"]
+
+
+@contextmanager
+def edits_refused(space, subject):
+    """By an admission rule."""
+    policies, bindings = (
+        Kind("admissionregistration.k8s.io", "v1", f"ValidatingAdmission{name}", plural, namespaced=False)
+        for name, plural in (
+            ("Policy", "validatingadmissionpolicies"),
+            ("PolicyBinding", "validatingadmissionpolicybindings"),
+        )
+    )
+    rule = {"apiGroups": [D], "apiVersions": ["v1"], "resources": [SUBJECTS.plural]}
+    match = {"resourceRules": [rule | {"operations": ["UPDATE"], "resourceNames": [subject]}]}
+    validations = [{"expression": "false", "message": "hands off"}]
+    space.create(policies, subject, {"matchConstraints": match, "validations": validations})
+    space.create(bindings, subject, {"policyName": subject, "validationActions": ["Deny"]})
+
+    def is_refused():
+        try:
+            space.set_label(SUBJECTS, subject, "probe", unique("try"))
+        except Invalid:
+            return True
+
+    try:
+        wait_for(is_refused, "the rule to apply")
+        yield
+    finally:
+        for kind in (bindings, policies):
+            space.client.delete(kind, None, subject)
 
 
 def test_those_started_longest_ago_are_stopped_through_the_update_handler(fleet, space):
@@ -76,3 +110,19 @@ def test_a_dry_run_only_reports_and_the_words_can_be_changed(fleet, space):
     fleet.wait_capacity(governor, counts | {"subjects": {"count": 4, "limit": 4}})
     assert space.get(SUBJECTS, names.pop(1)) is None
     assert desired(space, names, "wants") == ["down", "down", None, None]
+
+
+def test_a_refused_eviction_is_told_and_holds_up_neither_others_nor_the_status(fleet, space):
+    governor = fleet.governor()
+    names = guarded, _, _ = subjects(fleet, governor, ["started"] * 3)
+
+    with edits_refused(space, guarded):
+        fleet.change(governor, capacity={"maxStarted": 1})
+
+        fleet.wait_capacity(governor, {"started": {"count": 3, "limit": 1}})
+        assert desired(space, names) == [None, "stopped", None]
+        refusals = wait_for(
+            lambda: [each for each in space.events(governor) if each["reason"] == "EvictionRefused"],
+            "an Event",
+        )
+        assert "hands off" in refusals[0]["message"]

@@ -10,7 +10,7 @@ from anarchy_operator.controller.governors.caches import Caches, changed_governo
 from anarchy_operator.controller.term import Term
 from anarchy_operator.controller.writer import Stale, Writer
 from anarchy_operator.kube.client import KubeClient
-from anarchy_operator.kube.errors import NotFound
+from anarchy_operator.kube.errors import Forbidden, Invalid, NotFound
 from anarchy_operator.kube.workqueue import WorkQueue
 from anarchy_operator.lifecycle.eviction import Census, ask_to_stop, census
 from anarchy_operator.lifecycle.steps import BATCH_SIZE, Delete, Write, edit_status
@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 
 # Each look counts all of a governor's subjects, so one look serves a burst of changes.
 _COUNT_DELAY = 0.5
+# No watch tells when Kubernetes would allow an eviction that it has refused.
+_REFUSED_DELAY = 30
 
 
 class GovernorLoop(Observer):
@@ -59,9 +61,9 @@ class GovernorLoop(Observer):
         if not governor:
             return None
         found = self._count(governor)
+        is_over = _must_evict(governor, found)
         try:
-            if _must_evict(governor, found):
-                self._evict(name)
+            if is_over and self._evict(name):
                 return _COUNT_DELAY
             # The CRDs of Anarchy v0.25 give a governor no status, which was said at start.
             with suppress(NotFound):
@@ -69,36 +71,45 @@ class GovernorLoop(Observer):
                     self._writer.write(edit)
         except Stale:
             return _COUNT_DELAY
-        return None
+        return _REFUSED_DELAY if is_over else None
 
     def _count(self, governor: Governor) -> Census:
         return census(governor, self._caches.subjects_of(governor.name) if governor.capacity else [])
 
-    def _evict(self, name: str) -> None:
+    def _evict(self, name: str) -> bool:
+        """False if every eviction was refused, so that counting again at once would change nothing."""
         # A watch can lag or be down unnoticed, and an eviction cannot be taken back. So count again, live.
         self._caches.governors.refresh(name)
         self._caches.subjects.catch_up()
         governor = self._caches.governor(name)
         if not governor or not _must_evict(governor, found := self._count(governor)):
-            return
+            return True
         evictions: list[tuple[Subject, Write, str]] = [
             *((each, ask_to_stop(governor, each), _excess(found, "started")) for each in found.to_stop),
             *((each, Delete(each), _excess(found, "subjects")) for each in found.to_delete),
         ]
-        for subject, write, excess in evictions[:BATCH_SIZE]:
+        evicted = [self._carry_out(governor, *each) for each in evictions[:BATCH_SIZE]]
+        return any(evicted)
+
+    def _carry_out(self, governor: Governor, subject: Subject, write: Write, excess: str) -> bool:
+        verb = "deleting" if isinstance(write, Delete) else "stopping"
+        reason, why, refused = "Evicted", f"governor {governor.name} has {excess}", False
+        try:
             self._writer.write(write)
-            verb = "deleting" if isinstance(write, Delete) else "stopping"
-            message = f"{verb} subject {subject.name}: governor {governor.name} has {excess}"
-            log.info(message, extra={"subject": subject.name})
-            for involved in (subject, governor):
-                self._term.events.emit(involved.raw, "Evicted", message)
+        except (Forbidden, Invalid) as error:
+            reason, why, refused = "EvictionRefused", str(error), True
+        message = f"{verb} subject {subject.name}: {why}"
+        log.log(logging.WARNING if refused else logging.INFO, message, extra={"subject": subject.name})
+        for involved in (subject, governor):
+            self._term.events.emit(involved.raw, reason, message, warning=refused)
+        return not refused
 
     def _status(self, governor: Governor, found: Census) -> Json:
         problems = "; ".join(map(str, check_spec(GovernorSpec, governor.spec)))
         reason, message = ("Invalid", problems) if problems else ("Valid", "the governor is valid")
         capacity = found.counts | self._work_counts(governor)
         for key, subjects in (("wouldStop", found.to_stop), ("wouldDelete", found.to_delete)):
-            if subjects:
+            if subjects and governor.capacity.get("dryRun"):
                 capacity[key] = [subject.name for subject in subjects[:BATCH_SIZE]]
         conditions = with_ready(governor, not problems, reason, message, utc_now())
         return {"conditions": conditions, "capacity": capacity or None}
