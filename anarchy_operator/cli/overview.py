@@ -12,6 +12,7 @@ import click
 
 from anarchy_operator.cli.common import one_line, table_lines
 from anarchy_operator.cli.operator_link import leader_of
+from anarchy_operator.controller.backlog import limits_of
 from anarchy_operator.insight.explain import IDLE, PAUSED, Standing, rough, standing
 from anarchy_operator.resources.conditions import ready_condition
 from anarchy_operator.resources.domain import Domain
@@ -28,7 +29,6 @@ _ELSEWHERE = re.compile(
     r"|^run \S+ (failed|was lost), attempt \d+ is due at \S+ (localhost failed \S+, )?"
     r"|^(run|action) \S+ (?=waits|continues)"
 )
-_LIMIT_NAMES = {"runs": "maxConcurrentRuns", "started": "maxStarted", "subjects": "maxSubjects"}
 
 
 def color_of(found: Standing) -> str | None:
@@ -121,10 +121,7 @@ def _runner(runner: View) -> Json:
 
 
 def _limits(governor: Governor) -> Iterator[Json]:
-    capacity = as_mapping(governor.status.get("capacity"))
-    named = {name: capacity[key] for key, name in _LIMIT_NAMES.items() if key in capacity}
-    named |= {f"{name}.maxConcurrent": each for name, each in as_mapping(capacity.get("actions")).items()}
-    for name, counts in named.items():
-        used, allowed, waiting = (as_mapping(counts).get(key, 0) for key in ("count", "limit", "waiting"))
+    for limit in limits_of(governor):
+        name = f"{limit.action}.{limit.name}" if limit.action else limit.name
         place = {"namespace": governor.namespace, "governor": governor.name, "limit": name}
-        yield place | {"used": used, "allowed": allowed, "waiting": waiting}
+        yield place | {"used": limit.used, "allowed": limit.allowed, "waiting": limit.waiting}
