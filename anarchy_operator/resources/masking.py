@@ -2,9 +2,12 @@
 
 import base64
 import json
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
+
+import yaml
 
 from anarchy_operator.resources.kinds import Json
 
@@ -17,6 +20,12 @@ _DEEPEST = 100
 # Up to this many spellings, searching a text for each is quicker than looking up each place in the text.
 _FEW = 200
 _SECRET_FIELDS = ("data", "stringData")
+# `k8s` takes the kind as one argument, and the rest of the object as another.
+_DEFINITIONS = ("definition", "resource_definition", "inline")
+_YAML_SECRET = re.compile(r"""^[ -]*kind: +["']?Secret(List)?\b""", re.MULTILINE)
+_YAML_SEPARATOR = re.compile(r"^---(?=\s)", re.MULTILINE)
+# Kubernetes stores no larger Secret, and YAML is slow to parse.
+_LONGEST_YAML = 2 * 1024 * 1024
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 # What readers of a result rely on, should a secret happen to be "successful" or part of a timestamp.
 _RECORD_FIELDS = frozenset({"action", "id", "start", "end", "stats"})
@@ -126,7 +135,7 @@ def _find(secret: str, text: str) -> Iterator[tuple[int, int]]:
 def _secret_objects(mapping: Json, copy: Json) -> list[Json]:
     """The Secrets that `mapping` is or lists, taken from `copy`. A list's items carry no kind."""
     if mapping.get("kind") == "Secret":
-        return [copy]
+        return [copy, *(copy[key] for key in _DEFINITIONS if isinstance(copy.get(key), dict))]
     if mapping.get("kind") == "SecretList" and isinstance(copy.get("items"), list):
         return [item for item in copy["items"] if isinstance(item, dict)]
     return []
@@ -147,6 +156,27 @@ def _secrets_within(value: object) -> Iterator[str]:
             case str() if item.startswith("{") and '"Secret' in item:
                 with suppress(ValueError, RecursionError):
                     pending.append(json.loads(item))
+            # The same with `-o yaml`, or a rendered template.
+            case str() if "Secret" in item:
+                pending.extend(_yaml_with_secrets(item))
+
+
+class _PlainLoader(yaml.BaseLoader):
+    """Keeps scalars as they are spelled. Aliases, which can make a value endless, read as empty."""
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        if self.check_event(yaml.AliasEvent):
+            self.get_event()  # type: ignore[no-untyped-call]
+            return yaml.ScalarNode("tag:yaml.org,2002:str", "")
+        return super().compose_node(parent, index)
+
+
+def _yaml_with_secrets(text: str) -> Iterator[object]:
+    for document in _YAML_SEPARATOR.split(text):
+        if len(document) <= _LONGEST_YAML and _YAML_SECRET.search(document):
+            with suppress(yaml.YAMLError, ValueError, OverflowError, RecursionError):
+                if isinstance(parsed := yaml.load(document, _PlainLoader), dict | list):
+                    yield parsed
 
 
 def _secret_data(secret: Json) -> Iterator[str]:

@@ -3,6 +3,7 @@ import copy
 import json
 
 import pytest
+import yaml
 
 from anarchy_operator.resources.masking import MASK, Masker, secret_strings
 
@@ -79,6 +80,12 @@ def test_keys_names_structure_and_directives_stay():
         lambda secret: {"kind": "Secret", **secret},
         lambda secret: {"kind": "SecretList", "items": [secret]},
         lambda secret: json.dumps({"kind": "Secret", **secret}),
+        lambda secret: {"kind": "Secret", "state": "present", "definition": secret},
+        lambda secret: yaml.dump({"kind": "List", "items": [{"kind": "Secret", **secret}]}),
+        lambda secret: (
+            "---\n{{ broken\n---\n" + yaml.dump({"kind": "Secret", **secret}).replace("\n", "\r\n")
+        ),
+        lambda secret: "loop: &loop [*loop]\n" + yaml.dump({"kind": "Secret", **secret}),
     ],
 )
 def test_the_data_of_a_secret_is_masked_wherever_else_it_appears(wrap):
