@@ -12,7 +12,7 @@ from anarchy_operator.execution.claim import Claim
 from anarchy_operator.execution.client import OperatorClient, OperatorError
 from anarchy_operator.execution.output import PlayOutput
 from anarchy_operator.protocol import Assignment, Result
-from anarchy_operator.resources.masking import Masker
+from anarchy_operator.resources.masking import DIRECTIVES, Masker
 from anarchy_operator.resources.trimming import trim_result
 
 log = logging.getLogger(__name__)
@@ -96,6 +96,10 @@ class Slot:
             try:
                 return self._client.post_result(run, result, attempt)
             except OperatorError as error:
+                if error.status in (400, 413) and result.keys() & DIRECTIVES:
+                    # They are never trimmed. Without a result the run would count as lost, and not say why.
+                    message = f"The operator refused the play's result: {error}"
+                    return self._post(run, Result(rc=1, status="failed", statusMessage=message), attempt)
                 if not error.temporary:
                     level = logging.DEBUG if result["status"] == "lost" else logging.WARNING
                     return log.log(level, "The operator refused the result: %s", error, extra={"run": run})

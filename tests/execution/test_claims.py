@@ -84,6 +84,17 @@ def test_a_refused_result_is_not_posted_again(shared):
     assert len(shared.operator.received("POST", f"/run/{name_of(work)}")) == 1
 
 
+def test_directives_that_are_refused_fail_the_run_with_the_reason(shared):
+    work = assignment("[{anarchy_continue_action: {after: 1m}}]", action=True)
+    shared.operator.scripts["POST", f"/run/{name_of(work)}"].append((413, {"error": "too large"}))
+
+    assert shared.operator.play(work) == {
+        "rc": 1,
+        "status": "failed",
+        "statusMessage": "The operator refused the play's result: too large",
+    }
+
+
 def test_a_claim_that_is_gone_ends_only_its_own_play(shared, tmp_path):
     lost = Gate(tmp_path / "lost", heartbeatInterval=0.05).reach(shared.operator)
     other = Gate(tmp_path / "other", heartbeatInterval=0.05).reach(shared.operator)
