@@ -90,9 +90,7 @@ class InstallCache:
             return folder
         self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
         with folder.with_suffix(".lock").open("wb") as lock:
-            while not _try_lock(lock):
-                if stop.wait(_WAIT):
-                    raise InstallStopped
+            _await_lock(lock, stop)
             try:
                 if not _use(folder):
                     _fill(Installation(folder, lock, stop), install)
@@ -126,6 +124,16 @@ def _use(folder: Path) -> bool:
     with suppress(OSError):
         os.utime(folder / _MARKER)
     return (folder / _MARKER).exists()
+
+
+def _await_lock(lock: IO[bytes], stop: threading.Event) -> None:
+    """The holder may be an installer that outlived its runner, and so has nobody to time it out."""
+    deadline = time.monotonic() + _INSTALL_TIMEOUT
+    while not _try_lock(lock):
+        if stop.wait(_WAIT):
+            raise InstallStopped
+        if time.monotonic() > deadline:
+            raise InstallError(f"Another install has held {lock.name} for {_INSTALL_TIMEOUT // 60} minutes")
 
 
 def _try_lock(lock: IO[bytes]) -> bool:

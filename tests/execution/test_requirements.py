@@ -1,3 +1,4 @@
+import fcntl
 import json
 import os
 import subprocess
@@ -8,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from anarchy_operator.execution import install_cache
 from anarchy_operator.execution.environments import Environments
 from anarchy_operator.execution.install_cache import InstallCache, InstallError, InstallStopped
 from anarchy_operator.execution.requirements import Requirements
@@ -177,6 +179,18 @@ def test_stopping_ends_an_install_and_a_wait_for_one(tmp_path):
     assert [type(each.exception()) for each in both] == [InstallStopped] * 2
     with pytest.raises(ProcessLookupError):
         os.kill(int(pid), 0)
+
+
+def test_the_wait_for_another_install_has_an_end(tmp_path, monkeypatch):
+    monkeypatch.setattr(install_cache, "_INSTALL_TIMEOUT", 0.1)
+    cache, stop = InstallCache(tmp_path), threading.Event()
+    folder = cache.get("kind", "key", lambda _: None, stop)
+    (folder / ".installed").unlink()
+
+    with folder.with_suffix(".lock").open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        with pytest.raises(InstallError, match=f"Another install has held {lock.name}"):
+            cache.get("kind", "key", pytest.fail, stop)
 
 
 def test_an_install_removes_what_has_long_been_unused(tmp_path):
