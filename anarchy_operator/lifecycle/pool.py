@@ -48,7 +48,8 @@ class Pool:
     @property
     def slots_per_pod(self) -> int:
         seen = max((each.slots for each in self.replicas), default=0)
-        return self.runner.concurrency or seen or _USUAL_SLOTS
+        configured = self.deployment.slots_per_pod if self.deployment else None
+        return self.runner.concurrency or configured or seen or _USUAL_SLOTS
 
     @property
     def free_slots(self) -> int:

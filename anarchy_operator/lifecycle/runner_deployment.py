@@ -25,6 +25,14 @@ class Deployment(View):
         return int(self.spec["replicas"])
 
     @property
+    def slots_per_pod(self) -> int | None:
+        """If the template says, whether it has that from the pool, its author or the operator."""
+        containers = self.spec.get("template", {}).get("spec", {}).get("containers") or [{}]
+        values = {variable["name"]: variable.get("value", "") for variable in containers[0].get("env", ())}
+        text = values.get("RUNNER_CONCURRENCY", "")
+        return int(text) if text.isdecimal() else None
+
+    @property
     def is_rolling_out(self) -> bool:
         unseen = self.status.get("observedGeneration", 0) < self.generation
         return bool(unseen or self.status.get("updatedReplicas", 0) < self.status.get("replicas", 0))

@@ -74,6 +74,14 @@ def test_growth(size, shortfall, spec, expected):
     assert size_after(pool(size=size, **spec), shortfall) == expected
 
 
+def test_a_sleeping_pool_grows_by_the_slots_that_its_pods_inherit():
+    asleep = Pool(runner(minReplicas=0, maxReplicas=10), deployment(0), [])
+    inherited = replace(INHERITED, variables={"RUNNER_CONCURRENCY": "1"})
+    asleep.deployment.raw["spec"]["template"] = pod_template(asleep.runner, inherited, "token")
+
+    assert size_after(asleep, 8) == 8
+
+
 @pytest.mark.parametrize(
     ("pools", "waiting", "expected"),
     [
