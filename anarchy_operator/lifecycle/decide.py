@@ -45,8 +45,6 @@ _RULES: tuple[Rule, ...] = (
     events.fire_events,
     actions.advance_action,
     queue.label_queue,
-    actions.describe_actions,
-    summary.summarize,
 )
 _RULES_WITHOUT_GOVERNOR: tuple[Rule, ...] = (
     deletion.release_unhandled,
@@ -61,6 +59,14 @@ def is_governed(state: State) -> bool:
 
 
 def decide(state: State) -> Step | None:
+    found = advance(state)
+    if found or not is_governed(state):
+        return found
+    return actions.describe_actions(state) or summary.summarize(state)
+
+
+def advance(state: State) -> Step | None:
+    """All but the reporting. A run can be claimed after this, since the claim brings the status with it."""
     if state.subject.ignored:
         return None
     for rule in _RULES if state.known_governor else _RULES_WITHOUT_GOVERNOR:

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from anarchy_operator.lifecycle import retention
 from anarchy_operator.lifecycle.admission import MissingKey, Plan, applicant_for, lock_holder, refusal
 from anarchy_operator.lifecycle.attempts import end_attempt, label_as_running
-from anarchy_operator.lifecycle.decide import decide, is_governed
+from anarchy_operator.lifecycle.decide import advance, decide, is_governed
 from anarchy_operator.lifecycle.queue import ready_run
 from anarchy_operator.lifecycle.scheduling import schedule, scheduled_action
 from anarchy_operator.lifecycle.state import State, Verdict, Wait
@@ -189,8 +189,10 @@ class World:
 
     def claim(self, name, on_claim=lambda claim, run: None):
         """The run that was claimed, if one was ready."""
-        state = self.settle(name)
-        run = ready_run(state) if state and is_governed(state) else None
+        for rule in (advance, decide):
+            state = self.settle(name, rule)
+            if run := ready_run(state) if state and is_governed(state) else None:
+                break
         if run:
             claim = Claim(run.name, run.uid, f"attempt-{next(self._serials)}", Slot("default", "pod"))
             self.write(claim_run(state, claim))

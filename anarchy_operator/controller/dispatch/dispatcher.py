@@ -70,6 +70,10 @@ class Dispatcher:
                 if hold.loss or not hold.confirmed:
                     self._drop(hold)
 
+    def is_starting(self, key: Hashable) -> bool:
+        hold = self._holds.get(key)
+        return hold is not None and hold.starting
+
     def loss(self, key: Hashable) -> Loss | None:
         hold = self._holds.get(key)
         return hold.loss if hold else None

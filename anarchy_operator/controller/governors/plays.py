@@ -17,7 +17,7 @@ from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.errors import Invalid, KubeError
 from anarchy_operator.kube.events import EventRecorder
 from anarchy_operator.lifecycle.attempts import end_attempt, label_as_running
-from anarchy_operator.lifecycle.decide import decide, is_governed
+from anarchy_operator.lifecycle.decide import advance, decide, is_governed
 from anarchy_operator.lifecycle.queue import ready_run
 from anarchy_operator.lifecycle.scheduling import ScheduleCall, schedule, scheduled_action
 from anarchy_operator.lifecycle.state import State
@@ -62,7 +62,7 @@ class Plays:
     def start(self, key: str, claim: Claim, attempt: Attempt) -> Assignment | None:
         with suppress(SubjectGone), self._reconciler.exclusive(key) as turn:
             try:
-                while _is_on_offer(state := turn.settle(), claim):
+                while _is_on_offer(state := turn.settle(advance), claim):
                     with suppress(Stale):
                         return self._claim(turn, state, state.runs[claim.run], claim, attempt)
                     turn.check_time()

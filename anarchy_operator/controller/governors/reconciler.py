@@ -15,7 +15,7 @@ from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.errors import Forbidden, Invalid, KubeError, NotFound
 from anarchy_operator.kube.store import version_of
 from anarchy_operator.kube.workqueue import WorkQueue
-from anarchy_operator.lifecycle.decide import is_governed, wake_time
+from anarchy_operator.lifecycle.decide import advance, is_governed, wake_time
 from anarchy_operator.lifecycle.queue import ready_run
 from anarchy_operator.lifecycle.state import State, Verdict, Wait
 from anarchy_operator.lifecycle.summary import report_wait
@@ -90,6 +90,9 @@ class Reconciler:
             del self._setbacks[name]
         turn = self._turn(name, _WORKER_TURN)
         try:
+            # With a slot idle, saying that the run waits for one would only delay it.
+            if self._publish(turn.settle(advance)):
+                return None
             state = turn.settle()
         except OutOfTime:
             self._track(name)
@@ -107,10 +110,16 @@ class Reconciler:
         if is_governed(state):
             self._forget_baseline(state)
         self.admission.settled(name, state)
-        self._term.dispatcher.track(name, self._group(state), state.playing)
-        self._term.dispatcher.offer(name, self._offer(state))
+        self._publish(state)
         wake_at = wake_time(state)
         return (wake_at - utc_now()).total_seconds() if wake_at else None
+
+    def _publish(self, state: State) -> bool:
+        """Returns whether a slot is about to claim the subject's run, after which it is woken again."""
+        dispatcher, name = self._term.dispatcher, state.subject.name
+        dispatcher.track(name, self._group(state), state.playing)
+        dispatcher.offer(name, self._offer(state))
+        return dispatcher.is_starting(name)
 
     def _report(self, name: str, error: KubeError) -> None:
         """A write that Kubernetes refuses would otherwise be a stall that only the log knows of."""
