@@ -15,7 +15,7 @@ from anarchy_operator.cli.common import (
     printable,
 )
 from anarchy_operator.kube.client import KubeClient, api_path
-from anarchy_operator.kube.errors import Forbidden, KubeError
+from anarchy_operator.kube.errors import Conflict, Forbidden, Invalid, KubeError, NotFound
 from anarchy_operator.resources.action import Action
 from anarchy_operator.resources.kinds import Json, Kind
 from anarchy_operator.resources.run import Run
@@ -108,7 +108,8 @@ def for_each(
             if isinstance(each, str):
                 each = find(client, each, [subjects] if kinds is None else kinds, watched=watched)
             click.echo(printable(act(each)))
-        except Failure as failure:
+        except (Failure, Conflict, Forbidden, Invalid, NotFound) as error:
+            failure = error if isinstance(error, Failure) else Failure(printable(str(error)))
             failure.show()
             exit_code = failure.exit_code
     if exit_code:

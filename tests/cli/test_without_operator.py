@@ -6,7 +6,8 @@ import pytest
 from anarchy_operator.local.process import free_port
 from tests.support.cluster import can
 from tests.support.command_line import CommandLine, read_until
-from tests.support.space import D, Space
+from tests.support.dashboard import token_that_may
+from tests.support.space import SUBJECTS, D, Space, label
 from tests.support.waiting import wait_for
 
 
@@ -61,6 +62,18 @@ def test_who_may_only_read_subjects_sees_them_and_changes_nothing(control_plane,
     assert "Did you mean lonely?" in viewer("why", "lonly", expect=4).stderr
     assert "cannot patch" in viewer("pause", "lonely", expect=1).stderr
     assert "cannot watch" in viewer("status", "-w", expect=1).stderr
+
+
+def test_a_refusal_of_one_name_does_not_keep_a_command_from_the_next(control_plane, space, tmp_path):
+    token = token_that_may(
+        control_plane, space.namespace, ["get", "patch"], ["anarchysubjects"], names=["lonely"]
+    )
+    owner = CommandLine(
+        control_plane.write_kubeconfig(tmp_path / "c", token=token, namespace=space.namespace)
+    )
+
+    assert "cannot get" in owner("pause", "other", "lonely", expect=1).stderr
+    assert label(space.get(SUBJECTS, "lonely"), "ignore") == "true"
 
 
 def test_ui_says_why_it_cannot_forward(anarchy, control_plane):
