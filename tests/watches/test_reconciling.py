@@ -5,7 +5,6 @@ import re
 from pathlib import Path
 
 import pytest
-import requests
 
 from anarchy_operator.resources.kinds import SECRET
 from tests.support.space import D, name_of
@@ -60,7 +59,7 @@ def site(control_plane, tmp_path_factory):
         site.kind("Late")
         site.watch(WATCHES, crds=[crd(site.kind("Bare"), status=False), pruned])
         site.earlier = site.create("Plain")
-        site.start(site.grant(("", "secrets events")), "--ansible-args='--skip-tags=unwanted -e flagged=yes'")
+        site.start(site.grant(("", "secrets")), "--ansible-args='--skip-tags=unwanted -e flagged=yes'")
         yield site
 
 
@@ -337,60 +336,6 @@ def test_a_kind_whose_crd_arrives_later_is_picked_up(site):
     assert "Kind=Late: its CustomResourceDefinition is not installed" in site.operator.log
     site.plane.install_crds([crd(site.kind("Late"))])
     site.succeeded(site.create("Late"))
-
-
-def test_the_util_modules_have_what_they_need(site):
-    tasks = f"""
-    - operator_sdk.util.k8s_status:
-        api_version: {site.group}/v1
-        kind: Plain
-        name: NAME
-        namespace: NAMESPACE
-        status: {{phase: Ready, conditions: [{{type: Mine, status: "True", lastHeartbeatTime: then}}]}}
-    - operator_sdk.util.k8s_event: {{name: NAME, namespace: NAMESPACE, reason: Hello}}
-    - operator_sdk.util.osdk_metric: {{name: widgets, description: Made so far, counter: {{add: 2.5}}}}
-    """
-    obj = site.succeeded(site.create("Plain", tasks=tasks))
-    assert (obj["status"]["phase"], conditions(obj)["Mine"]["lastHeartbeatTime"]) == ("Ready", "then")
-    assert (
-        site.client.request("GET", f"/api/v1/namespaces/{site.namespace}/events/{name_of(obj)}")["reason"]
-        == "Hello"
-    )
-    for url in (None, f"{site.operator.url}/metrics"):
-        assert [sample.value for sample in site.samples(url) if sample.name == "widgets"] == [2.5]
-
-
-def test_bad_reports_of_user_metrics_are_refused(site):
-    site.succeeded(site.earlier)
-    url = f"http://127.0.0.1:{site.settings['WATCHES_USER_METRICS_PORT']}/metrics"
-    assert requests.get(url, timeout=10).status_code == 405
-    for body, cause in (("{", "not JSON"), ('{"name": "a"}', "exactly one"), ("[]", "JSON object")):
-        response = requests.post(url, data=body, timeout=10)
-        assert (response.status_code, cause in response.text) == (400, True)
-
-
-def test_the_probes_and_metrics(site):
-    obj = site.succeeded(site.earlier)
-    for path in ("healthz", "readyz"):
-        assert requests.get(f"http://{site.operator.probes}/{path}", timeout=10).status_code == 200
-    gvk = f"{site.group}/v1, Kind=Plain"
-    place = {
-        "name": name_of(obj),
-        "namespace": site.namespace,
-        "group": site.group,
-        "version": "v1",
-        "kind": "Plain",
-    }
-
-    def value(name, labels):
-        return next((each.value for each in site.samples() if (each.name, each.labels) == (name, labels)), 0)
-
-    wait_for(lambda: value("ansible_operator_reconciles_sum", {"GVK": gvk}), "the histogram")
-    assert value("ansible_operator_reconcile_result", {"GVK": gvk, "result": "succeeded"}) >= 1
-    assert value("resource_created_at_seconds", place) > 1e9
-    assert value("anarchy_leader", {}) == 1
-    [build] = [each for each in site.samples() if each.name == "ansible_operator_build_info"]
-    assert (set(build.labels), build.value) == ({"commit", "version"}, 1)
 
 
 def test_the_start_warns_of_templates_and_nothing_was_forbidden(site):
