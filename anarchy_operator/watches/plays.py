@@ -87,7 +87,8 @@ class Plays:
             try:
                 self._conclude(key, standing, run, result)
             except KubeError as error:
-                if error.is_transient:
+                # A 500 can last, as from a webhook that is down, and waiting for it would take up a slot.
+                if error.is_transient and error.status != 500:
                     raise  # The runner brings the result again.
                 log.warning("Cannot record the run of %s: %s", key, error)
                 standing.fail(time.monotonic(), str(error))

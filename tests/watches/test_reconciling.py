@@ -2,12 +2,14 @@
 
 import json
 import re
+import socket
 from pathlib import Path
 
 import pytest
 
+from anarchy_operator.kube.errors import KubeError
 from anarchy_operator.resources.kinds import SECRET
-from tests.support.space import D, name_of
+from tests.support.space import D, name_of, unique
 from tests.support.waiting import wait_for
 from tests.watches.sites import SDK, Site, conditions, crd, is_true
 
@@ -301,6 +303,33 @@ def test_deletion_during_a_run_lets_it_finish_and_only_the_finalizers_success_re
     site.patch(obj, {"metadata": {"annotations": {f"{D}/rerun": "now"}}})
     site.settle("Final")
     assert len(site.runs(obj)) == runs
+
+
+def test_a_webhook_that_is_down_fails_a_finalizers_run_rather_than_keeping_its_slot(site):
+    obj = site.succeeded(site.create("Final", labels={"chosen": "yes"}))
+    path = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations"
+    rule = {"apiGroups": [site.group], "apiVersions": ["v1"], "resources": ["finals"]}
+
+    def is_refused():
+        try:
+            site.patch(obj, {"metadata": {"labels": {"try": unique("again")}}})
+        except KubeError as error:
+            return error.status == 500
+
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        webhook = {"name": "down.example.com", "sideEffects": "None", "admissionReviewVersions": ["v1"]}
+        webhook["clientConfig"] = {"url": f"https://127.0.0.1:{deaf.getsockname()[1]}"}
+        webhook["rules"] = [rule | {"operations": ["UPDATE"]}]
+        site.plane.request("POST", path, {"metadata": {"name": site.group}, "webhooks": [webhook]})
+        try:
+            wait_for(is_refused, "the webhook to count")
+            site.delete(obj)
+            site.wait_runs(obj, 3)
+        finally:
+            site.plane.request("DELETE", f"{path}/{site.group}")
+    site.wait_gone(obj)
+    assert re.search(r"Cannot record the run of .*down\.example\.com", site.operator.log)
 
 
 def test_labelling_in_starts_a_run_and_labelling_out_leaves_only_the_finalizer(site):
