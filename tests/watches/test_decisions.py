@@ -3,13 +3,16 @@
 import random
 import re
 import string
+import sys
 import time
+from pathlib import Path
 
 import pytest
 from prometheus_client import CollectorRegistry
 
 from anarchy_operator.controller.errors import Refusal
 from anarchy_operator.execution.watches.ownership import Address
+from anarchy_operator.execution.watches.player import inventory
 from anarchy_operator.execution.watches.snake_case import snake_case, snake_case_keys
 from anarchy_operator.execution.watches.variables import extra_vars
 from anarchy_operator.watches import conditions
@@ -106,6 +109,19 @@ def test_mark_unsafe_also_keeps_keys_and_connection_variables_from_running_code(
     marked = variables({"ansiblePythonInterpreter": "x", "ansibleNote": {"{{a}}": "b"}}, markUnsafe=True)
     assert "ansible_python_interpreter" not in marked
     assert marked["ansible_note"] == {"{ {a}}": {"__ansible_unsafe": "b"}}
+
+
+@pytest.mark.parametrize(
+    ("inherited", "python"),
+    [
+        ({}, "/watches/python"),
+        ({"VIRTUAL_ENV": sys.prefix}, "/watches/python"),
+        ({"VIRTUAL_ENV": "/my env"}, "'/my env/bin/python3'"),
+    ],
+)
+def test_modules_run_on_the_python_of_a_virtual_environment_that_is_not_ours(tmp_path, inherited, python):
+    hosts = Path(inventory(inherited, Path("/watches/python"), tmp_path / "hosts"))
+    assert hosts.read_text() == f"localhost ansible_connection=local ansible_python_interpreter={python}\n"
 
 
 def outline(found):

@@ -95,7 +95,7 @@ class WatchPlayer:
             environment=environment,
             directory=folder,
             playbook=_playbook(watch, folder / "project"),
-            inventory=self._inventory(environment, folder / "inventory/hosts"),
+            inventory=inventory(self._inherited, environment.python, folder / "inventory/hosts"),
             timeout=assignment["attempt"]["playTimeout"],
             variables={
                 "KUBECONFIG": kubeconfig,
@@ -127,15 +127,16 @@ class WatchPlayer:
             id_of(watch["object"]) if watch["injectOwner"] else None, known, report, attempt["playTimeout"]
         )
 
-    def _inventory(self, environment: Environment, hosts: Path) -> str:
-        if given := self._inherited.get("ANSIBLE_INVENTORY"):
-            return str(Path(given).absolute())
-        # The environment for watches stands in for our own virtual environment, but not for another.
-        other = self._inherited.get("VIRTUAL_ENV")
-        is_other = other and os.path.realpath(other) != os.path.realpath(sys.prefix)
-        python = shlex.quote(f"{other}/bin/python3" if is_other else str(environment.python))
-        hosts.write_text(f"localhost ansible_connection=local ansible_python_interpreter={python}\n")
-        return str(hosts)
+
+def inventory(inherited: Mapping[str, str], own_python: Path, hosts: Path) -> str:
+    if given := inherited.get("ANSIBLE_INVENTORY"):
+        return str(Path(given).absolute())
+    # The environment for watches stands in for our own virtual environment, but not for another.
+    other = inherited.get("VIRTUAL_ENV")
+    is_other = other and os.path.realpath(other) != os.path.realpath(sys.prefix)
+    python = shlex.quote(f"{other}/bin/python3" if is_other else str(own_python))
+    hosts.write_text(f"localhost ansible_connection=local ansible_python_interpreter={python}\n")
+    return str(hosts)
 
 
 def _playbook(watch: WatchPlay, project: Path) -> str:
