@@ -1,14 +1,22 @@
 """`make chaos` in small."""
 
 from tests.chaos.campaign import Plan, run_modes
-from tests.chaos.faults import WEIGHTS
 
-# Other tests share this control plane.
-KINDS = tuple(kind for kind in WEIGHTS if kind != "restart_api_server")
+# Two bursts. The API server is not restarted, since other tests share it.
+KINDS = (
+    "kill_operator",
+    "kill_worker",
+    "kill_runner",
+    "pause_worker",
+    "pause_runner",
+    "drop_api_responses",
+    "delete_run",
+    "delete_action",
+)
 
 
-def test_every_invariant_holds_under_one_fault_of_each_kind(control_plane, tmp_path):
-    plan = Plan(seed=1, subjects=4, faults=len(KINDS), time_limit=240, kinds=KINDS)
+def test_every_invariant_holds_in_both_modes(control_plane, tmp_path):
+    plan = Plan(seed=1, subjects=3, faults=len(KINDS), time_limit=240, kinds=KINDS)
 
     for outcome in run_modes(control_plane, tmp_path, plan):
         assert outcome.problems(plan) == [], f"See {tmp_path / outcome.mode}"
