@@ -9,6 +9,7 @@ import secrets
 import threading
 from collections.abc import Callable
 
+from anarchy_operator.controller.dispatch.watchdog import CLAIM_MARGIN
 from anarchy_operator.controller.runners.directory import RunnerDirectory
 from anarchy_operator.controller.term import Term
 from anarchy_operator.kube.loops import Pulse
@@ -16,15 +17,12 @@ from anarchy_operator.resources.kinds import Json
 
 log = logging.getLogger(__name__)
 
-# A runner ends its play after the claim timeout. This much longer leaves it the time to do so.
-_MARGIN = 1.25
-
 
 class RollCall:
     def __init__(self, term: Term, directory: RunnerDirectory, pool: str, claim_timeout: float) -> None:
         self.term_id = secrets.token_hex(8)
         self._term = term
-        self._patience = claim_timeout * _MARGIN
+        self._patience = claim_timeout * CLAIM_MARGIN
         self._changed = threading.Condition()
         self._removals = 0
         with self._changed:

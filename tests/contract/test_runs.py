@@ -1,4 +1,3 @@
-
 from anarchy_operator.resources.kinds import POD
 from anarchy_operator.resources.times import parse_time
 from tests.support.hand_runner import HandRunner

@@ -10,7 +10,7 @@ from anarchy_operator.kube.workqueue import WorkQueue
 from anarchy_operator.resources.claim import Slot
 
 # A runner ends its play after the claim timeout. This much longer leaves it the time to do so.
-_MARGIN = 1.25
+CLAIM_MARGIN = 1.25
 _EVERY_CLAIM = "claims"
 # Most plays are over before anyone needs to look.
 _FIRST_LOOK = 1.0
@@ -19,7 +19,7 @@ _FIRST_LOOK = 1.0
 class Watchdog(Observer):
     def __init__(self, dispatcher: Dispatcher, claim_timeout: float, is_gone: Callable[[Slot], bool]) -> None:
         self._dispatcher = dispatcher
-        self._patience = claim_timeout * _MARGIN
+        self._patience = claim_timeout * CLAIM_MARGIN
         self._is_gone = is_gone
         self._queue: WorkQueue[str] = WorkQueue(max_backoff=5)
 
