@@ -7,8 +7,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-import yaml
-
 from anarchy_operator.resources.kinds import Json
 
 MASK = "********"
@@ -161,22 +159,13 @@ def _secrets_within(value: object) -> Iterator[str]:
                 pending.extend(_yaml_with_secrets(item))
 
 
-class _PlainLoader(yaml.BaseLoader):
-    """Keeps scalars as they are spelled. Aliases, which can make a value endless, read as empty."""
-
-    def compose_node(self, parent: Any, index: Any) -> Any:
-        if self.check_event(yaml.AliasEvent):
-            self.get_event()  # type: ignore[no-untyped-call]
-            return yaml.ScalarNode("tag:yaml.org,2002:str", "")
-        return super().compose_node(parent, index)
-
-
 def _yaml_with_secrets(text: str) -> Iterator[object]:
     for document in _YAML_SEPARATOR.split(text):
         if len(document) <= _LONGEST_YAML and _YAML_SECRET.search(document):
-            with suppress(yaml.YAMLError, ValueError, OverflowError, RecursionError):
-                if isinstance(parsed := yaml.load(document, _PlainLoader), dict | list):
-                    yield parsed
+            # Few runs print a Secret as YAML, and every runner would pay for the parser's memory.
+            from anarchy_operator.resources.plain_yaml import collection_in
+
+            yield collection_in(document)
 
 
 def _secret_data(secret: Json) -> Iterator[str]:
