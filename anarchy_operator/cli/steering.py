@@ -32,7 +32,7 @@ def retry(client: KubeClient, names: tuple[str, ...], selector: str | None) -> N
     """
 
     def act(found: Found) -> str:
-        return steering.retry(client, read_state(client, subject_of(client, found)))
+        return steering.retry(client, read_state(client, subject_of(client, found)), found.work)
 
     _steer(client, names, selector, act, _subjects_and_work())
 

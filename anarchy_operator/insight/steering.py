@@ -22,12 +22,18 @@ class NothingToDo(Exception):
     """The request makes no sense as things stand. The text says why."""
 
 
-def retry(client: KubeClient, state: State) -> str:
-    """Try the failed run now, or the delete handler again if the deletion has stalled."""
+def retry(client: KubeClient, state: State, work: Action | Run | None = None) -> str:
+    """Try the failed run now, or the delete handler again if the deletion has stalled.
+
+    With `work`, only if the failed run is that one, or that action's.
+    """
     subject, run = state.subject, current_run(state)
     found = standing(subject)
     if subject.ignored:
         raise NothingToDo(f"{subject.name} is paused; resume it first")
+    if work and not _belongs_to(run, work):
+        standing_of_work = "has finished" if work.finished else "is not the current work"
+        raise NothingToDo(f"{work.name} {standing_of_work}. See `anarchy why {subject.name}`")
     if found.reason == "DeletionStalled":
         annotations = {subject.domain.rerun_delete_annotation: _new_value()}
         _edit(client, subject.domain.subjects, subject.raw, annotations=annotations)
@@ -55,7 +61,7 @@ def cancel(client: KubeClient, state: State, work: Action | Run | None = None, *
     canceled = {domain.canceled_label: ""}
     _edit(client, domain.actions if isinstance(work, Action) else domain.runs, work.raw, labels=canceled)
     run = state.claimed_run if state.playing else None
-    if not run or work.name != (run.action_name if isinstance(work, Action) else run.name):
+    if not run or not _belongs_to(run, work):
         return f"{what} {work.name} is canceled."
     if not kill:
         return f"{what} {work.name} is canceled. Its play goes on to its end."
@@ -144,6 +150,10 @@ def force_delete(client: KubeClient, subject: Subject) -> list[str]:
             return held.other_finalizers
         raw = client.get(domain.subjects, subject.namespace, name)
     return []
+
+
+def _belongs_to(run: Run | None, work: Action | Run) -> bool:
+    return run is not None and work.name == (run.action_name if isinstance(work, Action) else run.name)
 
 
 def _is_paused(domain: Domain, obj: Json) -> bool:

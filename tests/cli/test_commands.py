@@ -147,8 +147,11 @@ def test_a_failure_is_shown_first_explained_and_retried(anarchy, space, subject,
         assert "\x1b" not in shown.output
 
     gate.touch()
-    anarchy("retry", subject)
+    later = space.action(subject, "block", after="2999-01-01T00:00:00Z")
+    assert f"{later} is not the current work" in anarchy("retry", later, expect=1).stderr
+    anarchy("retry", run)
     assert label(space.wait_finished(action), "finished") == "successful"
+    assert f"{action} has finished" in anarchy("retry", action, expect=1).stderr
     assert "no failed run" in anarchy("retry", subject, expect=1).stderr
 
 
