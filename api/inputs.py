@@ -8,8 +8,9 @@ from flask import current_app, request
 from pydantic import BaseModel, ValidationError
 from werkzeug.exceptions import RequestEntityTooLarge
 
-from anarchy_operator.controller.errors import Refusal, Unauthenticated
-from anarchy_operator.controller.operator import Operator
+from anarchy_operator.controller.errors import Missing, Refusal, Unauthenticated
+from anarchy_operator.controller.operator import Operator, WatchedKinds
+from anarchy_operator.resources.kinds import Kind
 from anarchy_operator.resources.validation import problems_in
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -20,6 +21,14 @@ MAX_NESTING = 100
 def current_operator() -> Operator:
     operator: Operator = current_app.extensions["anarchy"]
     return operator
+
+
+def watched_kind(resource: str) -> tuple[WatchedKinds, Kind]:
+    watches = current_operator().watches
+    kind = next((kind for kind in watches.kinds() if kind.resource == resource), None) if watches else None
+    if not watches or not kind:
+        raise Missing(f"this operator does not watch {resource}")
+    return watches, kind
 
 
 def bearer_token() -> str:

@@ -5,7 +5,7 @@ from contextlib import closing, suppress
 
 from flask import Blueprint, request
 
-from anarchy_operator.controller.errors import Denied, Missing, Refusal, Unauthenticated
+from anarchy_operator.controller.errors import Denied, Refusal, Unauthenticated
 from anarchy_operator.insight import log_pass
 from anarchy_operator.kube.errors import ConfigError, Forbidden, Unauthorized
 from anarchy_operator.resources.domain import Domain
@@ -13,7 +13,7 @@ from anarchy_operator.resources.kinds import Json, Kind
 from anarchy_operator.resources.times import utc_now
 from anarchy_operator.resources.view import as_count
 from api.forwarding import current_term
-from api.inputs import current_operator
+from api.inputs import current_operator, watched_kind
 
 blueprint = Blueprint("logs", __name__)
 
@@ -45,10 +45,7 @@ def watched_log(resource: str, name: str) -> Json:
     if not (request.headers.get(_KUBERNETES_TOKEN) or request.headers.get(_LOG_TOKEN)):
         raise Unauthenticated(f"send {_KUBERNETES_TOKEN} or {_LOG_TOKEN}")
     current_term()
-    watches = current_operator().watches
-    kind = next((kind for kind in watches.kinds() if kind.resource == resource), None) if watches else None
-    if not watches or not kind:
-        raise Missing(f"this operator does not watch {resource}")
+    watches, kind = watched_kind(resource)
     if kind.namespaced != bool(namespace):
         raise Refusal(f"{resource} {'need a' if kind.namespaced else 'have no'} namespace")
     if not _may_read(kind, namespace, name):

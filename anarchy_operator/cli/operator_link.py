@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 import urllib3
 
+from anarchy_operator.cli.common import note
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.errors import Forbidden
 from anarchy_operator.kube.lease_record import LockRecord
@@ -41,6 +42,11 @@ def lacks_operator(client: KubeClient) -> bool:
         return not leader_of(client.get(LEASE, client.namespace, service_name()))
     except Forbidden:
         return False
+
+
+def note_missing_operator(client: KubeClient) -> None:
+    if lacks_operator(client):
+        note(f"No operator is at work in the namespace {client.namespace}. Try `anarchy doctor`.")
 
 
 def bearer_token(client: KubeClient) -> str | None:

@@ -20,7 +20,7 @@ from anarchy_operator.cli.common import (
 from anarchy_operator.cli.finding import complete_action_type, complete_subject, find_subject
 from anarchy_operator.cli.following import SubjectWatch, Watches
 from anarchy_operator.cli.logs import follow_plays
-from anarchy_operator.cli.operator_link import lacks_operator
+from anarchy_operator.cli.operator_link import note_missing_operator
 from anarchy_operator.cli.play_output import PlayPrinter
 from anarchy_operator.insight.explain import relative
 from anarchy_operator.insight.reading import read_governor
@@ -80,8 +80,8 @@ def run(
     click.echo(f"Action {action.name} is scheduled{due}.", err=bool(output))
     if subject.ignored:
         note(f"{subject.name} is paused, so nothing happens until it is resumed.")
-    elif lacks_operator(client):
-        note(f"No operator is at work in the namespace {client.namespace}. Try `anarchy doctor`.")
+    else:
+        note_missing_operator(client)
     failure = None
     if waits := follow or patience is not None:
         last = _await_finish(client, subject, action, math.inf if patience is None else patience, follow)

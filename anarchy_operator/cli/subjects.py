@@ -19,7 +19,7 @@ from anarchy_operator.cli.common import (
 )
 from anarchy_operator.cli.finding import Found, complete_governor, complete_subject, find, for_each
 from anarchy_operator.cli.following import SubjectWatch, Watches
-from anarchy_operator.cli.operator_link import lacks_operator
+from anarchy_operator.cli.operator_link import note_missing_operator
 from anarchy_operator.insight.explain import IDLE, standing, state_words
 from anarchy_operator.insight.reading import read_governor
 from anarchy_operator.insight.steering import NothingToDo, force_delete, set_vars
@@ -188,8 +188,7 @@ def _await_each(
     done: Callable[[State], bool],
     goal: str,
 ) -> None:
-    if lacks_operator(client):
-        note(f"No operator is at work in the namespace {client.namespace}. Try `anarchy doctor`.")
+    note_missing_operator(client)
     if patience is None:
         return
     deadline = time.monotonic() + patience

@@ -9,7 +9,7 @@ from anarchy_operator.resources.kinds import Json, Kind
 from api.dashboard.context import current_viewer, leading_dispatcher
 from api.dashboard.steering import Button, done
 from api.dashboard.watched_rows import conditions_of, watched_row
-from api.inputs import current_operator
+from api.inputs import current_operator, watched_kind
 
 blueprint = Blueprint("watched", __name__)
 
@@ -46,10 +46,7 @@ def steer(resource: str, name: str, verb: str) -> Json:
 
 
 def _find(resource: str, name: str) -> tuple[WatchedKinds, Kind, Json]:
-    watches = current_operator().watches
-    kind = next((kind for kind in watches.kinds() if kind.resource == resource), None) if watches else None
-    if not watches or not kind:
-        raise Missing(f"this operator does not watch {resource}")
+    watches, kind = watched_kind(resource)
     viewer = current_viewer()
     namespace = (request.args.get("namespace") or viewer.client.namespace) if kind.namespaced else None
     viewer.require("get", kind, namespace, name)
