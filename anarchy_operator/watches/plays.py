@@ -5,6 +5,7 @@ import threading
 import time
 from collections import OrderedDict
 from collections.abc import Mapping
+from contextlib import suppress
 
 from anarchy_operator.controller.dispatch.work import Hold, LiveLog
 from anarchy_operator.controller.term import Term
@@ -92,6 +93,7 @@ class Plays:
                     raise  # The runner brings the result again.
                 log.warning("Cannot record the run of %s: %s", key, error)
                 standing.fail(time.monotonic(), str(error))
+                self._show_refusal(key, standing.uid, error)
             self._keep(standing, *output)
             self._metrics.time_run(key.gvk, time.monotonic() - run.started)
 
@@ -176,6 +178,12 @@ class Plays:
             key, standing.uid, "failed", lambda old, now: conditions.failed(old, now, message, totals)
         )
         return standing.fail(time.monotonic(), message)
+
+    def _show_refusal(self, key: Key, uid: str, error: KubeError) -> None:
+        """Otherwise the object would say Running. Its status may well be writable when the rest is not."""
+        message = f"Unable to record the run: {error}"
+        with suppress(KubeError):
+            self._close(key, uid, "failed", lambda old, now: conditions.could_not_run(old, now, message))
 
     def _close(self, key: Key, uid: str, outcome: str, transition: conditions.Transition) -> None:
         if self._reconciler.kinds[key.gvk].watch.manage_status:

@@ -326,6 +326,7 @@ def test_a_webhook_that_is_down_fails_a_finalizers_run_rather_than_keeping_its_s
             wait_for(is_refused, "the webhook to count")
             site.delete(obj)
             site.wait_runs(obj, 3)
+            assert "down.example.com" in site.failed(obj)["message"]
         finally:
             site.plane.request("DELETE", f"{path}/{site.group}")
     site.wait_gone(obj)
