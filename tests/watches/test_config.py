@@ -1,8 +1,12 @@
+import threading
+
 import pytest
 
 from anarchy_operator.controller.errors import StartupError
+from anarchy_operator.execution.engines.interface import Environment
+from anarchy_operator.execution.install_cache import InstallError
 from anarchy_operator.execution.settings import SettingError
-from anarchy_operator.execution.watches.environment import requirements_of
+from anarchy_operator.execution.watches.environment import provide, requirements_of
 from anarchy_operator.execution.watches.settings import read_watch_settings
 from anarchy_operator.kube.selectors import parse_selector
 from anarchy_operator.resources.manifests import ManifestError
@@ -191,3 +195,27 @@ def test_what_is_installed_for_a_project(tmp_path):
     assert wanted() == ["kubernetes", "jmespath", "ansible-core==2.17.1"]
     with pytest.raises(SettingError, match=r"write ansible-core==2\.18"):
         wanted(WATCHES_ANSIBLE="2.18")
+
+
+@pytest.mark.parametrize(
+    ("missing", "ansible", "with_requirements"),
+    [
+        ([], "ansible==11.*", True),
+        (["ansible==11.*"], None, True),
+        (["netaddr"], "ansible==11.*", False),
+        (["ansible==11.*", "netaddr"], None, False),
+    ],
+)
+def test_only_what_cannot_be_installed_is_given_up(tmp_path, caplog, missing, ansible, with_requirements):
+    class Index:
+        def get(self, requirements, stop, report):
+            if absent := set(missing) & set(requirements.python.splitlines()):
+                raise InstallError(f"There is no {min(absent)}")
+            return Environment(tmp_path, {"ANSIBLE_ROLES_PATH": "", "ANSIBLE_COLLECTIONS_PATH": ""})
+
+    (tmp_path / "requirements.txt").write_text("netaddr")
+    asked = read_watch_settings({"WATCHES_FILE": str(tmp_path / "watches.yaml")})
+    _, given = provide(Index(), asked, threading.Event())
+
+    assert (given.ansible, bool(given.requirements)) == (ansible, with_requirements)
+    assert [message.rpartition("There is no ")[2] for message in caplog.messages] == missing

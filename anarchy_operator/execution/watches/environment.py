@@ -35,19 +35,30 @@ def provide(
     environments: Environments, settings: WatchSettings, stop: threading.Event
 ) -> tuple[Environment, WatchSettings]:
     """The environment asked for or, with a warning, the nearest to it; and the settings that give it."""
-    while True:
+    # Either part may be the one that cannot be installed, so each is tried without the other.
+    choices = [
+        replace(settings, ansible=ansible, requirements=requirements)
+        for requirements in (settings.requirements, None)
+        for ansible in (settings.ansible, None)
+    ]
+    errors: dict[WatchSettings, InstallError] = {}
+    for choice in dict.fromkeys(choices):
         try:
-            found = environments.get(requirements_of(settings), stop, lambda _: None)
-            return _for_project(found, settings.project), settings
+            found = environments.get(requirements_of(choice), stop, lambda _: None)
         except InstallError as error:
-            if settings.ansible:
-                log.warning(
-                    "Watches will run on the operator's own Ansible, not on %s. %s", settings.ansible, error
-                )
-                settings = replace(settings, ansible=None)
-            else:
-                log.warning("Watches will run without %s. %s", settings.requirements, error)
-                settings = replace(settings, requirements=None)
+            errors[choice] = error
+            continue
+        if choice.ansible != settings.ansible:
+            log.warning(
+                "Watches will run on the operator's own Ansible, not on %s. %s",
+                settings.ansible,
+                errors[settings],
+            )
+        if choice.requirements != settings.requirements:
+            error_alone = errors[replace(settings, ansible=None)]
+            log.warning("Watches will run without %s. %s", settings.requirements, error_alone)
+        return _for_project(found, settings.project), choice
+    raise errors[settings]
 
 
 def installer_for_child() -> Callable[[threading.Event], None]:
