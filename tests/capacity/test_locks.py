@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from datetime import timedelta
 
 import pytest
 
@@ -7,7 +8,7 @@ from anarchy_operator.kube.lease import read_lock
 from anarchy_operator.kube.lease_record import claimed
 from anarchy_operator.locks import LockTimeout, lock
 from anarchy_operator.resources.kinds import LEASE
-from anarchy_operator.resources.times import utc_now
+from anarchy_operator.resources.times import format_precise_time, utc_now
 from tests.support.cluster import REPOSITORY
 from tests.support.space import ACTIONS, label, name_of, status_of, unique
 from tests.support.waiting import wait_for
@@ -111,6 +112,19 @@ def test_an_actions_lease_is_made_again_when_it_is_deleted(fleet, space, name):
     assert first in wait_for(lambda: holder(space, name), "the Lease to return")
     assert not fleet.started([second])
     assert [fleet.play(), fleet.play()] == [first, second]
+
+
+def test_an_actions_lease_is_renewed_when_it_has_aged(fleet, space, name):
+    action = name_of(fleet.wait_started(fleet.ask(fleet.governor(actions={"work": locking(name)}))))
+    aged = utc_now() - timedelta(minutes=16)
+    space.patch(LEASE, name, {"spec": {"renewTime": format_precise_time(aged)}})
+
+    def renewed():
+        return read_lock(space.client, space.namespace, name).renewed > aged + timedelta(minutes=15)
+
+    wait_for(renewed, "the renewal")
+    assert action in holder(space, name)
+    assert fleet.play() == action
 
 
 def test_a_timeout_fails_the_action_and_names_the_holder(fleet, space, name):

@@ -1,6 +1,7 @@
 """The whole operator, with a Kubernetes API that throttles, expires, refuses and stalls."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
 
 import requests
@@ -57,8 +58,8 @@ def test_after_410_no_handler_repeats_and_deletions_in_the_gap_are_noticed(scale
 
 
 def test_a_backlog_of_expired_runs_does_not_hold_up_an_action(scaled_out):
-    """300 runs at 20 requests a second stand for 2,000 at the default rate, and take longer to delete."""
-    operator = scaled_out.replica(KUBE_QPS="20")
+    """At this rate the cleanup takes well over the two seconds, however fast the API server is."""
+    operator = scaled_out.replica(KUBE_QPS="50")
     space, runner = scaled_out.space, scaled_out.runner(operator.url)
     subject = space.subject(runner.governor)
     operator.start().wait_until_leading()
@@ -66,14 +67,14 @@ def test_a_backlog_of_expired_runs_does_not_hold_up_an_action(scaled_out):
     space.wait_ready(subject)
     metadata = space.get(RUNS, model)["metadata"]
     finished = {key: metadata[key] for key in ("labels", "annotations", "ownerReferences")}
-    for number in range(300):
-        space.create(RUNS, f"expired-{number}", model["spec"], **finished)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda n: space.create(RUNS, f"expired-{n}", model["spec"], **finished), range(2000)))
 
     def backlog():
         return len(space.list(RUNS, f"{D}/event=create"))
 
     space.patch(GOVERNORS, runner.governor, {"spec": {"removeSuccessfulRuns": {"after": "1s"}}})
-    wait_for(lambda: backlog() < 300, "the cleanup to begin")
+    wait_for(lambda: backlog() < 2000, "the cleanup to begin")
     due = format_time(utc_now() + timedelta(seconds=2))
     action = space.action(subject, "stop", after=due)
 

@@ -78,6 +78,7 @@ def test_as_pid_1_under_a_cpu_limit_it_sizes_itself_and_leaves_no_zombies(tmp_pa
     works = [
         assignment(f"[{left_running}, {{shell: 'exit {code}', async: 60, poll: 1}}]") for code in (0, 3) * 2
     ]
+    works += [assignment(f"[{left_running}]") for _ in range(46)]
 
     with (
         closing(ScriptedOperator()) as operator,
@@ -92,7 +93,8 @@ def test_as_pid_1_under_a_cpu_limit_it_sizes_itself_and_leaves_no_zombies(tmp_pa
         init.terminate()
         assert container.wait(30) == 0
 
-    assert [(result["status"], result["rc"]) for result in results] == [("successful", 0), ("failed", 2)] * 2
+    outcomes = [(result["status"], result["rc"]) for result in results]
+    assert outcomes == [("successful", 0), ("failed", 2)] * 2 + [("successful", 0)] * 46
     failed_task = results[1]["ansibleRun"]["plays"][0]["tasks"][-1]
     assert failed_task["hosts"]["localhost"]["result"]["rc"] == 3
     assert {poll.headers["X-Anarchy-Slot"] for poll in operator.received("GET", "/run")} == {"0", "1"}
