@@ -2,13 +2,14 @@
 
 from anarchy_operator.lifecycle.actions import finish_action
 from anarchy_operator.lifecycle.state import State
-from anarchy_operator.lifecycle.steps import Edit, Reread, Step, batch, edit_metadata, step
+from anarchy_operator.lifecycle.steps import Delete, Edit, Reread, Step, batch, edit_metadata, step
 from anarchy_operator.resources.action import Action
 from anarchy_operator.resources.run import Run, RunState
 from anarchy_operator.resources.times import format_time
 from anarchy_operator.resources.work import Work
 
 _SUBJECT_DELETING = "the subject is being deleted"
+_LONGEST_CANCELED_QUEUE = 100
 
 
 def cancel_actions(state: State) -> Step | None:
@@ -67,7 +68,21 @@ def cancel_runs(state: State) -> Step | None:
     for name in {run.action_name for run in state.open_runs} - state.actions.keys():
         if name and (question := state.unconfirmed(Reread(state.domain.actions.name, name))):
             return step(f"checking that action {name} is gone", question)
-    return batch("canceling runs", (_cancel_run(state, run) for run in state.open_runs))
+    return _drop_backlog(state) or batch(
+        "canceling runs", (_cancel_run(state, run) for run in state.open_runs)
+    )
+
+
+def _drop_backlog(state: State) -> Step | None:
+    """Canceled runs would only take up room until the garbage collector had to delete them all the same."""
+    if not state.subject.deleting:
+        return None
+    pointless = (
+        Delete(run)
+        for run in state.open_runs[_LONGEST_CANCELED_QUEUE:]
+        if run.never_started and _outlived(state, run) and not (state.hands_off(run) or state.is_playing(run))
+    )
+    return batch(f"deleting a backlog of runs: {_SUBJECT_DELETING}", pointless)
 
 
 def _cancel_run(state: State, run: Run) -> Edit | None:

@@ -50,6 +50,29 @@ def test_a_failing_create_run_is_canceled_and_the_delete_handler_runs(space, gov
     wait_for(lambda: not space.runs(subject), "its runs to be collected")
 
 
+def test_a_long_queue_is_mostly_deleted_rather_than_canceled(space, subject, runner):
+    space.patch(SUBJECTS, subject, {"spec": {"vars": {"size": 2}}})
+    playing = runner.take()
+    model = space.get(RUNS, playing["run"])
+    labels = model["metadata"]["labels"] | {f"{D}/runner": "queued"}
+    names = [f"{subject}-{number}" for number in range(130)]
+    for number, name in enumerate(names):
+        sequence = {f"{D}/sequence": str(10 + number)}
+        space.create(RUNS, name, model["spec"], labels=labels, annotations=sequence)
+    space.set_label(RUNS, names[-1], "ignore", "")
+    wait_for(lambda: space.get(RUNS, names[-2])["metadata"].get("ownerReferences"), "all to be adopted")
+
+    space.delete(SUBJECTS, subject)
+    wait_for(lambda: space.list(RUNS, f"{D}/subject={subject},{D}/event=delete"), "the delete run")
+    left = {name_of(run): label(run, "runner") for run in space.runs(subject) if name_of(run) in names}
+    assert left == dict.fromkeys(names[:99], "canceled") | {names[-1]: "queued"}
+
+    runner.finish(playing)
+    space.set_label(RUNS, names[-1], "ignore", None)
+    runner.play()
+    space.wait_gone(SUBJECTS, subject)
+
+
 def test_the_subject_stays_until_destroy_has_finished_in_any_state(space, subject, runner):
     provision = space.action(subject, "provision")
     runner.play()
