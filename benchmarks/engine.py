@@ -14,9 +14,9 @@ import sysconfig
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import cache
 from pathlib import Path
 
@@ -50,6 +50,9 @@ K8S_PLAYBOOK = """
 SIMPLE_TARGET = 7
 K8S_TARGET = 12
 
+_ROUNDS = 11
+_WARM_PLAYS_A_ROUND = 5
+
 _INVENTORY = 'localhost ansible_connection=local ansible_python_interpreter="{{ ansible_playbook_python }}"\n'
 # In a process of its own, because ansible-runner forks from its caller. Its import is not timed.
 _COLD_RUN = """
@@ -65,7 +68,7 @@ print(json.dumps([seconds, cpu_seconds]))
 
 @dataclass(frozen=True)
 class Timing:
-    """For one play: the median time on the clock, and the CPU time of every process involved."""
+    """For one play: the time on the clock, and the CPU time of every process involved."""
 
     seconds: float
     cpu_seconds: float
@@ -83,49 +86,64 @@ class Comparison:
         return self.cold.seconds / self.warm.seconds
 
 
-def cold(playbook: str = SIMPLE_PLAYBOOK, *, kubeconfig: Path | None = None, runs: int = 5) -> Timing:
+def median(timings: Iterable[Timing]) -> Timing:
+    return Timing(*map(statistics.median, zip(*map(astuple, timings), strict=True)))
+
+
+def between(cold: Callable[[], Timing], measure: Callable[[], float]) -> tuple[float, Timing]:
+    """A measurement and its baseline. A shared machine's speed drifts, so that is taken before and after."""
+    before = [cold() for _ in range(3)]
+    return measure(), median([*before, *(cold() for _ in range(3))])
+
+
+@contextmanager
+def cold_player(
+    playbook: str = SIMPLE_PLAYBOOK, kubeconfig: Path | None = None
+) -> Iterator[Callable[[], Timing]]:
     with _workplace(playbook, kubeconfig) as (_, variables, new_directory):
-        command = [sys.executable, "-c", _COLD_RUN]
-        timings = [
-            json.loads(subprocess.check_output([*command, new_directory()], env=variables))
-            for _ in range(1 + runs)
-        ]
-    # The first run fills the page cache and the discovery cache.
-    return Timing(*(statistics.median(column) for column in zip(*timings[1:], strict=True)))
+
+        def play() -> Timing:
+            command = [sys.executable, "-c", _COLD_RUN, new_directory()]
+            return Timing(*json.loads(subprocess.check_output(command, env=variables)))
+
+        # The first run fills the page cache and the discovery cache.
+        play()
+        yield play
 
 
-def warm(playbook: str = SIMPLE_PLAYBOOK, *, kubeconfig: Path | None = None, runs: int = 40) -> Timing:
+@contextmanager
+def warm_player(playbook: str, kubeconfig: Path) -> Iterator[Callable[[], Timing]]:
     environment = Environment(Path(sys.executable), {})
     with (
         _workplace(playbook, kubeconfig) as (folder, variables, new_directory),
         closing(create_engine(default="warm", scratch=folder / "engine", inherited=variables)) as engine,
     ):
 
-        def play_once() -> float:
-            play, output = Play(environment, new_directory(), "main.yml", timeout=60), []
-            began = time.perf_counter()
-            outcome = engine.run(play, lambda event: output.append(event["stdout"]), threading.Event())
+        def play() -> Timing:
+            work, output = Play(environment, new_directory(), "main.yml", timeout=60), []
+            used, began = _cpu_seconds(folder), time.perf_counter()
+            outcome = engine.run(work, lambda event: output.append(event["stdout"]), threading.Event())
             if outcome.status != "successful":
                 raise RuntimeError("\n".join(output))
-            return time.perf_counter() - began
+            return Timing(time.perf_counter() - began, _cpu_seconds(folder) - used)
 
         # The first plays teach the warm process what to import.
         for _ in range(3):
-            play_once()
-        before = _cpu_seconds(folder)
-        seconds = [play_once() for _ in range(runs)]
-        return Timing(statistics.median(seconds), (_cpu_seconds(folder) - before) / runs)
+            play()
+        yield play
 
 
-def compare(kubeconfig: Path) -> list[Comparison]:
-    cases = (
+def compare(kubeconfig: Path) -> Iterator[Comparison]:
+    for name, playbook, target in (
         ("set_fact, assert, debug", SIMPLE_PLAYBOOK, SIMPLE_TARGET),
         ("one kubernetes.core.k8s task", K8S_PLAYBOOK, K8S_TARGET),
-    )
-    return [
-        Comparison(name, cold(playbook, kubeconfig=kubeconfig), warm(playbook, kubeconfig=kubeconfig), target)
-        for name, playbook, target in cases
-    ]
+    ):
+        colds, warms = [], []
+        with cold_player(playbook, kubeconfig) as cold, warm_player(playbook, kubeconfig) as warm:
+            for _ in range(_ROUNDS):
+                colds.append(cold())
+                warms += (warm() for _ in range(_WARM_PLAYS_A_ROUND))
+        yield Comparison(name, median(colds), median(warms), target)
 
 
 @cache
@@ -170,7 +188,7 @@ def _cpu_seconds(folder: Path) -> float:
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder, ControlPlane(Path(folder)) as plane:
-        comparisons = compare(plane.kubeconfig)
+        comparisons = list(compare(plane.kubeconfig))
     for row in comparisons:
         print(f"{row.name} (target: cold / {row.target})")
         for measure, slow, fast in (

@@ -1,11 +1,14 @@
 """Runs through the whole all-in-one operator: latency, throughput and memory."""
 
+import statistics
 import time
 from collections.abc import Iterator
 
+from anarchy_operator.resources.names import compact_json
 from benchmarks import engine, rig
 from benchmarks.figures import Figure
-from tests.support.space import SUBJECTS, Space
+from tests.support.operator import OperatorProcess
+from tests.support.space import RUNS, SUBJECTS, Space
 
 THREE_TASKS = """
 subjectEventHandlers:
@@ -25,21 +28,26 @@ def plays() -> Iterator[Figure]:
 
 
 def runs() -> Iterator[Figure]:
-    with rig.control_plane() as plane:
-        cold = engine.cold().seconds
-        with rig.installation(plane) as installation:
-            space, operator = installation.space, installation.start().wait_until_leading()
-            rig.wait_until_quiet(operator)
-            latency = rig.provision_latency(space)
-            basis = f"{latency:.3f} s, cold {cold:.3f} s"
-            yield Figure("Create to the action's status update", latency / cold, "cold", basis, at_most=0.3)
+    with rig.control_plane() as plane, rig.installation(plane) as installation, engine.cold_player() as play:
+        space, operator = installation.space, installation.start().wait_until_leading()
+        rig.wait_until_quiet(operator)
+        latency, cold = engine.between(play, lambda: rig.provision_latency(space))
+        basis = f"{latency:.3f} s, cold {cold.seconds:.3f} s"
+        yield Figure(
+            "Create to the action's status update", latency / cold.seconds, "cold", basis, at_most=0.3
+        )
 
-            seconds = _play_subjects(space, 100)
-            basis = f"{100 / seconds:.1f} a second"
-            yield Figure("100 new subjects", 100 / seconds * cold, "runs per cold", basis, at_least=6)
+        before = _cpu_seconds(operator)
+        each, cold = engine.between(play, lambda: _play_subjects(space, 100) / 100)
+        basis = f"{1 / each:.1f} a second, cold {cold.seconds:.3f} s"
+        yield Figure("100 new subjects", cold.seconds / each, "runs per cold", basis, at_least=6)
+        for name, used in _cpu_seconds(operator).items():
+            yield Figure(f"CPU time of one of those: {name}", 1000 * (used - before[name]) / 100, "ms")
+        size = statistics.median(len(compact_json(run)) for run in space.list(RUNS))
+        yield Figure("A finished run as JSON", size / 1024, "KiB")
 
-            rig.wait_until_quiet(operator)
-            yield Figure("Idle pod after those", rig.pss(operator.processes()), "MiB", at_most=200)
+        rig.wait_until_quiet(operator)
+        yield Figure("Idle pod after those", rig.pss(operator.processes()), "MiB", at_most=200)
 
 
 def memory() -> Iterator[Figure]:
@@ -53,6 +61,11 @@ def memory() -> Iterator[Figure]:
             sizes.append(rig.pss(operator.processes()))
         basis = f"{sizes[1]:.0f} MiB against {sizes[0]:.0f} MiB"
         yield Figure("Memory after 2,000 runs against 200", sizes[1] / sizes[0], "times", basis, at_most=1.1)
+
+
+def _cpu_seconds(operator: OperatorProcess) -> dict[str, float]:
+    leader = rig.cpu_seconds([operator.worker])
+    return {"the leader": leader, "the runner and the play": rig.cpu_seconds(operator.processes()) - leader}
 
 
 def _play_subjects(space: Space, count: int, *, then_delete: bool = False) -> float:

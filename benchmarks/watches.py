@@ -1,7 +1,4 @@
-"""An Operator SDK role of one `kubernetes.core.k8s` task, against *cold*: one plain run of that task.
-
-python -m benchmarks.watches
-"""
+"""An Operator SDK role of one `kubernetes.core.k8s` task, against *cold*: one plain run of that task."""
 
 import statistics
 import threading
@@ -12,7 +9,7 @@ from anarchy_operator.kube.informer import Informer
 from anarchy_operator.kube.loops import Loops
 from benchmarks import engine
 from benchmarks.figures import Figure
-from benchmarks.rig import control_plane, cpu_seconds
+from benchmarks.rig import control_plane
 from tests.support.space import name_of
 from tests.watches.sites import Site, is_true
 
@@ -51,6 +48,9 @@ class _Stopwatch:
                     raise TimeoutError(f"{name} did not succeed:\n{self._site.operator.log[-4000:]}")
         return time.monotonic() - began
 
+    def median_latency(self) -> float:
+        return statistics.median([self.time(1) for _ in range(_WARM_UP + _SAMPLES)][_WARM_UP:])
+
     def _wake(self, *_: object) -> None:
         with self._changed:
             self._changed.notify_all()
@@ -58,43 +58,27 @@ class _Stopwatch:
 
 def watches() -> Iterator[Figure]:
     """With upstream's defaults, and without gathering facts, as in a scaffolded Deployment and in *cold*."""
-    with control_plane() as plane, Site(plane, plane.directory / "site") as site:
-        cold = engine.cold(engine.K8S_PLAYBOOK, kubeconfig=plane.kubeconfig)
+    with (
+        control_plane() as plane,
+        Site(plane, plane.directory / "site") as site,
+        engine.cold_player(engine.K8S_PLAYBOOK, plane.kubeconfig) as play,
+    ):
         (site.project / "roles/widget/tasks").mkdir(parents=True)
         (site.project / "roles/widget/tasks/main.yml").write_text(_ROLE)
         site.watch("- {group: GROUP, version: v1, kind: Widget, role: widget}")
-        operator, loops = site.start(site.grant(("", "configmaps"))), Loops()
+        site.start(site.grant(("", "configmaps")))
+        loops = Loops()
         try:
             stopwatch = _Stopwatch(site, loops)
-            latency = statistics.median([stopwatch.time(1) for _ in range(_WARM_UP + _SAMPLES)][_WARM_UP:])
-            before = cpu_seconds(operator.processes())
-            each = stopwatch.time(_BURST) / _BURST
-            cpu = (cpu_seconds(operator.processes()) - before) / _BURST
+            latency, cold = engine.between(play, stopwatch.median_latency)
+            basis = f"{latency:.3f} s, cold {cold.seconds:.2f} s"
+            yield Figure(
+                "Watches: creation to Successful", cold.seconds / latency, "per cold", basis, at_least=8
+            )
+
+            each, cold = engine.between(play, lambda: stopwatch.time(_BURST) / _BURST)
+            name = f"Watches: reconciles of {_BURST} new objects"
+            basis = f"{1 / each:.1f} a second, cold {cold.seconds:.2f} s"
+            yield Figure(name, cold.seconds / each, "per cold", basis, at_least=15)
         finally:
             loops.stop()
-    basis = f"cold {cold.seconds:.2f} s"
-    yield Figure(
-        "Watches: creation to Successful",
-        cold.seconds / latency,
-        "per cold",
-        f"{latency:.3f} s, {basis}",
-        at_least=8,
-    )
-    yield Figure(
-        f"Watches: reconciles of {_BURST} new objects",
-        cold.seconds / each,
-        "per cold",
-        f"{1 / each:.1f} a second, {basis}",
-        at_least=15,
-    )
-    yield Figure(
-        "Watches: CPU time of a reconcile",
-        cold.cpu_seconds / cpu,
-        "per cold",
-        f"{cpu:.3f} s, cold {cold.cpu_seconds:.2f} s",
-    )
-
-
-if __name__ == "__main__":
-    for figure in watches():
-        print(figure)
