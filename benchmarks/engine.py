@@ -1,31 +1,24 @@
-"""One play through `Engine.run`, against *cold*: one plain `ansible_runner.run` of the same playbook.
-
-python -m benchmarks.engine
-"""
+"""One play through `Engine.run`, against *cold*: one plain `ansible_runner.run` of the same playbook."""
 
 import compileall
 import itertools
-import json
 import os
-import statistics
 import subprocess
 import sys
 import sysconfig
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-
-import psutil
+from statistics import median
 
 import anarchy_operator
 from anarchy_operator.execution.engines.interface import Environment, Play
 from anarchy_operator.execution.engines.selection import create_engine
-from anarchy_operator.local.control_plane import ControlPlane
 
 SIMPLE_PLAYBOOK = """
 - hosts: localhost
@@ -56,41 +49,31 @@ _WARM_PLAYS_A_ROUND = 5
 _INVENTORY = 'localhost ansible_connection=local ansible_python_interpreter="{{ ansible_playbook_python }}"\n'
 # In a process of its own, because ansible-runner forks from its caller. Its import is not timed.
 _COLD_RUN = """
-import ansible_runner, json, os, sys, time
-began, before = time.perf_counter(), os.times()
+import ansible_runner, sys, time
+began = time.perf_counter()
 run = ansible_runner.run(private_data_dir=sys.argv[1], playbook="main.yml", quiet=True)
-seconds, cpu_seconds = time.perf_counter() - began, sum(os.times()[:4]) - sum(before[:4])
+seconds = time.perf_counter() - began
 if run.status != "successful":
     sys.exit(run.stdout.read())
-print(json.dumps([seconds, cpu_seconds]))
+print(seconds)
 """
 
 
 @dataclass(frozen=True)
-class Timing:
-    """For one play: the time on the clock, and the CPU time of every process involved."""
-
-    seconds: float
-    cpu_seconds: float
-
-
-@dataclass(frozen=True)
 class Comparison:
+    """In seconds."""
+
     name: str
-    cold: Timing
-    warm: Timing
+    cold: float
+    warm: float
     target: int
 
     @property
     def speedup(self) -> float:
-        return self.cold.seconds / self.warm.seconds
+        return self.cold / self.warm
 
 
-def median(timings: Iterable[Timing]) -> Timing:
-    return Timing(*map(statistics.median, zip(*map(astuple, timings), strict=True)))
-
-
-def between(cold: Callable[[], Timing], measure: Callable[[], float]) -> tuple[float, Timing]:
+def between(cold: Callable[[], float], measure: Callable[[], float]) -> tuple[float, float]:
     """A measurement and its baseline. A shared machine's speed drifts, so that is taken before and after."""
     before = [cold() for _ in range(3)]
     return measure(), median([*before, *(cold() for _ in range(3))])
@@ -99,12 +82,12 @@ def between(cold: Callable[[], Timing], measure: Callable[[], float]) -> tuple[f
 @contextmanager
 def cold_player(
     playbook: str = SIMPLE_PLAYBOOK, kubeconfig: Path | None = None
-) -> Iterator[Callable[[], Timing]]:
+) -> Iterator[Callable[[], float]]:
     with _workplace(playbook, kubeconfig) as (_, variables, new_directory):
 
-        def play() -> Timing:
+        def play() -> float:
             command = [sys.executable, "-c", _COLD_RUN, new_directory()]
-            return Timing(*json.loads(subprocess.check_output(command, env=variables)))
+            return float(subprocess.check_output(command, env=variables))
 
         # The first run fills the page cache and the discovery cache.
         play()
@@ -112,20 +95,20 @@ def cold_player(
 
 
 @contextmanager
-def warm_player(playbook: str, kubeconfig: Path) -> Iterator[Callable[[], Timing]]:
+def warm_player(playbook: str, kubeconfig: Path) -> Iterator[Callable[[], float]]:
     environment = Environment(Path(sys.executable), {})
     with (
         _workplace(playbook, kubeconfig) as (folder, variables, new_directory),
         closing(create_engine(default="warm", scratch=folder / "engine", inherited=variables)) as engine,
     ):
 
-        def play() -> Timing:
+        def play() -> float:
             work, output = Play(environment, new_directory(), "main.yml", timeout=60), []
-            used, began = _cpu_seconds(folder), time.perf_counter()
+            began = time.perf_counter()
             outcome = engine.run(work, lambda event: output.append(event["stdout"]), threading.Event())
             if outcome.status != "successful":
                 raise RuntimeError("\n".join(output))
-            return Timing(time.perf_counter() - began, _cpu_seconds(folder) - used)
+            return time.perf_counter() - began
 
         # The first plays teach the warm process what to import.
         for _ in range(3):
@@ -178,25 +161,3 @@ def _workplace(
             return directory
 
         yield folder, variables, new_directory
-
-
-def _cpu_seconds(folder: Path) -> float:
-    """Of this thread, and of the host process that works in `folder` with all that it has reaped."""
-    hosts = [child for child in psutil.Process().children() if child.cwd().startswith(str(folder.resolve()))]
-    return time.thread_time() + sum(sum(host.cpu_times()[:4]) for host in hosts)
-
-
-def main() -> None:
-    with tempfile.TemporaryDirectory() as folder, ControlPlane(Path(folder)) as plane:
-        comparisons = list(compare(plane.kubeconfig))
-    for row in comparisons:
-        print(f"{row.name} (target: cold / {row.target})")
-        for measure, slow, fast in (
-            ("clock", row.cold.seconds, row.warm.seconds),
-            ("CPU", row.cold.cpu_seconds, row.warm.cpu_seconds),
-        ):
-            print(f"  {measure:5}  cold {slow:.3f} s  warm {fast:.3f} s  cold / {slow / fast:.1f}")
-
-
-if __name__ == "__main__":
-    main()

@@ -23,7 +23,7 @@ subjectEventHandlers:
 def plays() -> Iterator[Figure]:
     with rig.control_plane() as plane:
         for row in engine.compare(plane.kubeconfig):
-            basis = f"cold {row.cold.seconds:.3f} s, warm {row.warm.seconds:.3f} s"
+            basis = f"cold {row.cold:.3f} s, warm {row.warm:.3f} s"
             yield Figure(f"A play of {row.name}", row.speedup, "per cold", basis, at_least=row.target)
 
 
@@ -32,15 +32,13 @@ def runs() -> Iterator[Figure]:
         space, operator = installation.space, installation.start().wait_until_leading()
         rig.wait_until_quiet(operator)
         latency, cold = engine.between(play, lambda: rig.provision_latency(space))
-        basis = f"{latency:.3f} s, cold {cold.seconds:.3f} s"
-        yield Figure(
-            "Create to the action's status update", latency / cold.seconds, "cold", basis, at_most=0.3
-        )
+        basis = f"{latency:.3f} s, cold {cold:.3f} s"
+        yield Figure("Create to the action's status update", latency / cold, "cold", basis, at_most=0.3)
 
         before = _cpu_seconds(operator)
         each, cold = engine.between(play, lambda: _play_subjects(space, 100) / 100)
-        basis = f"{1 / each:.1f} a second, cold {cold.seconds:.3f} s"
-        yield Figure("100 new subjects", cold.seconds / each, "runs per cold", basis, at_least=6)
+        basis = f"{1 / each:.1f} a second, cold {cold:.3f} s"
+        yield Figure("100 new subjects", cold / each, "runs per cold", basis, at_least=6)
         for name, used in _cpu_seconds(operator).items():
             yield Figure(f"CPU time of one of those: {name}", 1000 * (used - before[name]) / 100, "ms")
         size = statistics.median(len(compact_json(run)) for run in space.list(RUNS))

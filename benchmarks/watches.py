@@ -71,14 +71,12 @@ def watches() -> Iterator[Figure]:
         try:
             stopwatch = _Stopwatch(site, loops)
             latency, cold = engine.between(play, stopwatch.median_latency)
-            basis = f"{latency:.3f} s, cold {cold.seconds:.2f} s"
-            yield Figure(
-                "Watches: creation to Successful", cold.seconds / latency, "per cold", basis, at_least=8
-            )
+            basis = f"{latency:.3f} s, cold {cold:.2f} s"
+            yield Figure("Watches: creation to Successful", cold / latency, "per cold", basis, at_least=8)
 
             each, cold = engine.between(play, lambda: stopwatch.time(_BURST) / _BURST)
             name = f"Watches: reconciles of {_BURST} new objects"
-            basis = f"{1 / each:.1f} a second, cold {cold.seconds:.2f} s"
-            yield Figure(name, cold.seconds / each, "per cold", basis, at_least=15)
+            basis = f"{1 / each:.1f} a second, cold {cold:.2f} s"
+            yield Figure(name, cold / each, "per cold", basis, at_least=15)
         finally:
             loops.stop()
