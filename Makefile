@@ -1,7 +1,7 @@
 # Needs only Python 3.11 or later, git and make. Everything else is installed into $(VENV).
 PYTHON ?= python3
 VENV ?= .venv
-WORKERS ?= 2
+WORKERS ?= 3
 
 BIN := $(VENV)/bin
 SCRIPTS := .ci/run .s2i/bin/assemble .s2i/bin/run $(wildcard tests/shipping/*.sh)
@@ -21,6 +21,7 @@ demo: $(VENV)/.installed ## Take an example subject through its life on a local 
 	@$(BIN)/python -m anarchy demo
 
 test: lint ## Lint, check types and run the tests; ARGS go to pytest
+	@$(BIN)/python -m compileall -q anarchy_operator api # Tests start them hundreds of times.
 	$(BIN)/python -m pytest -n $(WORKERS) $(ARGS)
 
 lint: venv ## Check style, types, imports and shell scripts

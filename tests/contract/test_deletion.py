@@ -108,6 +108,7 @@ def test_a_play_in_progress_ends_and_what_it_schedules_is_born_canceled(space, s
     space.set_vars(subject, size=1)
     update = runner.take()
     space.delete(SUBJECTS, subject)
+    wait_for(lambda: label(space.get(RUNS, update["run"]), "canceled") == "", "the deletion to be seen")
     late = runner.schedule(subject, "provision")
     assert label(late, "canceled") == ""
     assert name_of(runner.schedule(subject, "provision", callNumber=1)) == name_of(late)

@@ -57,9 +57,10 @@ def test_after_410_no_handler_repeats_and_deletions_in_the_gap_are_noticed(scale
     assert [label(run, "event") for run in space.runs(kept)] == ["create"]
 
 
-def test_a_backlog_of_expired_runs_does_not_hold_up_an_action(scaled_out):
+def test_a_backlog_of_expired_runs_does_not_hold_up_an_action(scaled_out, full_size):
     """At this rate the cleanup takes well over the two seconds, however fast the API server is."""
-    operator = scaled_out.replica(KUBE_QPS="50")
+    count = 2000 if full_size else 300
+    operator = scaled_out.replica(KUBE_QPS="20")
     space, runner = scaled_out.space, scaled_out.runner(operator.url)
     subject = space.subject(runner.governor)
     operator.start().wait_until_leading()
@@ -68,13 +69,13 @@ def test_a_backlog_of_expired_runs_does_not_hold_up_an_action(scaled_out):
     metadata = space.get(RUNS, model)["metadata"]
     finished = {key: metadata[key] for key in ("labels", "annotations", "ownerReferences")}
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda n: space.create(RUNS, f"expired-{n}", model["spec"], **finished), range(2000)))
+        list(pool.map(lambda n: space.create(RUNS, f"expired-{n}", model["spec"], **finished), range(count)))
 
     def backlog():
         return len(space.list(RUNS, f"{D}/event=create"))
 
     space.patch(GOVERNORS, runner.governor, {"spec": {"removeSuccessfulRuns": {"after": "1s"}}})
-    wait_for(lambda: backlog() < 2000, "the cleanup to begin")
+    wait_for(lambda: backlog() < count, "the cleanup to begin")
     due = format_time(utc_now() + timedelta(seconds=2))
     action = space.action(subject, "stop", after=due)
 

@@ -67,7 +67,7 @@ def test_a_run_that_was_handed_to_a_paused_runner_is_not_played_once_it_has_move
     assert (tmp_path / "begun").read_text() == "\n"
 
 
-def test_as_pid_1_under_a_cpu_limit_it_sizes_itself_and_leaves_no_zombies(tmp_path):
+def test_as_pid_1_under_a_cpu_limit_it_sizes_itself_and_leaves_no_zombies(tmp_path, full_size):
     if sys.platform != "linux" or subprocess.run([*CONTAINER, "true"], capture_output=True).returncode:
         pytest.skip("needs user and PID namespaces")
     (tmp_path / "cgroup").mkdir()
@@ -78,7 +78,8 @@ def test_as_pid_1_under_a_cpu_limit_it_sizes_itself_and_leaves_no_zombies(tmp_pa
     works = [
         assignment(f"[{left_running}, {{shell: 'exit {code}', async: 60, poll: 1}}]") for code in (0, 3) * 2
     ]
-    works += [assignment(f"[{left_running}]") for _ in range(46)]
+    more = 46 if full_size else 0
+    works += [assignment(f"[{left_running}]") for _ in range(more)]
 
     with (
         closing(ScriptedOperator()) as operator,
@@ -94,7 +95,7 @@ def test_as_pid_1_under_a_cpu_limit_it_sizes_itself_and_leaves_no_zombies(tmp_pa
         assert container.wait(30) == 0
 
     outcomes = [(result["status"], result["rc"]) for result in results]
-    assert outcomes == [("successful", 0), ("failed", 2)] * 2 + [("successful", 0)] * 46
+    assert outcomes == [("successful", 0), ("failed", 2)] * 2 + [("successful", 0)] * more
     failed_task = results[1]["ansibleRun"]["plays"][0]["tasks"][-1]
     assert failed_task["hosts"]["localhost"]["result"]["rc"] == 3
     assert {poll.headers["X-Anarchy-Slot"] for poll in operator.received("GET", "/run")} == {"0", "1"}
