@@ -18,7 +18,7 @@ from anarchy_operator.lifecycle.preview import preview
 from anarchy_operator.lifecycle.retention import Family, expired
 from anarchy_operator.lifecycle.state import State
 from anarchy_operator.resources.domain import Domain
-from anarchy_operator.resources.kinds import DEPLOYMENT, POD, SERVICE, Json
+from anarchy_operator.resources.kinds import DEPLOYMENT, POD, SERVICE, SERVICE_ACCOUNT, Json
 from anarchy_operator.resources.subject import Subject
 from anarchy_operator.resources.times import utc_now
 from anarchy_operator.resources.view import View
@@ -60,17 +60,34 @@ class Checkup:
             return
         warning = preflight.crd_warning(served, self._domain)
         yield Finding("CRDs", "warning" if warning else "ok", warning or "All five are installed")
-        checks = {
-            "Permissions": self._permissions,
-            "Callback URL": self._callback_url,
-            "Operators": self._operators,
-            "Takeover": self._takeover,
-        }
+        checks = {"Operators": self._operators, "Takeover": self._takeover}
+        if self._runs_outside():
+            message = (
+                f"An operator leads, but there is no service account {self._service_account}. If it runs "
+                "outside the cluster, it checked its rights at its start; otherwise give --service-account"
+            )
+            yield Finding("Permissions", "note", message)
+        else:
+            checks = {"Permissions": self._permissions, "Callback URL": self._callback_url, **checks}
         for check, look in checks.items():
             try:
                 yield from (Finding(check, level, message) for level, message in look())
             except Forbidden as error:
                 yield Finding(check, "warning", f"You may not check this: {error}")
+
+    def _runs_outside(self) -> bool:
+        """As under `anarchy dev`, where neither its credentials nor its settings can be seen from here."""
+        client = self._client
+        try:
+            return bool(self._leader()) and not client.get(
+                SERVICE_ACCOUNT, client.namespace, self._service_account
+            )
+        except Forbidden:
+            return False
+
+    def _leader(self) -> str | None:
+        lock = read_lock(self._client, *self._settings.leader_lease(self._client.namespace))
+        return lock.holder if lock and not lock.looks_abandoned(utc_now()) else None
 
     def _permissions(self) -> Iterator[tuple[Level, str]]:
         user = f"system:serviceaccount:{self._client.namespace}:{self._service_account}"
@@ -111,9 +128,8 @@ class Checkup:
                 "problem",
                 f"Another operator seems to be running, which must be stopped first: {_some(others)}",
             )
-        lock = read_lock(client, *self._settings.leader_lease(client.namespace))
-        if lock and not lock.looks_abandoned(utc_now()):
-            yield "ok", f"This operator is running, led by {lock.holder}"
+        if leader := self._leader():
+            yield "ok", f"This operator is running, led by {leader}"
         else:
             yield "note", "This operator is not running"
 

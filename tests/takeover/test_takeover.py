@@ -95,7 +95,7 @@ STATES = [
 ]
 
 
-def examine(installation, **environment):
+def examine(installation, *arguments, **environment):
     options = [
         "--kubeconfig",
         installation.control_plane.kubeconfig,
@@ -104,7 +104,9 @@ def examine(installation, **environment):
         "-o",
         "json",
     ]
-    result = CliRunner().invoke(doctor, list(map(str, options)), env=environment, catch_exceptions=False)
+    result = CliRunner().invoke(
+        doctor, [*map(str, options), *arguments], env=environment, catch_exceptions=False
+    )
     return result.exit_code, [f"{each['level']}: {each['message']}" for each in json.loads(result.stdout)]
 
 
@@ -265,6 +267,12 @@ def test_the_old_finalizer_goes_and_doctor_is_content(taken_over, space):
     assert f"ok: {taken_over.operator.url} answers" in findings
     assert any(finding.startswith("ok: This operator is running") for finding in findings)
     assert not any("finalizer" in finding for finding in findings)
+
+
+def test_doctor_finds_no_fault_with_an_operator_outside_the_cluster(taken_over):
+    code, findings = examine(taken_over.installation, "--service-account", "absent")
+    assert code == 0
+    assert any(finding.startswith("note: An operator leads, but") for finding in findings)
 
 
 def test_doctor_names_missing_permissions_and_crds(control_plane, tmp_path):
