@@ -40,7 +40,10 @@ def test_one_scale_up_adds_what_the_backlog_needs_and_the_next_waits(site):
     pool = site.pool(minReplicas=0, maxReplicas=9, concurrency=2, scaleUpThreshold=4, podTemplate=UNSCHEDULED)
     governor = site.governor(pool)
 
-    for _ in range(7):
+    site.play(governor)
+    site.wait_size(pool, 1)
+    # With two slots on their way, only the last of these passes the threshold.
+    for _ in range(6):
         site.play(governor)
     site.wait_size(pool, 4)
     for _ in range(7):
