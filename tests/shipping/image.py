@@ -29,14 +29,15 @@ class Image:
         self.root = Path(self._buildah("mount", self._buildah("from", "--pull-never", "anarchy")))
 
     @contextmanager
-    def run(self, scratch, settings):
-        """Run the image's command under a random UID, with the directory `scratch` as its /tmp."""
+    def run(self, scratch, settings, args=None):
+        """Run the image under a random UID, with the directory `scratch` as its /tmp. `args` are a pod's."""
         scratch.chmod(0o1777)
         uid = str(random.randrange(1_000_000_000, 1_001_000_000))
         environment = [*self.config["Env"], *(f"{name}={value}" for name, value in settings.items())]
         script = Path(__file__).with_name("run_container.sh")
         isolation = ["unshare", "--pid", "--fork", "--kill-child", "--mount", script, self.root, scratch, uid]
-        container = Process("container", [*isolation, *environment, *self.config["Cmd"]], scratch.parent)
+        command = [*self.config["Entrypoint"], *args] if args else self.config["Cmd"]
+        container = Process("container", [*isolation, *environment, *command], scratch.parent)
         try:
             yield container
         except BaseException:

@@ -21,6 +21,7 @@ from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.timeout(1800)
 
+PROJECT = REPOSITORY / "examples/memcached"
 USERS_FILES = {
     "roles/own/tasks/main.yml": "- set_fact: {from_role: role}",
     "playbooks/tasks.yml": "- set_fact: {from_playbooks: playbooks}",
@@ -68,16 +69,32 @@ spec: {governor: probe}
 """
 
 
-@pytest.fixture(scope="module")
-def image(tmp_path_factory):
+@pytest.fixture(scope="module", autouse=True)
+def builder():
     if os.geteuid() != 0 or not (shutil.which("buildah") and shutil.which("debootstrap")):
         pytest.fail("Run this as root, with buildah and debootstrap installed.", pytrace=False)
+
+
+@pytest.fixture(scope="module")
+def image(tmp_path_factory):
     directory = tmp_path_factory.mktemp("image")
     source = copy_source(directory / "source")
     for name, text in USERS_FILES.items():
         (source / name).parent.mkdir(parents=True, exist_ok=True)
         (source / name).write_text(text)
     subprocess.run(["tar", "-czf", "fetched.tar.gz", "fetched"], cwd=source / "vendor", check=True)
+    try:
+        yield Image(source, directory / "storage")
+    finally:
+        shutil.rmtree(directory)
+
+
+@pytest.fixture
+def project_image(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("project-image")
+    source = copy_source(directory / "source")
+    shutil.copy(PROJECT / "watches.yaml", source)
+    shutil.copytree(PROJECT / "roles", source / "roles")
     try:
         yield Image(source, directory / "storage")
     finally:
@@ -156,3 +173,27 @@ def test_the_image_has_bytecode_a_numeric_user_and_no_local_control_plane(image)
     assert list(image.root.glob("opt/app-root/src/anarchy_operator/__pycache__/protocol.*.pyc"))
     assert not (packages / "rattler").exists()
     assert int(image.config["User"]) > 0
+
+
+def test_an_operator_sdk_project_runs_offline_with_only_its_deployments_flags(
+    project_image, control_plane, namespace, scratch
+):
+    def kubectl(*arguments):
+        return control_plane.run_kubectl("-n", namespace, *arguments)
+
+    control_plane.install_crds([yaml.safe_load((PROJECT / "config/crd.yaml").read_text())])
+    install_rbac(control_plane, namespace, "all-in-one")
+    account = f"--serviceaccount={namespace}:anarchy"
+    kubectl("create", "rolebinding", "project", "--clusterrole=cluster-admin", account)
+    operator_kubeconfig(control_plane, namespace, scratch / "kubeconfig").chmod(0o640)
+    settings = {"KUBECONFIG": "/tmp/kubeconfig", "WATCH_NAMESPACE": namespace, "PIP_NO_INDEX": "1"}
+    probes = f"127.0.0.1:{free_port()}"
+    flags = ["--leader-elect", f"--health-probe-bind-address={probes}", "--metrics-bind-address=0"]
+
+    with project_image.run(scratch, settings, flags) as container:
+        container.wait_until(lambda: is_ready(f"http://{probes}"))
+        kubectl("apply", "-f", PROJECT / "config/directory.yaml", "-f", PROJECT / "config/sample.yaml")
+        kubectl("wait", "memcached/sessions", "--for=condition=Successful", "--timeout=60s")
+        assert "sessions" in kubectl("get", "deployments", "-o=name")
+        assert "Watches will run" not in container.log.read_text()
+    assert list(project_image.root.glob("opt/app-root/share/anarchy/**/ansible_core-2.18.*"))
