@@ -21,6 +21,15 @@ actions:
       - {name: Look behind it, fail: {msg: nothing is there}}
 """
 
+PRESS_PAUSE_ON_SIGHT = """
+new MutationObserver((_, observer) => {
+  const button = document.getElementById("pause");
+  if (!button) return;
+  observer.disconnect();
+  button.click();
+}).observe(document, { childList: true, subtree: true });
+"""
+
 
 @pytest.fixture(scope="module")
 def browser():
@@ -72,6 +81,7 @@ def test_signing_in_by_link_and_by_hand(control_plane, page):
     page.get_by_role("button", name="Sign out").click()
     expect(page).to_have_title("Sign in · Anarchy")
     page.goto("/ui/subjects?q=kept")
+    expect(page.get_by_label("Kubernetes token")).to_be_focused()
     for typed in ("wrong", token):
         page.get_by_label("Kubernetes token").fill(typed)
         page.keyboard.press("Enter")
@@ -159,6 +169,16 @@ def test_updates_disturb_neither_typing_nor_focus(space, page):
     page.context.set_offline(False)
     page.keyboard.press("Enter")
     expect(page.locator("#offline")).to_be_hidden()
+
+
+def test_a_button_works_from_the_moment_it_shows(space, page):
+    subject = space.subject(space.governor({}))
+    space.wait_ready(subject)
+    page.add_init_script(PRESS_PAUSE_ON_SIGHT)
+
+    page.goto(f"/ui/subjects/{subject}")
+
+    expect(page.locator("h1")).to_contain_text("Paused")
 
 
 def test_dark_and_narrow(space, page):

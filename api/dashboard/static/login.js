@@ -1,4 +1,4 @@
-import { post } from "./post.js";
+"use strict";
 
 function destination() {
   const next = new URLSearchParams(location.search).get("next") ?? "";
@@ -19,9 +19,9 @@ function signInFromLink() {
   signIn(decodeURIComponent(token));
 }
 
-document.getElementById("sign-in").addEventListener("submit", (event) => {
+document.addEventListener("submit", (event) => {
   event.preventDefault();
   signIn(document.getElementById("token").value);
 });
 addEventListener("hashchange", signInFromLink);
-signInFromLink();
+document.addEventListener("DOMContentLoaded", signInFromLink);

@@ -1,7 +1,8 @@
 // Makes an element look like a newer copy of itself, keeping the nodes that it can.
 // So an update disturbs neither focus, selection and scrolling, nor what was typed or unfolded.
+"use strict";
 
-export function morph(old, fresh) {
+function morph(old, fresh) {
   if (old.isEqualNode(fresh)) return;
   if (old.nodeType !== Node.ELEMENT_NODE) {
     old.nodeValue = fresh.nodeValue;

@@ -1,5 +1,4 @@
-import { morph } from "./morph.js";
-import { post } from "./post.js";
+"use strict";
 
 const byId = (id) => document.getElementById(id);
 let refreshTimer, toastTimer, latestRefresh;
@@ -10,7 +9,7 @@ function refreshIn(seconds) {
 }
 
 async function refresh() {
-  if (document.hidden) return;
+  if (document.hidden || document.readyState === "loading") return;
   const ours = (latestRefresh = Symbol());
   let page;
   try {
@@ -98,5 +97,7 @@ document.addEventListener("keydown", (event) => {
 });
 
 document.addEventListener("visibilitychange", refresh);
-byId("log")?.scrollTo(0, byId("log").scrollHeight);
-refreshIn(byId("main").dataset.refresh);
+document.addEventListener("DOMContentLoaded", () => {
+  byId("log")?.scrollTo(0, byId("log").scrollHeight);
+  refreshIn(byId("main").dataset.refresh);
+});

@@ -1,5 +1,7 @@
+"use strict";
+
 /** Resolves to the operator's answer: `success`, with a `message` or an `error`. */
-export async function post(url, body = {}) {
+async function post(url, body = {}) {
   const headers = {
     "Content-Type": "application/json",
     "X-Anarchy-CSRF": document.querySelector("meta[name=csrf-token]").content,

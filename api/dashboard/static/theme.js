@@ -1,4 +1,5 @@
-// Not a module, so that it runs before the first paint.
+"use strict";
+
 document.documentElement.dataset.theme = localStorage.getItem("anarchy-theme") ?? "";
 
 document.addEventListener("click", (event) => {
