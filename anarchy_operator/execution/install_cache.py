@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import IO
 
 from anarchy_operator.execution.folders import remove_tree
+from anarchy_operator.tether import tethered
 
 _INSTALL_TIMEOUT = 30 * 60
 _UNUSED_LIFETIME = 30 * 86400
@@ -42,22 +43,21 @@ class Installation:
 
     def run(self, what: str, command: Sequence[str | Path], variables: Mapping[str, str]) -> None:
         with tempfile.TemporaryFile(dir=self.folder) as output:
-            process = subprocess.Popen(
-                command,
+            with subprocess.Popen(
+                tethered(command),
                 env=variables,
-                stdin=subprocess.DEVNULL,
+                stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
                 start_new_session=True,
-                # Should the runner be killed, the folder stays locked for as long as the installer writes.
+                # Should the runner be killed, the folder stays locked until the installer is dead too.
                 pass_fds=(self.lock.fileno(),),
-            )
-            try:
-                self._await(what, process)
-            finally:
-                with suppress(ProcessLookupError, PermissionError):
-                    os.killpg(process.pid, signal.SIGKILL)
-                process.wait()
+            ) as process:
+                try:
+                    self._await(what, process)
+                finally:
+                    with suppress(ProcessLookupError, PermissionError):
+                        os.killpg(process.pid, signal.SIGKILL)
             if process.returncode:
                 output.seek(0)
                 lines = output.read().decode(errors="replace").strip().splitlines()[-_MESSAGE_LINES:]
@@ -127,7 +127,7 @@ def _use(folder: Path) -> bool:
 
 
 def _await_lock(lock: IO[bytes], stop: threading.Event) -> None:
-    """The holder may be an installer that outlived its runner, and so has nobody to time it out."""
+    """The holder may be a runner that is paused, and so does not time its installer out."""
     deadline = time.monotonic() + _INSTALL_TIMEOUT
     while not _try_lock(lock):
         if stop.wait(_WAIT):

@@ -13,10 +13,7 @@ from pathlib import Path
 import psutil
 
 from anarchy_operator.local import LocalError
-
-# The shell becomes the program, leaving behind a watcher that kills their process group when the pipe
-# from the parent closes. Unlike PR_SET_PDEATHSIG, this does not depend on which thread started it.
-_TIED_TO_PARENT = 'exec 3<&0; (read -r _ <&3; kill -KILL 0) & exec "$@" </dev/null 3<&-'
+from anarchy_operator.tether import tethered
 
 
 class Process:
@@ -32,7 +29,7 @@ class Process:
         self.log = directory / f"{name}.log"
         with self.log.open("wb") as log:
             self._child = subprocess.Popen(
-                ["/bin/sh", "-c", _TIED_TO_PARENT, name, *command],
+                tethered(command),
                 cwd=cwd or directory,
                 env=environment,
                 stdin=subprocess.PIPE,

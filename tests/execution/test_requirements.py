@@ -2,6 +2,7 @@ import fcntl
 import json
 import os
 import subprocess
+import sys
 import threading
 import time
 import zipfile
@@ -179,6 +180,25 @@ def test_stopping_ends_an_install_and_a_wait_for_one(tmp_path):
     assert [type(each.exception()) for each in both] == [InstallStopped] * 2
     with pytest.raises(ProcessLookupError):
         os.kill(int(pid), 0)
+
+
+def test_a_hung_install_dies_with_its_runner_and_frees_the_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(install_cache, "_INSTALL_TIMEOUT", 30)
+    program = f"""if True:
+        import os, pathlib, threading
+        from anarchy_operator.execution.install_cache import InstallCache
+        hang = ["sh", "-c", "touch {tmp_path}/started; sleep 120"]
+        InstallCache(pathlib.Path("{tmp_path}")).get(
+            "kind", "key", lambda installation: installation.run("it", hang, os.environ), threading.Event()
+        )
+    """
+    with subprocess.Popen([sys.executable, "-c", program]) as runner:
+        wait_for((tmp_path / "started").exists, "the installer")
+        runner.kill()
+
+    folder = InstallCache(tmp_path).get("kind", "key", shell("touch $0/whole"), threading.Event())
+
+    assert (folder / "whole").exists()
 
 
 def test_the_wait_for_another_install_has_an_end(tmp_path, monkeypatch):
