@@ -33,7 +33,7 @@ def service_name() -> str:
 
 def leader_of(lease: Json | None) -> LockRecord | None:
     record = LockRecord.of(lease) if lease else None
-    return record if record and record.holder and not record.looks_abandoned(utc_now()) else None
+    return record if record and record.looks_held(utc_now()) else None
 
 
 def lacks_operator(client: KubeClient) -> bool:

@@ -63,8 +63,8 @@ class Checkup:
         checks = {"Operators": self._operators, "Takeover": self._takeover}
         if self._runs_outside():
             message = (
-                f"An operator leads, but there is no service account {self._service_account}. If it runs "
-                "outside the cluster, it checked its rights at its start; otherwise give --service-account"
+                f"An operator leads, but it has no pod here and no service account {self._service_account}. "
+                "So it runs outside the cluster, and checked its own rights at its start"
             )
             yield Finding("Permissions", "note", message)
         else:
@@ -79,17 +79,29 @@ class Checkup:
         """As under `anarchy dev`, where neither its credentials nor its settings can be seen from here."""
         client = self._client
         try:
-            return bool(self._leader()) and not client.get(
-                SERVICE_ACCOUNT, client.namespace, self._service_account
-            )
+            account = client.get(SERVICE_ACCOUNT, client.namespace, self._service_account)
+            return bool(self._leader()) and not account and not self._accounts_in_use()
         except Forbidden:
             return False
 
+    def _accounts_in_use(self) -> list[str]:
+        """The service accounts of this operator's pods."""
+        selector = ",".join(f"{name}={value}" for name, value in _OUR_LABELS.items())
+        try:
+            pods = self._client.list(POD, self._client.namespace, label_selector=selector)
+            return sorted({pod["spec"].get("serviceAccountName", "default") for pod in pods})
+        except Forbidden:
+            return []
+
     def _leader(self) -> str | None:
         lock = read_lock(self._client, *self._settings.leader_lease(self._client.namespace))
-        return lock.holder if lock and not lock.looks_abandoned(utc_now()) else None
+        return lock.holder if lock and lock.looks_held(utc_now()) else None
 
     def _permissions(self) -> Iterator[tuple[Level, str]]:
+        if (in_use := self._accounts_in_use()) and self._service_account not in in_use:
+            cause = f"The operator runs as {_some(in_use)}, not as {self._service_account}"
+            yield "problem", f"{cause}. Give that as --service-account"
+            return
         user = f"system:serviceaccount:{self._client.namespace}:{self._service_account}"
         needed = preflight.needed_permissions(self._settings)
         mode = "all-in-one" if self._settings.anarchy_running_all_in_one else "scaled-out"

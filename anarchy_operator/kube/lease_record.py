@@ -60,6 +60,9 @@ class LockRecord:
         """A hint for people, only as good as the two clocks."""
         return bool(self.holder and self.renewed and (now - self.renewed).total_seconds() > self.duration)
 
+    def looks_held(self, now: datetime) -> bool:
+        return bool(self.holder) and not self.looks_abandoned(now)
+
 
 @dataclass(frozen=True)
 class Observation:

@@ -275,6 +275,18 @@ def test_doctor_finds_no_fault_with_an_operator_outside_the_cluster(taken_over):
     assert any(finding.startswith("note: An operator leads, but") for finding in findings)
 
 
+def test_doctor_names_the_service_account_that_was_meant(taken_over, space):
+    labels = {"app.kubernetes.io/name": "anarchy", "app.kubernetes.io/component": "operator"}
+    spec = {"serviceAccountName": "anarchy", "containers": [{"name": "a", "image": "a"}]}
+    space.create(POD, "anarchy-new", spec, labels=labels)
+
+    code, findings = examine(taken_over.installation, "--service-account", "anarhcy")
+    space.delete(POD, "anarchy-new")
+
+    assert code == 3
+    assert any(finding.startswith("problem: The operator runs as anarchy, not") for finding in findings)
+
+
 def test_doctor_names_missing_permissions_and_crds(control_plane, tmp_path):
     with Installation(control_plane, tmp_path) as installation:
         _, findings = examine(installation, ANARCHY_RUNNING_ALL_IN_ONE="false")
