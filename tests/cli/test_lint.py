@@ -138,6 +138,19 @@ def test_an_empty_file_is_remarked_on(lint):
     assert lint("# nothing\n", expect=0) == [(None, "warning", "the file is empty")]
 
 
+def test_a_directory_with_nothing_to_check_is_remarked_on(tmp_path):
+    (tmp_path / "box").mkdir()
+    (tmp_path / "box/governor.yaml").write_text(HEAD + "  vars: {}")
+    (tmp_path / "requirements.yml").write_text("collections: []")
+
+    (finding,) = json.loads(
+        invoke("lint", "--strict", tmp_path, tmp_path / "box", "-o", "json", expect=1).stdout
+    )
+
+    assert (finding["file"], finding["severity"]) == (str(tmp_path), "warning")
+    assert "nothing to check" in finding["message"]
+
+
 def test_a_watches_file_and_its_role(lint, tmp_path):
     (tmp_path / "roles/cache/tasks").mkdir(parents=True)
     (tmp_path / "roles/cache/tasks/main.yml").write_text(

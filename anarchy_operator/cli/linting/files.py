@@ -15,6 +15,7 @@ from anarchy_operator.watches.config import load_watches
 from anarchy_operator.watches.content import Content
 
 _PLAY_SECTIONS = ("pre_tasks", "tasks", "post_tasks", "handlers")
+_NOTHING_INSIDE = "it holds nothing to check, and its subdirectories are not searched"
 
 
 class Linter:
@@ -27,11 +28,16 @@ class Linter:
 
     def lint(self, paths: Sequence[Path]) -> list[Finding]:
         findings: list[Finding] = []
+        unchecked = {path for path in paths if path.is_dir()}
         for file in dict.fromkeys(manifest_files(paths)):
+            before = self.checked, len(findings)
             try:
                 findings.extend(self._check_file(file, is_named=file in paths))
             except ManifestError as error:
                 findings.append(Finding.of(error))
+            if (self.checked, len(findings)) != before:
+                unchecked.discard(file.parent)
+        findings += [Finding(str(folder), None, "warning", _NOTHING_INSIDE) for folder in unchecked]
         findings += self._check_references()
         return sorted(dict.fromkeys(findings), key=lambda finding: (finding.file, finding.line or 0))
 
