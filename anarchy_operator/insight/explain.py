@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 
 from anarchy_operator.insight.run_log import failed_task
 from anarchy_operator.insight.timeline import run_title
+from anarchy_operator.lifecycle import jobs
 from anarchy_operator.lifecycle.actions import obstacle
 from anarchy_operator.lifecycle.state import State
 from anarchy_operator.resources.action import Action
@@ -230,6 +231,13 @@ def _hints(state: State, reason: str) -> Iterator[tuple[str, str]]:
         "action": action.name if action else "ACTION",
         "ignored": held_off.name if held_off else state.subject.name,
     }
+    if reason == "WaitingForCallback" and action and _awaits_jobs(state, action):
+        yield "See its Jobs", f"kubectl describe jobs -l {state.domain.action_label}={action.name}"
     failed = [("Read the failed play", "anarchy logs {subject}")] if run and run.failures else []
     for purpose, command in (*(failed if reason != "Running" else ()), *_REMEDIES.get(reason, ())):
         yield purpose, command.format_map(names)
+
+
+def _awaits_jobs(state: State, action: Action) -> bool:
+    handlers = state.known_governor.callback_handlers(action.type) if state.known_governor else {}
+    return jobs.SUCCEEDED in handlers or jobs.FAILED in handlers

@@ -54,7 +54,12 @@ def cancel(client: KubeClient, state: State, work: Action | Run | None = None, *
     """Cancel `work`, or else the subject's current work. Without `kill`, a play goes on to its end."""
     work = work or current_action(state) or current_run(state)
     if not work:
-        raise NothingToDo(f"{state.subject.name} has no work in progress")
+        later = (
+            f". To cancel its next action, name it: {state.open_actions[0].name}"
+            if state.open_actions
+            else ""
+        )
+        raise NothingToDo(f"{state.subject.name} has no work in progress{later}")
     domain, what = state.domain, "Action" if isinstance(work, Action) else "Run"
     if work.finished:
         raise NothingToDo(f"{what.lower()} {work.name} has finished already")

@@ -1,6 +1,7 @@
 import pytest
 
 from anarchy_operator.resources.kinds import JOB, POD
+from tests.support.command_line import CommandLine
 from tests.support.jobs import end_next_pod, pending_pods
 from tests.support.space import ACTIONS, D, label, name_of, status_of, unique
 from tests.support.waiting import wait_for
@@ -62,6 +63,17 @@ def test_a_failed_pod_that_is_retried_is_not_a_failed_job(fleet, space, action):
     assert (name, data["name"], data["outcome"]) == ("job-succeeded", job, "succeeded")
     wait_released(space, job)
     assert callbacks(fleet, action) == ["job-started", "job-succeeded"]
+
+
+def test_why_gives_the_command_that_finds_the_job(control_plane, fleet, space, action, tmp_path):
+    job, subject = start_job(space, action), fleet.subject_of(action)
+    fleet.runner.play()
+    space.wait_reason(subject, "WaitingForCallback")
+    anarchy = CommandLine(control_plane.write_kubeconfig(tmp_path / "config", namespace=space.namespace))
+
+    selector = anarchy("why", subject).stdout.partition("kubectl describe jobs -l ")[2].split()[0]
+
+    assert [name_of(found) for found in space.list(JOB, selector)] == [job]
 
 
 def test_a_job_that_fails_or_is_deleted_says_why(fleet, space, action):

@@ -121,7 +121,9 @@ def test_a_later_action_is_listed_and_canceled_only_by_name(anarchy, space, subj
     action = name_of(yaml.safe_load(anarchy("run", subject, "greet", "--after", "1h", "-o", "yaml").stdout))
     (entry,) = json.loads(anarchy("history", subject, "-o", "json").stdout)
     assert (entry["name"], entry["outcome"], entry["end"]) == (action, "scheduled", None)
-    assert "no work in progress" in anarchy("cancel", subject, expect=1).stderr
+    refusal = anarchy("cancel", subject, expect=1).stderr
+    assert "no work in progress" in refusal
+    assert action in refusal
     anarchy("cancel", action)
     assert label(space.wait_finished(action), "finished") == "canceled"
 
