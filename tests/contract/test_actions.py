@@ -107,9 +107,9 @@ def test_continuing_merges_vars_one_level_deep_and_comes_before_finishing(space,
     assert (finished["status"]["state"], label(finished, "finished")) == ("all done", "all-done")
 
 
-def test_two_hundred_continuations_all_run(space, subject, runner):
+def test_every_continuation_of_a_long_series_runs(space, subject, runner, full_size):
     action = space.action(subject, "quick", vars={"count": 0})
-    for count in range(200):
+    for count in range(200 if full_size else 30):
         assignment = runner.play(continueAction={"after": "0s", "vars": {"count": count + 1}})
         assert assignment["action"]["spec"]["vars"] == {"count": count}
     runner.play()

@@ -92,7 +92,7 @@ def test_a_failing_subject_holds_up_no_other(space):
     space.delete(SUBJECTS, broken)
 
 
-def test_two_writers_flipping_a_var_queue_few_runs_and_the_last_value_is_handled(space):
+def test_two_writers_flipping_a_var_queue_few_runs_and_the_last_value_is_handled(space, full_size):
     governor = space.governor(REPORTS)
     flipped = space.subject(governor, {"value": "first"})
     space.wait_ready(flipped)
@@ -101,6 +101,8 @@ def test_two_writers_flipping_a_var_queue_few_runs_and_the_last_value_is_handled
     def flip(writer):
         longest = 0
         for number in range(1000):
+            if not full_size and number >= 100 and others_done.is_set():
+                break
             stored = space.set_vars(flipped, value=f"{writer} {number % 2}")
             if number % 50 == 0:
                 runs = [run for run in space.runs(flipped) if label(run, "runner") != "successful"]

@@ -176,7 +176,7 @@ class ScaledOut:
         ).json()
 
 
-def test_priorities_and_backoff(site):
+def test_priorities_and_backoff(site, full_size):
     pool = ScaledOut(site)
     hand, record = pool.hand, {"ansibleResult": {"ok": 1}}
 
@@ -204,7 +204,7 @@ def test_priorities_and_backoff(site):
     assert play() == name_of(wrong)
 
     period = {f"{SDK}/reconcile-period": "1ms"}
-    periodic = {name_of(site.create("Plain", annotations=period)) for _ in range(200)}
+    periodic = {name_of(site.create("Plain", annotations=period)) for _ in range(200 if full_size else 20)}
     assert {play() for _ in periodic} == periodic
     new = site.create("Plain")
     wait_for(lambda: pending() == len(periodic) + 1, "all to be due")
