@@ -1,6 +1,7 @@
 """Fixtures that every area shares."""
 
 import os
+import signal
 import uuid
 
 import pytest
@@ -32,6 +33,9 @@ def pytest_addoption(parser):
 def pytest_configure():
     # The control plane then trades memory for CPU time.
     os.environ.setdefault("GOGC", "400")
+    # A script's background job ignores SIGINT, and so would the commands that tests interrupt.
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(items):
