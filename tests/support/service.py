@@ -54,7 +54,10 @@ def _is_ready(replica):
     if not replica.process or replica.process.poll() is not None:
         return False
     try:
-        return requests.get(f"{replica.url}/readyz", timeout=2).ok
+        with requests.Session() as session:
+            # Looking for proxies walks os.environ, which pytest changes from another thread.
+            session.trust_env = False
+            return session.get(f"{replica.url}/readyz", timeout=2).ok
     except requests.RequestException:
         return False
 
