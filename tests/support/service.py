@@ -7,6 +7,8 @@ import threading
 
 import requests
 
+from anarchy_operator.local.control_plane import direct_session
+
 
 class Service:
     """`replicas` is a list of OperatorProcess, which may grow. A connection stays with its replica."""
@@ -54,9 +56,8 @@ def _is_ready(replica):
     if not replica.process or replica.process.poll() is not None:
         return False
     try:
-        with requests.Session() as session:
-            # Looking for proxies walks os.environ, which pytest changes from another thread.
-            session.trust_env = False
+        # Looking for proxies would walk os.environ, which pytest changes from another thread.
+        with direct_session() as session:
             return session.get(f"{replica.url}/readyz", timeout=2).ok
     except requests.RequestException:
         return False
