@@ -12,15 +12,15 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from anarchy_operator.controller.operator import Operator
-    from anarchy_operator.controller.settings import Settings
+    from anarchy_operator.settings import Settings
 
 
 def serve(*, with_governors: bool = True) -> None:
     """Wire the parts together and run them. They are imported here so that other commands start quickly."""
     from anarchy_operator.controller import preflight
     from anarchy_operator.controller.operator import Operator
-    from anarchy_operator.controller.settings import Settings
     from anarchy_operator.logs import configure_logging
+    from anarchy_operator.settings import Settings
     from api import server
 
     settings = Settings.read(os.environ)
@@ -36,8 +36,8 @@ def serve(*, with_governors: bool = True) -> None:
 
 def _with_watches(settings: "Settings", with_governors: bool) -> "Callable[[], Operator]":
     from anarchy_operator.controller import preflight
-    from anarchy_operator.controller.errors import StartupError
     from anarchy_operator.controller.operator import Operator
+    from anarchy_operator.errors import StartupError
     from anarchy_operator.execution.settings import SettingError
     from anarchy_operator.execution.watches.environment import installer_for_child
     from anarchy_operator.watches.endpoints import Endpoints

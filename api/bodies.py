@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 from pydantic.alias_generators import to_camel
 
-from anarchy_operator.controller.errors import Refusal
-from anarchy_operator.lifecycle.subject_update import SubjectUpdate
+from anarchy_operator.errors import Refusal
+from anarchy_operator.governors.rules.subject_update import SubjectUpdate
 from anarchy_operator.resources.domain import Domain
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.subject import OPERATOR_STATUS_KEYS

@@ -2,7 +2,7 @@
 
 from flask import Blueprint
 
-from anarchy_operator.controller.errors import Missing
+from anarchy_operator.errors import Missing
 from anarchy_operator.resources.kinds import Json
 from api.inputs import bearer_token, current_operator, json_body
 

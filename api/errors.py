@@ -5,7 +5,7 @@ import logging
 from flask import Response, jsonify, request
 from werkzeug.exceptions import HTTPException
 
-from anarchy_operator.controller.errors import Refusal
+from anarchy_operator.errors import Refusal
 from anarchy_operator.kube.errors import Invalid, KubeError
 
 log = logging.getLogger(__name__)

@@ -2,7 +2,7 @@
 
 from flask import Blueprint
 
-from anarchy_operator.controller.errors import Unavailable
+from anarchy_operator.errors import Unavailable
 from anarchy_operator.resources.kinds import Json
 from api.inputs import current_operator
 

@@ -8,8 +8,8 @@ from flask import current_app, request
 from pydantic import BaseModel, ValidationError
 from werkzeug.exceptions import RequestEntityTooLarge
 
-from anarchy_operator.controller.errors import Missing, Refusal, Unauthenticated
 from anarchy_operator.controller.operator import Operator, WatchedKinds
+from anarchy_operator.errors import Missing, Refusal, Unauthenticated
 from anarchy_operator.resources.kinds import Kind
 from anarchy_operator.resources.validation import problems_in
 

@@ -5,7 +5,7 @@ from contextlib import closing, suppress
 
 from flask import Blueprint, request
 
-from anarchy_operator.controller.errors import Denied, Refusal, Unauthenticated
+from anarchy_operator.errors import Denied, Refusal, Unauthenticated
 from anarchy_operator.insight import log_pass
 from anarchy_operator.kube.errors import ConfigError, Forbidden, Unauthorized
 from anarchy_operator.resources.domain import Domain

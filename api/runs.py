@@ -4,8 +4,8 @@ import threading
 
 from flask import Blueprint, Flask, Response, g, jsonify, request
 
-from anarchy_operator.controller.errors import Refusal, Unavailable
 from anarchy_operator.controller.runner_desk import RunnerDesk
+from anarchy_operator.errors import Refusal, Unavailable
 from anarchy_operator.protocol import FEATURES_HEADER, SLOT_HEADER
 from anarchy_operator.resources.kinds import Json
 from api import bodies

@@ -16,9 +16,9 @@ from gunicorn.app.base import BaseApplication
 from gunicorn.glogging import Logger
 from gunicorn.workers.gthread import ThreadWorker
 
-from anarchy_operator.controller.errors import StartupError
 from anarchy_operator.controller.operator import Operator
-from anarchy_operator.controller.settings import Settings
+from anarchy_operator.errors import StartupError
+from anarchy_operator.settings import Settings
 from api.app import create_app
 from api.runs import MAX_POLLS
 

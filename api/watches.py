@@ -2,7 +2,7 @@
 
 from flask import Blueprint
 
-from anarchy_operator.controller.errors import Denied, Missing
+from anarchy_operator.errors import Denied, Missing
 from anarchy_operator.protocol import ObjectId
 from anarchy_operator.resources.kinds import Json, Kind
 from anarchy_operator.watches.user_metrics import Report

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from anarchy_operator.cli.common import Command, Failure
-from anarchy_operator.controller.errors import StartupError
+from anarchy_operator.errors import StartupError
 from anarchy_operator.execution.limits import DEFAULT_SLOTS
 from anarchy_operator.watches.durations import parse_duration
 

@@ -14,7 +14,7 @@ from anarchy_operator.cli.common import (
     print_structured,
     printable,
 )
-from anarchy_operator.controller.errors import StartupError
+from anarchy_operator.errors import StartupError
 
 if TYPE_CHECKING:
     from anarchy_operator.kube.client import KubeClient
@@ -36,7 +36,7 @@ def doctor(client: "KubeClient", service_account: str, output: str | None) -> No
     ANARCHY_RUNNING_ALL_IN_ONE, ANARCHY_SERVICE or CALLBACK_BASE_URL is set here. Exits 3 on a problem.
     """
     from anarchy_operator.controller.checkup import Checkup, installed_settings
-    from anarchy_operator.controller.settings import Settings
+    from anarchy_operator.settings import Settings
 
     given = {name: os.environ[name] for name in _FROM_THE_SHELL if os.environ.get(name)}
     try:

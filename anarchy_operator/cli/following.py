@@ -9,13 +9,13 @@ from typing import Self
 import click
 
 from anarchy_operator.cli.common import EXIT_INTERRUPTED, EXIT_TIMED_OUT, Failure, note, one_line, printable
+from anarchy_operator.governors.rules.state import State
 from anarchy_operator.insight.explain import IDLE, standing
 from anarchy_operator.insight.reading import family_selector, read_governor, state_of
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.errors import Gone
 from anarchy_operator.kube.informer import Informer
 from anarchy_operator.kube.loops import Loops
-from anarchy_operator.lifecycle.state import State
 from anarchy_operator.resources.kinds import Json, Kind
 from anarchy_operator.resources.subject import Subject
 

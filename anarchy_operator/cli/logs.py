@@ -10,10 +10,10 @@ from anarchy_operator.cli.finding import Found, complete_subject, find, noun, su
 from anarchy_operator.cli.following import SubjectWatch, Watches
 from anarchy_operator.cli.play_output import PACE, PlayPrinter, has_ended, is_playing
 from anarchy_operator.cli.watched_log import print_watched_log
+from anarchy_operator.governors.rules.state import State
 from anarchy_operator.insight.explain import IDLE, standing
 from anarchy_operator.insight.reading import read_state
 from anarchy_operator.kube.client import KubeClient
-from anarchy_operator.lifecycle.state import State
 from anarchy_operator.resources.action import Action
 from anarchy_operator.resources.run import Run
 from anarchy_operator.resources.subject import Subject

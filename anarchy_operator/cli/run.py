@@ -22,11 +22,11 @@ from anarchy_operator.cli.following import SubjectWatch, Watches
 from anarchy_operator.cli.logs import follow_plays
 from anarchy_operator.cli.operator_link import note_missing_operator
 from anarchy_operator.cli.play_output import PlayPrinter
+from anarchy_operator.governors.rules.state import State
 from anarchy_operator.insight.explain import relative
 from anarchy_operator.insight.reading import read_governor
 from anarchy_operator.insight.steering import schedule
 from anarchy_operator.kube.client import KubeClient
-from anarchy_operator.lifecycle.state import State
 from anarchy_operator.resources.action import Action
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.run import Run

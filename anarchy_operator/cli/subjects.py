@@ -20,12 +20,12 @@ from anarchy_operator.cli.common import (
 from anarchy_operator.cli.finding import Found, complete_governor, complete_subject, find, for_each
 from anarchy_operator.cli.following import SubjectWatch, Watches
 from anarchy_operator.cli.operator_link import note_missing_operator
+from anarchy_operator.governors.rules.state import State
 from anarchy_operator.insight.explain import IDLE, standing, state_words
 from anarchy_operator.insight.reading import read_governor
 from anarchy_operator.insight.steering import NothingToDo, force_delete, set_vars
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.errors import AlreadyExists, Forbidden
-from anarchy_operator.lifecycle.state import State
 from anarchy_operator.resources.governor import Governor
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.subject import Subject

@@ -1,1 +1,1 @@
-"""The operator's loops: they read caches, ask `lifecycle` what to do, and do it."""
+"""The operator process: its start-up checks, election and metrics. It wires the other packages together."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterator
 from datetime import datetime, timedelta
 from typing import Generic, NamedTuple, TypeVar
 
-from anarchy_operator.controller.governors.caches import Caches
+from anarchy_operator.governors.caches import Caches
 from anarchy_operator.kube.informer import Informer
 from anarchy_operator.resources.action import Action
 from anarchy_operator.resources.conditions import ready_condition

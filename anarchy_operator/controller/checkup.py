@@ -8,20 +8,20 @@ from typing import Literal
 import urllib3
 
 from anarchy_operator.controller import preflight
-from anarchy_operator.controller.governors.caches import Caches
-from anarchy_operator.controller.governors.callback_urls import callback_base_url, service_url
-from anarchy_operator.controller.settings import Settings
+from anarchy_operator.governors.caches import Caches
+from anarchy_operator.governors.rules.preview import preview
+from anarchy_operator.governors.rules.retention import Family, expired
+from anarchy_operator.governors.rules.state import State
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.errors import Forbidden
 from anarchy_operator.kube.lease import read_lock
-from anarchy_operator.lifecycle.preview import preview
-from anarchy_operator.lifecycle.retention import Family, expired
-from anarchy_operator.lifecycle.state import State
 from anarchy_operator.resources.domain import Domain
 from anarchy_operator.resources.kinds import DEPLOYMENT, POD, SERVICE, SERVICE_ACCOUNT, Json
 from anarchy_operator.resources.subject import Subject
 from anarchy_operator.resources.times import utc_now
 from anarchy_operator.resources.view import View
+from anarchy_operator.service_urls import callback_base_url, service_url
+from anarchy_operator.settings import Settings
 
 Level = Literal["ok", "note", "warning", "problem"]
 

@@ -13,13 +13,13 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from anarchy_operator.controller.backlog import Backlog, limits_of
-from anarchy_operator.controller.dispatch.dispatcher import Dispatcher
-from anarchy_operator.controller.dispatch.work import Hold, Observer, Offer
-from anarchy_operator.controller.governors.caches import Caches
-from anarchy_operator.controller.governors.workload import Governors
-from anarchy_operator.controller.term import Term, Workload
+from anarchy_operator.governors.caches import Caches
+from anarchy_operator.governors.rules.admission import WAITING_FOR_LOCK
+from anarchy_operator.governors.workload import Governors
 from anarchy_operator.kube.client import KubeClient
-from anarchy_operator.lifecycle.admission import WAITING_FOR_LOCK
+from anarchy_operator.plays.dispatcher import Dispatcher
+from anarchy_operator.plays.term import Term, Workload
+from anarchy_operator.plays.work import Hold, Observer, Offer
 from anarchy_operator.resources.action import Action
 from anarchy_operator.resources.governor import Governor
 from anarchy_operator.resources.kinds import Json

@@ -9,18 +9,18 @@ from typing import Protocol
 
 from prometheus_client import CollectorRegistry
 
-from anarchy_operator.controller.governors.workload import Governors
 from anarchy_operator.controller.metrics import Metrics
-from anarchy_operator.controller.runners.directory import RunnerDirectory
-from anarchy_operator.controller.runners.workload import Runners
-from anarchy_operator.controller.settings import Settings
-from anarchy_operator.controller.term import Term, Workload, catch_up
 from anarchy_operator.controller.unopposed import Unopposed
+from anarchy_operator.governors.workload import Governors
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.election import Election
 from anarchy_operator.kube.events import EventRecorder
 from anarchy_operator.kube.loops import Loops, Pulse
+from anarchy_operator.plays.term import Term, Workload, catch_up
+from anarchy_operator.pools.directory import RunnerDirectory
+from anarchy_operator.pools.workload import Runners
 from anarchy_operator.resources.kinds import Json, Kind
+from anarchy_operator.settings import Settings
 
 log = logging.getLogger(__name__)
 

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Mapping
 from datetime import datetime
 
-from anarchy_operator.controller.dispatch.dispatcher import Poll
-from anarchy_operator.controller.dispatch.work import Hold
-from anarchy_operator.controller.errors import ClaimGone, Denied, Refusal
-from anarchy_operator.controller.governors.plays import Plays
 from anarchy_operator.controller.operator import Operator
-from anarchy_operator.controller.term import Term
-from anarchy_operator.lifecycle.scheduling import ScheduleCall
-from anarchy_operator.lifecycle.subject_update import SubjectUpdate
+from anarchy_operator.errors import ClaimGone, Denied, Refusal
+from anarchy_operator.governors.plays import Plays
+from anarchy_operator.governors.rules.scheduling import ScheduleCall
+from anarchy_operator.governors.rules.subject_update import SubjectUpdate
+from anarchy_operator.plays.dispatcher import Poll
+from anarchy_operator.plays.term import Term
+from anarchy_operator.plays.work import Hold
 from anarchy_operator.protocol import HEARTBEATS_FEATURE, Attempt
 from anarchy_operator.resources.claim import Slot
 from anarchy_operator.resources.kinds import Json

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
+from anarchy_operator.governors.rules import jobs
+from anarchy_operator.governors.rules.actions import obstacle
+from anarchy_operator.governors.rules.state import State
 from anarchy_operator.insight.run_log import failed_task
 from anarchy_operator.insight.timeline import run_title
-from anarchy_operator.lifecycle import jobs
-from anarchy_operator.lifecycle.actions import obstacle
-from anarchy_operator.lifecycle.state import State
 from anarchy_operator.resources.action import Action
 from anarchy_operator.resources.conditions import ready_condition
 from anarchy_operator.resources.domain import Domain

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from contextlib import suppress
 
+from anarchy_operator.governors.rules.state import State
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.errors import Forbidden
-from anarchy_operator.lifecycle.state import State
 from anarchy_operator.resources.action import Action
 from anarchy_operator.resources.governor import Governor
 from anarchy_operator.resources.kinds import Json

@@ -4,11 +4,11 @@ import secrets
 from contextlib import suppress
 from datetime import datetime
 
+from anarchy_operator.governors.rules.children import family_labels
+from anarchy_operator.governors.rules.state import State
 from anarchy_operator.insight.explain import current_action, current_run, standing
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.errors import Conflict, NotFound
-from anarchy_operator.lifecycle.children import family_labels
-from anarchy_operator.lifecycle.state import State
 from anarchy_operator.resources.action import Action
 from anarchy_operator.resources.domain import Domain
 from anarchy_operator.resources.kinds import Json, Kind

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
-from anarchy_operator.lifecycle.state import State
+from anarchy_operator.governors.rules.state import State
 from anarchy_operator.resources.action import Action
 from anarchy_operator.resources.run import HandlerType, Run, RunState
 

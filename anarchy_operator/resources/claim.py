@@ -56,3 +56,12 @@ class Claim:
         heartbeats = bool(stored.get("heartbeats"))
         slot = Slot(text["runner"], text["pod"], text["podUid"], text["slot"], heartbeats, text["runnerUid"])
         return cls(text["run"], text["runUid"], text["attempt"], slot)
+
+
+@dataclass(frozen=True)
+class Loss:
+    """The finding that an attempt will never report."""
+
+    attempt: str
+    because: str
+    retry_at_once: bool = False

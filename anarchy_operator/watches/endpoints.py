@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from prometheus_client import CollectorRegistry, generate_latest
 
-from anarchy_operator.controller.errors import StartupError
+from anarchy_operator.errors import StartupError
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.errors import KubeError
 from anarchy_operator.listener import Handler, Listener

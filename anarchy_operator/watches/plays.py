@@ -7,9 +7,9 @@ from collections import OrderedDict
 from collections.abc import Mapping
 from contextlib import suppress
 
-from anarchy_operator.controller.dispatch.work import Hold, LiveLog
-from anarchy_operator.controller.term import Term
 from anarchy_operator.kube.errors import KubeError
+from anarchy_operator.plays.term import Term
+from anarchy_operator.plays.work import Hold, LiveLog
 from anarchy_operator.protocol import Attempt, WatchAssignment, WatchPlay
 from anarchy_operator.resources.claim import Claim
 from anarchy_operator.resources.kinds import Json

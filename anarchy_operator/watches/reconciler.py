@@ -5,10 +5,10 @@ import time
 from collections.abc import Mapping
 from datetime import timedelta
 
-from anarchy_operator.controller.dispatch.work import Group, Offer
-from anarchy_operator.controller.term import Term
 from anarchy_operator.kube.errors import KubeError
 from anarchy_operator.kube.workqueue import WorkQueue
+from anarchy_operator.plays.term import Term
+from anarchy_operator.plays.work import Group, Offer
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.times import format_interval, format_time, utc_now
 from anarchy_operator.resources.view import as_mapping

@@ -9,10 +9,10 @@ import secrets
 import threading
 from collections.abc import Callable
 
-from anarchy_operator.controller.dispatch.watchdog import CLAIM_MARGIN
-from anarchy_operator.controller.runners.directory import RunnerDirectory
-from anarchy_operator.controller.term import Term
 from anarchy_operator.kube.loops import Pulse
+from anarchy_operator.plays.term import Term
+from anarchy_operator.plays.watchdog import CLAIM_MARGIN
+from anarchy_operator.pools.directory import RunnerDirectory
 from anarchy_operator.resources.kinds import Json
 
 log = logging.getLogger(__name__)

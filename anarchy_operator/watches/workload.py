@@ -5,17 +5,17 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from anarchy_operator.controller.dispatch.work import Group
-from anarchy_operator.controller.errors import ClaimGone, StartupError, Unavailable
-from anarchy_operator.controller.runners.directory import RunnerDirectory
-from anarchy_operator.controller.settings import Settings
-from anarchy_operator.controller.term import Term, unsynced
+from anarchy_operator.errors import ClaimGone, StartupError, Unavailable
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.informer import Informer
 from anarchy_operator.kube.loops import Loops, Pulse
+from anarchy_operator.plays.term import Term, unsynced
+from anarchy_operator.plays.work import Group
+from anarchy_operator.pools.directory import RunnerDirectory
 from anarchy_operator.protocol import WATCHES_FEATURE, CheckInAnswer, ObjectId
 from anarchy_operator.resources.kinds import Json, Kind
 from anarchy_operator.resources.manifests import ManifestError
+from anarchy_operator.settings import Settings
 from anarchy_operator.watches.config import GVK, Watch, load_watches
 from anarchy_operator.watches.dependents import Dependents
 from anarchy_operator.watches.endpoints import Endpoints

@@ -7,8 +7,8 @@ from datetime import datetime
 from flask import Blueprint, render_template
 
 from anarchy_operator.controller.backlog import Limit, limits_of
-from anarchy_operator.controller.dispatch.dispatcher import Dispatcher
-from anarchy_operator.controller.governors.caches import Caches
+from anarchy_operator.governors.caches import Caches
+from anarchy_operator.plays.dispatcher import Dispatcher
 from anarchy_operator.resources.governor import Governor
 from anarchy_operator.resources.kinds import POD
 from api.dashboard.context import current_viewer, leading_dispatcher

@@ -7,7 +7,7 @@ from datetime import datetime
 from operator import attrgetter
 from typing import NamedTuple
 
-from anarchy_operator.controller.governors.caches import Caches
+from anarchy_operator.governors.caches import Caches
 from anarchy_operator.insight.explain import IDLE, PAUSED, Standing, standing
 from anarchy_operator.resources.governor import Governor
 from anarchy_operator.resources.subject import Subject

@@ -2,7 +2,7 @@
 
 from flask import Blueprint, render_template
 
-from anarchy_operator.controller.errors import Missing
+from anarchy_operator.errors import Missing
 from anarchy_operator.insight.run_log import failed_task, stored_output, tasks_of
 from anarchy_operator.insight.timeline import run_outcome, run_title
 from anarchy_operator.resources.masking import Masker

@@ -14,9 +14,9 @@ from collections.abc import Callable
 from cryptography.fernet import Fernet, InvalidToken
 from flask import Response, request
 
-from anarchy_operator.controller.errors import Denied, Refusal, Unauthenticated, Unavailable
 from anarchy_operator.controller.operator import Operator
-from anarchy_operator.controller.runners.directory import token_in
+from anarchy_operator.errors import Denied, Refusal, Unauthenticated, Unavailable
+from anarchy_operator.pools.directory import token_in
 from anarchy_operator.resources.kinds import LEASE
 from anarchy_operator.resources.runner import DEFAULT_RUNNER, object_name
 from anarchy_operator.resources.view import as_mapping

@@ -4,8 +4,8 @@ from flask import Blueprint, Flask, Response, g, jsonify, redirect, render_templ
 from flask.typing import ResponseReturnValue
 from jinja2 import StrictUndefined
 
-from anarchy_operator.controller.errors import Denied, Missing, Refusal, Unauthenticated, Unavailable
 from anarchy_operator.controller.operator import Operator
+from anarchy_operator.errors import Denied, Missing, Refusal, Unauthenticated, Unavailable
 from anarchy_operator.insight.steering import NothingToDo
 from anarchy_operator.kube.errors import Conflict, Forbidden, NotFound, Unauthorized
 from anarchy_operator.resources.kinds import Json

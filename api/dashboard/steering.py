@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from flask import Blueprint, request, url_for
 
-from anarchy_operator.controller.errors import Missing
+from anarchy_operator.errors import Missing
+from anarchy_operator.governors.rules.state import State
 from anarchy_operator.insight import steering
 from anarchy_operator.insight.explain import current_action, current_run, standing
-from anarchy_operator.lifecycle.state import State
 from anarchy_operator.resources.action import Action
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.run import RETRY_STATES, Run

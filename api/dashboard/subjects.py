@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from flask import Blueprint, render_template, request
 
+from anarchy_operator.governors.rules.state import State
 from anarchy_operator.insight.explain import current_run, standing, why
 from anarchy_operator.insight.timeline import Entry, timeline
-from anarchy_operator.lifecycle.state import State
 from api.dashboard.context import current_caches, current_viewer, state_named
 from api.dashboard.picture import draw
 from api.dashboard.rows import phase_of

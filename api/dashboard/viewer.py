@@ -4,7 +4,7 @@ import threading
 import time
 from collections import OrderedDict
 
-from anarchy_operator.controller.errors import Denied, Unauthenticated
+from anarchy_operator.errors import Denied, Unauthenticated
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.errors import ConfigError, Forbidden, NotFound
 from anarchy_operator.resources.kinds import Json, Kind

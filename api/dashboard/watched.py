@@ -2,8 +2,8 @@
 
 from flask import Blueprint, render_template, request, url_for
 
-from anarchy_operator.controller.errors import Missing
 from anarchy_operator.controller.operator import WatchedKinds
+from anarchy_operator.errors import Missing
 from anarchy_operator.insight import steering
 from anarchy_operator.resources.kinds import Json, Kind
 from api.dashboard.context import current_viewer, leading_dispatcher

@@ -6,7 +6,7 @@ import requests
 from prometheus_client.parser import text_string_to_metric_families
 
 from anarchy_operator.controller.backlog import Backlog
-from anarchy_operator.controller.governors.caches import Caches
+from anarchy_operator.governors.caches import Caches
 from anarchy_operator.resources.times import format_time, utc_now
 from tests.support.cluster import REPOSITORY, render
 from tests.support.space import ACTIONS, DOMAIN, SUBJECTS, unique

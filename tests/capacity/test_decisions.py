@@ -7,8 +7,8 @@ from datetime import timedelta
 
 import pytest
 
-from anarchy_operator.lifecycle.admission import Applicant, Obstacle, Plan
-from anarchy_operator.lifecycle.eviction import census
+from anarchy_operator.governors.rules.admission import Applicant, Obstacle, Plan
+from anarchy_operator.governors.rules.eviction import census
 from anarchy_operator.resources.governor import Governor
 from anarchy_operator.resources.subject import Subject
 from anarchy_operator.resources.times import format_precise_time, format_time, parse_time

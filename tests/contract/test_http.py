@@ -1,9 +1,9 @@
 import pytest
 import requests
 
-from anarchy_operator.controller.governors.callback_urls import callback_base_url
-from anarchy_operator.controller.settings import Settings
 from anarchy_operator.resources.kinds import CRD, POD, ROUTE, SECRET
+from anarchy_operator.service_urls import callback_base_url
+from anarchy_operator.settings import Settings
 from tests.support.fault_proxy import FaultProxy
 from tests.support.hand_runner import HandRunner
 from tests.support.operator import Installation

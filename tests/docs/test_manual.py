@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from anarchy_operator.controller.settings import Settings
+from anarchy_operator.settings import Settings
 from tests.support.cluster import REPOSITORY
 
 PAGES = [REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md"), *REPOSITORY.glob("examples/**/*.md")]

@@ -7,11 +7,11 @@ import time
 import requests
 from werkzeug.serving import make_server
 
-from anarchy_operator.controller.governors.cleanup import Cleanup
 from anarchy_operator.controller.operator import Operator
-from anarchy_operator.controller.settings import Settings
+from anarchy_operator.governors.cleanup import Cleanup
 from anarchy_operator.kube import informer, loops
 from anarchy_operator.kube.client import KubeClient
+from anarchy_operator.settings import Settings
 from api.app import create_app
 from tests.faults.site import handler_of
 from tests.support.space import SUBJECTS

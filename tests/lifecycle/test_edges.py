@@ -2,8 +2,8 @@
 
 from datetime import timedelta
 
-from anarchy_operator.lifecycle.scheduling import ScheduleCall
-from anarchy_operator.lifecycle.state import Loss
+from anarchy_operator.governors.rules.scheduling import ScheduleCall
+from anarchy_operator.resources.claim import Loss
 from tests.lifecycle.world import World
 from tests.support.space import ACTIONS, SUBJECTS
 

@@ -8,13 +8,13 @@ from datetime import timedelta
 
 import pytest
 
-from anarchy_operator.lifecycle.admission import applicant_for
-from anarchy_operator.lifecycle.children import callback_run
-from anarchy_operator.lifecycle.decide import decide
-from anarchy_operator.lifecycle.scheduling import ScheduleCall
-from anarchy_operator.lifecycle.state import Loss
-from anarchy_operator.lifecycle.steps import Create
-from anarchy_operator.lifecycle.subject_update import SubjectUpdate
+from anarchy_operator.governors.rules.admission import applicant_for
+from anarchy_operator.governors.rules.children import callback_run
+from anarchy_operator.governors.rules.decide import decide
+from anarchy_operator.governors.rules.scheduling import ScheduleCall
+from anarchy_operator.governors.rules.subject_update import SubjectUpdate
+from anarchy_operator.plays.steps import Create
+from anarchy_operator.resources.claim import Loss
 from anarchy_operator.resources.conditions import ready_condition
 from anarchy_operator.resources.times import format_time
 from tests.lifecycle.world import CutOff, World

@@ -6,7 +6,7 @@ from datetime import UTC, date, datetime, timedelta
 
 import pytest
 
-from anarchy_operator.lifecycle.attempts import backoff
+from anarchy_operator.governors.rules.attempts import backoff
 from anarchy_operator.resources.names import child_name, label_value
 from anarchy_operator.resources.times import format_interval, parse_interval, resolve_after
 

@@ -4,16 +4,16 @@ import copy
 import itertools
 from datetime import UTC, datetime, timedelta
 
-from anarchy_operator.lifecycle import retention
-from anarchy_operator.lifecycle.admission import MissingKey, Plan, applicant_for, lock_holder, refusal
-from anarchy_operator.lifecycle.attempts import end_attempt, label_as_running
-from anarchy_operator.lifecycle.decide import advance, decide, is_governed
-from anarchy_operator.lifecycle.queue import ready_run
-from anarchy_operator.lifecycle.scheduling import schedule, scheduled_action
-from anarchy_operator.lifecycle.state import State, Verdict, Wait
-from anarchy_operator.lifecycle.steps import Admit, Create, Delete, Edit
-from anarchy_operator.lifecycle.subject_update import update_spec
-from anarchy_operator.lifecycle.summary import claim_run
+from anarchy_operator.governors.rules import retention
+from anarchy_operator.governors.rules.admission import MissingKey, Plan, applicant_for, lock_holder, refusal
+from anarchy_operator.governors.rules.attempts import end_attempt, label_as_running
+from anarchy_operator.governors.rules.decide import advance, decide, is_governed
+from anarchy_operator.governors.rules.queue import ready_run
+from anarchy_operator.governors.rules.scheduling import schedule, scheduled_action
+from anarchy_operator.governors.rules.state import State, Verdict, Wait
+from anarchy_operator.governors.rules.subject_update import update_spec
+from anarchy_operator.governors.rules.summary import claim_run
+from anarchy_operator.plays.steps import Admit, Create, Delete, Edit
 from anarchy_operator.resources.action import Action
 from anarchy_operator.resources.claim import Claim, Slot
 from anarchy_operator.resources.governor import Governor

@@ -7,11 +7,11 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from anarchy_operator.lifecycle.pool import Member, Pool, shortfalls
-from anarchy_operator.lifecycle.runner_deployment import Deployment
-from anarchy_operator.lifecycle.runner_template import Inheritance, pod_template, template_problems
-from anarchy_operator.lifecycle.scaling import Demand, next_look, next_step
-from anarchy_operator.lifecycle.steps import Delete
+from anarchy_operator.plays.steps import Delete
+from anarchy_operator.pools.rules.pool import Member, Pool, shortfalls
+from anarchy_operator.pools.rules.runner_deployment import Deployment
+from anarchy_operator.pools.rules.runner_template import Inheritance, pod_template, template_problems
+from anarchy_operator.pools.rules.scaling import Demand, next_look, next_step
 from anarchy_operator.resources.runner import DELETION_COST_ANNOTATION, Runner, RunnerPod
 from anarchy_operator.resources.times import format_time
 from tests.support.space import DOMAIN

@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from anarchy_operator.controller.errors import StartupError
+from anarchy_operator.errors import StartupError
 from anarchy_operator.execution.engines.interface import Environment
 from anarchy_operator.execution.install_cache import InstallError
 from anarchy_operator.execution.settings import SettingError

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from prometheus_client import CollectorRegistry
 
-from anarchy_operator.controller.errors import Refusal
+from anarchy_operator.errors import Refusal
 from anarchy_operator.execution.watches.ownership import Address
 from anarchy_operator.execution.watches.player import inventory
 from anarchy_operator.execution.watches.snake_case import snake_case, snake_case_keys

@@ -7,9 +7,9 @@ import threading
 import pytest
 
 from anarchy_operator.cli.ansible_operator import ansible_operator
-from anarchy_operator.controller.settings import Settings
 from anarchy_operator.execution.install_cache import InstallCache
 from anarchy_operator.execution.watches.settings import read_watch_settings
+from anarchy_operator.settings import Settings
 from anarchy_operator.watches.settings import WatchSettings
 from tests.support.cluster import REPOSITORY
 

@@ -1,1 +1,0 @@
-"""Handing ready work to runners, whatever its source."""

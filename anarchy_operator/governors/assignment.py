@@ -1,0 +1,53 @@
+"""What a runner is told about a run."""
+
+from collections.abc import Iterator
+
+from anarchy_operator.governors.rules.state import State
+from anarchy_operator.governors.var_secrets import SecretReader, SecretVars
+from anarchy_operator.protocol import Assignment, Attempt, VarLayer
+from anarchy_operator.resources.kinds import Json
+from anarchy_operator.resources.masking import secret_strings
+from anarchy_operator.resources.run import Run
+from anarchy_operator.resources.view import View, as_mapping
+
+Layers = dict[VarLayer, SecretVars]
+
+
+def read_layers(reader: SecretReader, state: State, run: Run) -> Layers:
+    layers: Layers = {
+        "governor": reader.read(state.governor.spec, any_namespace=True),
+        "handler": reader.read(state.handler_of(run) or {}, any_namespace=True),
+        "subject": reader.read(state.subject.spec, any_namespace=False),
+    }
+    if action := state.action_of(run):
+        layers["action"] = reader.read(action.spec, any_namespace=False)
+    return layers
+
+
+def strings_to_mask(layers: Layers) -> Iterator[str]:
+    return secret_strings([[layer.top_level, layer.nested] for layer in layers.values()])
+
+
+def assignment(state: State, run: Run, layers: Layers, attempt: Attempt, callback_url: str) -> Assignment:
+    """`run` is the whole object, not the cache's copy."""
+    handler = state.handler_of(run) or {}
+    snapshot = as_mapping(run.spec["subject"].get("vars"))
+    if timeout := state.governor.timeout(handler):
+        attempt["playTimeout"] = timeout.total_seconds()
+    metadata = {key: value for key, value in run.metadata.items() if key != "managedFields"}
+    answer = Assignment(
+        handler=handler | {"vars": layers["handler"].over(as_mapping(handler.get("vars")))},
+        governor=_with_secrets(state.governor, layers["governor"]),
+        subject=_with_secrets(state.subject, layers["subject"]) | {"vars": layers["subject"].over(snapshot)},
+        run=run.raw | {"metadata": metadata},
+        attempt=attempt,
+        secretVars={name: paths for name, layer in layers.items() if (paths := layer.paths)},
+    )
+    if action := state.action_of(run):
+        answer["action"] = _with_secrets(action, layers["action"])
+        answer["action"]["spec"]["callbackUrl"] = callback_url
+    return answer
+
+
+def _with_secrets(view: View, secrets: SecretVars) -> Json:
+    return view.raw | {"spec": view.spec | {"vars": secrets.over(view.vars)}}

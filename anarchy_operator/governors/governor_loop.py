@@ -1,0 +1,155 @@
+"""Keeps each governor's status, and its subjects within its capacity."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+
+from anarchy_operator.governors.caches import Caches, changed_governor
+from anarchy_operator.governors.rules.eviction import Census, ask_to_stop, census
+from anarchy_operator.kube.client import KubeClient
+from anarchy_operator.kube.errors import Forbidden, Invalid, NotFound
+from anarchy_operator.kube.workqueue import WorkQueue
+from anarchy_operator.plays.steps import BATCH_SIZE, Delete, Write, edit_status
+from anarchy_operator.plays.term import Term
+from anarchy_operator.plays.work import Hold, Observer, Offer
+from anarchy_operator.plays.writer import Stale, Writer
+from anarchy_operator.resources.conditions import with_ready
+from anarchy_operator.resources.governor import Governor
+from anarchy_operator.resources.kinds import Json
+from anarchy_operator.resources.specs import GovernorSpec
+from anarchy_operator.resources.subject import Subject
+from anarchy_operator.resources.times import utc_now
+from anarchy_operator.resources.validation import check_spec
+from anarchy_operator.resources.view import as_mapping
+
+log = logging.getLogger(__name__)
+
+# Each look counts all of a governor's subjects, so one look serves a burst of changes.
+_COUNT_DELAY = 0.5
+# No watch tells when Kubernetes would allow an eviction that it has refused.
+_REFUSED_DELAY = 30
+
+
+class GovernorLoop(Observer):
+    def __init__(
+        self, client: KubeClient, caches: Caches, term: Term, waiting: Callable[[], Counter[tuple[str, str]]]
+    ) -> None:
+        self._caches = caches
+        self._term = term
+        self._waiting = waiting
+        self._writer = Writer(client, caches.informers, term)
+        self._queue: WorkQueue[str] = WorkQueue(max_backoff=10)
+
+    def start(self) -> None:
+        self._term.follow(self._caches.governors, self._on_governor)
+        self._term.follow(self._caches.subjects, self._on_subject)
+        self._term.follow(self._caches.actions, self._on_action)
+        self._term.dispatcher.observers.append(self)
+        for raw in self._caches.governors.all():
+            self._queue.add(raw["metadata"]["name"])
+        self._term.loops.consume("governors", self._queue, self._reconcile)
+
+    def started(self, offer: Offer, hold: Hold) -> None:
+        self._recount(hold.group.name)
+
+    def ended(self, hold: Hold, status: str) -> None:
+        self._recount(hold.group.name)
+
+    def _reconcile(self, name: str) -> float | None:
+        governor = self._caches.governor(name)
+        if not governor:
+            return None
+        found = self._count(governor)
+        is_over = _must_evict(governor, found)
+        try:
+            if is_over and self._evict(name):
+                return _COUNT_DELAY
+            # The CRDs of Anarchy v0.25 give a governor no status, which was said at start.
+            with suppress(NotFound):
+                if edit := edit_status(governor, self._status(governor, found)):
+                    self._writer.write(edit)
+        except Stale:
+            return _COUNT_DELAY
+        return _REFUSED_DELAY if is_over else None
+
+    def _count(self, governor: Governor) -> Census:
+        return census(governor, self._caches.subjects_of(governor.name) if governor.capacity else [])
+
+    def _evict(self, name: str) -> bool:
+        """False if every eviction was refused, so that counting again at once would change nothing."""
+        # A watch can lag or be down unnoticed, and an eviction cannot be taken back. So count again, live.
+        self._caches.governors.refresh(name)
+        self._caches.subjects.catch_up()
+        governor = self._caches.governor(name)
+        if not governor or not _must_evict(governor, found := self._count(governor)):
+            return True
+        evictions: list[tuple[Subject, Write, str]] = [
+            *((each, ask_to_stop(governor, each), _excess(found, "started")) for each in found.to_stop),
+            *((each, Delete(each), _excess(found, "subjects")) for each in found.to_delete),
+        ]
+        evicted = [self._carry_out(governor, *each) for each in evictions[:BATCH_SIZE]]
+        return any(evicted)
+
+    def _carry_out(self, governor: Governor, subject: Subject, write: Write, excess: str) -> bool:
+        verb = "deleting" if isinstance(write, Delete) else "stopping"
+        reason, why, refused = "Evicted", f"governor {governor.name} has {excess}", False
+        try:
+            self._writer.write(write)
+        except (Forbidden, Invalid) as error:
+            reason, why, refused = "EvictionRefused", str(error), True
+        message = f"{verb} subject {subject.name}: {why}"
+        log.log(logging.WARNING if refused else logging.INFO, message, extra={"subject": subject.name})
+        for involved in (subject, governor):
+            self._term.events.emit(involved.raw, reason, message, warning=refused)
+        return not refused
+
+    def _status(self, governor: Governor, found: Census) -> Json:
+        problems = "; ".join(map(str, check_spec(GovernorSpec, governor.spec)))
+        reason, message = ("Invalid", problems) if problems else ("Valid", "the governor is valid")
+        capacity = found.counts | self._work_counts(governor)
+        for key, subjects in (("wouldStop", found.to_stop), ("wouldDelete", found.to_delete)):
+            if subjects and governor.capacity.get("dryRun"):
+                capacity[key] = [subject.name for subject in subjects[:BATCH_SIZE]]
+        conditions = with_ready(governor, not problems, reason, message, utc_now())
+        return {"conditions": conditions, "capacity": capacity or None}
+
+    def _work_counts(self, governor: Governor) -> Json:
+        counts: Json = {}
+        if governor.max_concurrent_runs is not None:
+            running = sum(hold.group.name == governor.name for hold in self._term.dispatcher.holds())
+            counts["runs"] = {"count": running, "limit": governor.max_concurrent_runs}
+        waiting = self._waiting()
+        for name, action in governor.actions.items():
+            if "maxConcurrent" in action:
+                counts.setdefault("actions", {})[name] = {
+                    "count": len(self._caches.in_progress(governor.name, name)),
+                    "limit": action["maxConcurrent"],
+                    "waiting": waiting[governor.name, name],
+                }
+        return counts
+
+    def _recount(self, name: str) -> None:
+        governor = self._caches.governor(name)
+        if governor and (governor.capacity or any(map(governor.is_limited, governor.actions))):
+            self._queue.add_after(name, _COUNT_DELAY)
+
+    def _on_governor(self, old: Json | None, new: Json | None) -> None:
+        if new:
+            self._queue.add_after(new["metadata"]["name"], 0 if changed_governor(old, new) else _COUNT_DELAY)
+
+    def _on_action(self, old: Json | None, new: Json | None) -> None:
+        self._recount(as_mapping((new or old or {}).get("spec", {}).get("governorRef")).get("name", ""))
+
+    def _on_subject(self, old: Json | None, new: Json | None) -> None:
+        for name in {Subject(self._caches.domain, raw).governor_name for raw in (old, new) if raw}:
+            self._recount(name)
+
+
+def _must_evict(governor: Governor, found: Census) -> bool:
+    return bool(found.to_stop or found.to_delete) and not governor.capacity.get("dryRun")
+
+
+def _excess(found: Census, key: str) -> str:
+    what = "started subjects" if key == "started" else "subjects"
+    return f"{found.counts[key]['count']} {what} and allows {found.counts[key]['limit']}"

@@ -1,0 +1,182 @@
+"""A subject's play, from the operator's side: its claim, its calls and its result."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from anarchy_operator.errors import Refusal
+from anarchy_operator.governors.assignment import assignment, read_layers, strings_to_mask
+from anarchy_operator.governors.caches import Caches
+from anarchy_operator.governors.reconciler import Reconciler
+from anarchy_operator.governors.rules.attempts import end_attempt, label_as_running
+from anarchy_operator.governors.rules.decide import advance, decide, is_governed
+from anarchy_operator.governors.rules.queue import ready_run
+from anarchy_operator.governors.rules.scheduling import ScheduleCall, schedule, scheduled_action
+from anarchy_operator.governors.rules.state import State
+from anarchy_operator.governors.rules.subject_update import SubjectUpdate, update_spec, update_status
+from anarchy_operator.governors.rules.summary import claim_run
+from anarchy_operator.governors.turn import SubjectGone, Turn
+from anarchy_operator.governors.var_secrets import SecretReader, SecretRefused
+from anarchy_operator.kube.client import KubeClient
+from anarchy_operator.kube.errors import Invalid, KubeError
+from anarchy_operator.kube.events import EventRecorder
+from anarchy_operator.plays.steps import Reread, Step, step
+from anarchy_operator.plays.writer import Stale
+from anarchy_operator.protocol import Assignment, Attempt
+from anarchy_operator.resources.claim import Claim
+from anarchy_operator.resources.conditions import shorten
+from anarchy_operator.resources.kinds import Json
+from anarchy_operator.resources.masking import Masker
+from anarchy_operator.resources.run import Run
+from anarchy_operator.resources.trimming import trim_result
+from anarchy_operator.service_urls import CallbackUrls
+from anarchy_operator.settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+class Plays:
+    def __init__(
+        self,
+        reconciler: Reconciler,
+        client: KubeClient,
+        caches: Caches,
+        events: EventRecorder,
+        settings: Settings,
+    ) -> None:
+        self._reconciler = reconciler
+        self._client = client
+        self._caches = caches
+        self._events = events
+        self._open_namespaces = settings.var_secret_namespaces
+        self._callback_urls = CallbackUrls(client, settings, client.namespace)
+
+    def wake(self, key: str) -> None:
+        self._reconciler.wake(key)
+
+    def why_stop(self, key: str, claim: Claim) -> str | None:
+        run = self._caches.run(claim.run)
+        killed = run and run.canceled and run.domain.kill_annotation in run.annotations
+        return "the run was canceled and its play killed" if killed else None
+
+    def start(self, key: str, claim: Claim, attempt: Attempt) -> Assignment | None:
+        with suppress(SubjectGone), self._reconciler.exclusive(key) as turn:
+            try:
+                while _is_on_offer(state := turn.settle(advance), claim):
+                    with suppress(Stale):
+                        return self._claim(turn, state, state.runs[claim.run], claim, attempt)
+                    turn.check_time()
+            except KubeError as error:
+                message = f"run {claim.run} cannot be handed to a runner: {error}"
+                log.warning(message, extra={"subject": key})
+                self._reconciler.set_back(key, message)
+        return None
+
+    def _claim(self, turn: Turn, state: State, run: Run, claim: Claim, attempt: Attempt) -> Assignment | None:
+        subject, reader = state.subject, self._secret_reader()
+        callback_url = self._callback_urls.of(run.action_name) if run.action_name else ""
+        try:
+            layers = read_layers(reader, state, run)
+        except SecretRefused as refusal:
+            turn.write(claim_run(state, claim))
+            self._store(turn, claim, {"rc": 1, "status": "failed", "statusMessage": str(refusal)})
+            return None
+        turn.write(claim_run(state, claim))
+        whole = self._label(turn, claim)
+        if not whole:
+            self._store(turn, claim, {"status": "lost", "statusMessage": "it changed while being claimed"})
+            return None
+        log.info("pod %s plays run %s", claim.slot.pod, run.name, extra={"subject": subject.name})
+        for secret in reader.missing:
+            message = f"var secret {secret} does not exist; run {run.name} plays without it"
+            log.warning(message, extra={"subject": subject.name})
+            self._events.emit(subject.raw, "SecretNotFound", message, warning=True)
+        return assignment(state, whole, layers, attempt, callback_url)
+
+    def _label(self, turn: Turn, claim: Claim) -> Run | None:
+        """The answer to this write is the whole run, of which the cache has only a part."""
+        while (
+            (run := turn.state().claimed_run) and not run.canceled and (edit := label_as_running(run, claim))
+        ):
+            with suppress(Stale):
+                return Run(run.domain, turn.write(edit))
+            turn.check_time()
+        return None
+
+    def finish(self, key: str, claim: Claim, result: Json) -> None:
+        with suppress(SubjectGone), self._reconciler.exclusive(key) as turn:
+            if not claim.slot.masks_its_results:
+                result = self._masker(turn.state()).result(result)
+            result = trim_result(result)
+            try:
+                self._store(turn, claim, result)
+            except Invalid as error:
+                self._store(turn, claim, _storable(result, error))
+
+    def _masker(self, state: State) -> Masker:
+        """The secrets are read again, since another leader may have handed the run out."""
+        run = state.claimed_run
+        action = state.action_of(run) if run else None
+        masker = Masker([action.callback_token] if action else [])
+        if run and state.known_governor:
+            with suppress(SecretRefused):
+                masker.add(strings_to_mask(read_layers(self._secret_reader(), state, run)))
+        return masker
+
+    def _secret_reader(self) -> SecretReader:
+        return SecretReader(self._client, self._client.namespace, self._open_namespaces)
+
+    def _store(self, turn: Turn, claim: Claim, result: Json) -> None:
+        def store(state: State) -> Step | None:
+            if not state.playing or state.playing.attempt != claim.attempt:
+                return None
+            absence = (
+                None if state.claimed_run else state.unconfirmed(Reread(state.domain.runs.name, claim.run))
+            )
+            return step(f"checking that run {claim.run} is gone", absence) or end_attempt(state, result)
+
+        turn.settle(store)
+
+    def update_subject(self, key: str, claim: Claim, update: SubjectUpdate) -> Json:
+        with self._call(key, claim) as turn:
+            # The status first: whoever acts on a new state var expects the details to be there.
+            turn.commit(lambda state: update_status(state, update), after=_catch_up)
+            turn.commit(lambda state: update_spec(state, update), after=_catch_up)
+            return turn.state().subject.raw
+
+    def schedule_action(self, key: str, claim: Claim, call: ScheduleCall) -> Json | None:
+        with self._call(key, claim) as turn:
+            if not turn.state().known_governor:
+                raise Refusal(f"the governor of subject {key} no longer exists")
+            action = scheduled_action(turn.settle(lambda state: schedule(state, call)), call)
+            return action.raw if action else None
+
+    @contextmanager
+    def _call(self, key: str, claim: Claim) -> Iterator[Turn]:
+        try:
+            with self._reconciler.exclusive(key) as turn:
+                playing = turn.state().playing
+                if not playing or playing.attempt != claim.attempt:
+                    raise Refusal(f"run {claim.run} is no longer this play's")
+                yield turn
+        except SubjectGone:
+            raise Refusal(f"subject {key} no longer exists") from None
+
+
+def _is_on_offer(state: State, claim: Claim) -> bool:
+    run = ready_run(state) if is_governed(state) else None
+    if not run or run.uid != claim.run_uid:
+        return False
+    return state.pools is None or state.governor.pool in (None, claim.slot.runner)
+
+
+def _catch_up(state: State) -> Step | None:
+    """Earlier changes fire before a play's own. None fires during a deletion, whose backlog can wait."""
+    return None if state.subject.deleting else decide(state)
+
+
+def _storable(result: Json, error: KubeError) -> Json:
+    """The log goes first. If the directives do not fit either, the run cannot have done what it meant to."""
+    if "ansibleRun" in result and not result.get("continueAction", {}).get("vars"):
+        return {key: value for key, value in result.items() if key not in ("ansibleRun", "output")}
+    return {"rc": 1, "status": "failed", "statusMessage": shorten(f"its result cannot be stored: {error}")}

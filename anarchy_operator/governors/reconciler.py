@@ -1,0 +1,210 @@
+"""The main loop. One key stands for a subject with its actions and runs."""
+
+from collections.abc import Callable, Container, Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from functools import partial
+
+from anarchy_operator.governors.admission import Admission
+from anarchy_operator.governors.caches import Caches, changed_governor, subject_of
+from anarchy_operator.governors.rules.decide import advance, is_governed, wake_time
+from anarchy_operator.governors.rules.queue import ready_run
+from anarchy_operator.governors.rules.state import State, Verdict, Wait
+from anarchy_operator.governors.rules.summary import report_wait
+from anarchy_operator.governors.turn import OutOfTime, SubjectGone, Turn
+from anarchy_operator.kube.client import KubeClient
+from anarchy_operator.kube.errors import Forbidden, Invalid, KubeError, NotFound
+from anarchy_operator.kube.store import version_of
+from anarchy_operator.kube.workqueue import WorkQueue
+from anarchy_operator.plays.term import Term
+from anarchy_operator.plays.work import Group, Offer, WorkSource
+from anarchy_operator.plays.writer import Writer
+from anarchy_operator.resources.kinds import Json
+from anarchy_operator.resources.run import Run
+from anarchy_operator.resources.subject import Subject
+from anarchy_operator.resources.times import utc_now
+
+# A subject with a backlog gives way to others after this many seconds.
+_WORKER_TURN = 1.0
+_REQUEST_TURN = 15.0
+_SETBACK = timedelta(seconds=3)
+
+
+class Reconciler:
+    def __init__(
+        self,
+        client: KubeClient,
+        caches: Caches,
+        term: Term,
+        pools: Callable[[], Container[str] | None],
+        make_source: Callable[["Reconciler"], WorkSource],
+    ) -> None:
+        self._client = client
+        self._caches = caches
+        self._term = term
+        self._pools = pools
+        self._writer = Writer(client, caches.informers, term)
+        self._queue: WorkQueue[str] = WorkQueue(max_backoff=30)
+        self._baselines: dict[str, Subject] = {}
+        self._setbacks: dict[str, Verdict] = {}
+        self._source = make_source(self)
+        self.admission = Admission(client, caches, term, self.wake)
+
+    def start(self, workers: int) -> None:
+        caches, term = self._caches, self._term
+        term.follow(caches.governors, self._on_governor)
+        term.follow(caches.subjects, self._on_subject)
+        term.follow(caches.actions, self._on_work)
+        term.follow(caches.runs, self._on_work)
+        self.admission.start(self._read)
+        for raw in caches.subjects.all():
+            subject = Subject(caches.domain, raw)
+            if subject.claim or subject.listed_runs:
+                self._track(subject.name)
+            at_rest = not (subject.is_new or subject.deleting or subject.listed_runs)
+            self._queue.add(subject.name, low_priority=at_rest)
+        term.loops.consume("main", self._queue, self._reconcile, workers)
+
+    def wake(self, name: str) -> None:
+        self._queue.add(name)
+
+    def wake_subjects_of(self, governor: str) -> None:
+        for subject in self._caches.subjects_of(governor):
+            self._queue.add(subject.name, low_priority=not subject.listed_runs)
+
+    def set_back(self, name: str, message: str) -> None:
+        """Its run would otherwise be first in line again at once, and keep all others from their turn."""
+        self._setbacks[name] = Verdict(Wait("ClaimFailed", message), review_at=utc_now() + _SETBACK)
+
+    @contextmanager
+    def exclusive(self, name: str) -> Iterator[Turn]:
+        """A turn for an API request, between those of the workers."""
+        with self._queue.exclusive(name, _REQUEST_TURN):
+            try:
+                yield self._turn(name, _REQUEST_TURN)
+            finally:
+                self.wake(name)
+
+    def _reconcile(self, name: str) -> float | None:
+        if (setback := self._setbacks.get(name)) and setback.review_at and setback.review_at <= utc_now():
+            del self._setbacks[name]
+        turn = self._turn(name, _WORKER_TURN)
+        try:
+            # With a slot idle, saying that the run waits for one would only delay it.
+            if self._publish(turn.settle(advance)):
+                return None
+            state = turn.settle()
+        except OutOfTime:
+            self._track(name)
+            return 0
+        except SubjectGone:
+            self._baselines.pop(name, None)
+            self._setbacks.pop(name, None)
+            self.admission.settled(name, None)
+            self._track(name)
+            return None
+        except KubeError as error:
+            self._track(name)
+            self._report(name, error)
+            raise
+        if is_governed(state):
+            self._forget_baseline(state)
+        self.admission.settled(name, state)
+        self._publish(state)
+        wake_at = wake_time(state)
+        return (wake_at - utc_now()).total_seconds() if wake_at else None
+
+    def _publish(self, state: State) -> bool:
+        """Returns whether a slot is about to claim the subject's run, after which it is woken again."""
+        dispatcher, name = self._term.dispatcher, state.subject.name
+        dispatcher.track(name, self._group(state), state.playing)
+        dispatcher.offer(name, self._offer(state))
+        return dispatcher.is_starting(name)
+
+    def _report(self, name: str, error: KubeError) -> None:
+        """A write that Kubernetes refuses would otherwise be a stall that only the log knows of."""
+        if isinstance(error, Forbidden | Invalid | NotFound) and (state := self._read(name)):
+            step = report_wait(state, Wait("WriteRefused", str(error)))
+            with suppress(KubeError):
+                if step:
+                    self._turn(name, _WORKER_TURN).take(state, step)
+
+    def _track(self, name: str) -> None:
+        """Tell the dispatcher of an unsettled subject's claim. It has nothing to offer yet."""
+        state = self._read(name)
+        self._term.dispatcher.offer(name, None)
+        self._term.dispatcher.track(name, self._group(state), state.playing if state else None)
+
+    def _group(self, state: State | None) -> Group:
+        governor = state.known_governor if state else None
+        if not governor:
+            return Group(state.subject.governor_name if state else "", self._source)
+        return Group(governor.name, self._source, governor.pool, governor.max_concurrent_runs)
+
+    def _offer(self, state: State) -> Offer | None:
+        run = ready_run(state) if is_governed(state) else None
+        if not run:
+            return None
+        since = min(run.retry_after or run.created, state.now.replace(microsecond=0))
+        return Offer(state.subject.name, self._group(state), run.name, run.uid, since)
+
+    def _turn(self, name: str, seconds: float) -> Turn:
+        return Turn(
+            name,
+            seconds,
+            read=partial(self._read, views={}),
+            writer=self._writer,
+            events=self._term.events,
+            reread_runs=self._reread_runs,
+            admit=self.admission.admit,
+        )
+
+    def _read(self, name: str, views: dict[int, Run] | None = None) -> State | None:
+        caches = self._caches
+        subject = caches.subject(name)
+        if not subject:
+            return None
+        if subject.is_new:
+            self._baselines.setdefault(name, subject)
+        return State(
+            utc_now(),
+            subject,
+            caches.governor(subject.governor_name),
+            caches.actions_of(name),
+            caches.runs_of(name, views),
+            baseline=self._baselines.get(name),
+            loss=self._term.dispatcher.loss(name),
+            setback=self._setbacks.get(name),
+            pools=self._pools(),
+        )
+
+    def _reread_runs(self, action: str) -> None:
+        runs = self._caches.runs
+        # A list makes the server scan every run. A watch that has passed our last write says as much.
+        latest = max(runs.by_index("open-of-action", action), key=version_of, default=None)
+        if latest and runs.await_watch(latest, _WORKER_TURN):
+            return
+        selector = f"{self._caches.domain.action_label}={action},{self._caches.domain.runner_label}=queued"
+        for run in self._client.list(runs.kind, runs.namespace, label_selector=selector):
+            runs.record(run)
+
+    def _forget_baseline(self, state: State) -> None:
+        name = state.subject.name
+        if state.baseline and self._baselines.get(name) is state.baseline:
+            self._baselines.pop(name, None)
+
+    def _on_subject(self, old: Json | None, new: Json | None) -> None:
+        subject = Subject(self._caches.domain, new or old or {})
+        changed = old and old["metadata"]["generation"] != subject.generation
+        # The first spec and a skipped one are the next update's previous state, however soon it follows.
+        if new and (not old if subject.is_new else changed and subject.marked_hash == subject.spec_hash):
+            self._baselines[subject.name] = subject
+        self.wake(subject.name)
+
+    def _on_work(self, old: Json | None, new: Json | None) -> None:
+        for name in {subject_of(work) for work in (old, new) if work}:
+            self.wake(name)
+
+    def _on_governor(self, old: Json | None, new: Json | None) -> None:
+        if name := changed_governor(old, new):
+            self.wake_subjects_of(name)

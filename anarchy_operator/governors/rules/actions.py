@@ -1,0 +1,144 @@
+"""Starting and finishing actions."""
+
+from anarchy_operator.governors.rules.admission import WAITING_FOR_LOCK
+from anarchy_operator.governors.rules.children import action_run
+from anarchy_operator.governors.rules.state import State, Wait
+from anarchy_operator.plays.steps import (
+    Admit,
+    Create,
+    Edit,
+    Notice,
+    RereadRuns,
+    Step,
+    batch,
+    edit_metadata,
+    edit_status,
+    step,
+)
+from anarchy_operator.resources.action import Action
+from anarchy_operator.resources.names import child_name, label_value
+from anarchy_operator.resources.run import Run
+from anarchy_operator.resources.times import format_precise_time, format_time
+
+
+def finish_action(state: State, action: Action, finish_state: str, because: str) -> Step | None:
+    status = {
+        "state": finish_state,
+        "message": because,
+        "finishedTimestamp": format_time(state.now),
+        "runOpen": None,
+    }
+    return step(
+        f"action {action.name} finished as {finish_state}: {because}",
+        edit_status(action, status),
+        Notice("ActionFinished", warning=finish_state in ("failed", "error")),
+    )
+
+
+def finish_when_idle(state: State, action: Action, apart_from: Run | None = None) -> Step | None:
+    """A run that is still owed counts as unfinished: a callback must not cut off a continuation."""
+    run_open = action.run_open and not (apart_from and apart_from.name == action.run_name)
+    if action.owed_run or run_open or not state.governor.finishes_on_success(action.type):
+        return None
+    if any(run is not apart_from for run in state.open_runs_of(action)):
+        return None
+    question = state.unconfirmed(RereadRuns(action.name))
+    if question and state.governor.callback_handlers(action.type):
+        return step(f"checking for callbacks to action {action.name}", question)
+    return finish_action(state, action, "successful", "its runs succeeded")
+
+
+def label_finished_actions(state: State) -> Step | None:
+    finished = (action for action in state.actions.values() if action.finished and not action.ignored)
+    return batch("labelling finished actions", (_show_finish(state, action) for action in finished))
+
+
+def _show_finish(state: State, action: Action) -> Edit | None:
+    label = state.domain.finished_label
+    if label not in action.labels:
+        return edit_metadata(action, labels={label: label_value(str(action.state or ""))})
+    if "finishedTimestamp" not in action.status:
+        by_hand = {"state": action.labels[label] or "successful", "finishedTimestamp": format_time(state.now)}
+        return edit_status(action, by_hand | {"runOpen": None})
+    return None
+
+
+def next_action(state: State) -> Action | None:
+    """The action whose turn it is, or will be when it is due."""
+    waiting = (a for a in state.open_actions if not (a.ignored or a.canceled or obstacle(state, a)))
+    return state.active_action or next(waiting, None)
+
+
+def obstacle(state: State, action: Action) -> Wait | None:
+    """What keeps the action from running until someone corrects it. Other actions go past it."""
+    governor = state.governor
+    if action.type not in governor.actions:
+        known = ", ".join(sorted(governor.actions)) or "none"
+        return Wait(
+            "UnknownAction", f"governor {governor.name} has no action {action.type!r} (it has: {known})"
+        )
+    if action.after is None:
+        message = f"spec.after is {action.spec['after']!r}, not a timestamp like 2026-01-02T03:04:05Z"
+        return Wait("InvalidAction", message)
+    for run in state.open_runs_of(action):
+        if state.handler_of(run) is None:
+            message = f"governor {governor.name} no longer handles the callback {run.handler_name!r}"
+            return Wait("UnknownCallback", message)
+    return None
+
+
+def advance_action(state: State) -> Step | None:
+    action = next_action(state)
+    if not action or action.ignored or action.canceled:
+        return None
+    if not action.owed_run:
+        return finish_when_idle(state, action)
+    name = child_name(action.name, action.uid, action.run_name)
+    own_runs = [run for run in state.open_runs_of(action) if run.is_actions_own]
+    unrecorded = state.runs.get(name) or next((run for run in own_runs if run.name != action.run_name), None)
+    if unrecorded:
+        return _record_run(state, action, unrecorded)
+    if own_runs or action.after is None or action.after > state.now:
+        return None
+    if not action.started and state.governor.is_limited(action.type):
+        verdict = state.verdicts.get(action.uid)
+        if not verdict:
+            return step(f"asking whether action {action.name} may start", Admit(action))
+        if verdict.failure:
+            return finish_action(state, action, "failed", verdict.failure)
+        if verdict.wait:
+            return None
+    return step(f"action {action.name} is due: creating run {name}", Create(action_run(state, name, action)))
+
+
+def _record_run(state: State, action: Action, run: Run) -> Step | None:
+    status = {
+        "runRef": run.ref,
+        "runScheduled": format_time(state.now),
+        "runOpen": True,
+        "state": _state_during(state, run),
+        "message": None,
+    }
+    because = f"action {action.name} {'continues' if action.started else 'starts'} with run {run.name}"
+    return step(because, edit_status(action, status), None if action.started else Notice("ActionStarted"))
+
+
+def _state_during(state: State, run: Run) -> str:
+    return "running" if run.pod or run.finished or state.is_playing(run) else f"run {run.state}"
+
+
+def describe_actions(state: State) -> Step | None:
+    edits = (_describe(state, action) for action in state.open_actions if not action.ignored)
+    return batch("updating actions' status", edits)
+
+
+def _describe(state: State, action: Action) -> Edit | None:
+    verdict = state.verdicts.get(action.uid)
+    wait = obstacle(state, action) or (verdict and verdict.wait)
+    status: dict[str, object] = {"message": wait.message if wait else None}
+    if wait and wait.reason == WAITING_FOR_LOCK and not action.lock_wait_since:
+        status["lockWaitSince"] = format_precise_time(state.now)
+    run = state.runs.get(action.run_name or "")
+    if run and not action.owed_run:
+        status |= {"state": _state_during(state, run), "runOpen": None if run.finished else True}
+    return edit_status(action, status)

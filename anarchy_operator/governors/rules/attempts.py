@@ -1,0 +1,76 @@
+"""One attempt at a run, from its claim to its stored result."""
+
+from datetime import timedelta
+
+from anarchy_operator.governors.rules.state import State
+from anarchy_operator.plays.steps import Edit, Step, edit_metadata, edit_status, edit_status_keys, step
+from anarchy_operator.resources.claim import Claim
+from anarchy_operator.resources.kinds import POD, Json
+from anarchy_operator.resources.run import Run, RunState
+from anarchy_operator.resources.times import format_time
+
+_ROUNDING_UP = timedelta(microseconds=999_999)
+_DOUBLINGS = 9
+_LONGEST_BACKOFF = timedelta(minutes=10)
+
+
+def backoff(failures: int) -> timedelta:
+    """1, 2, 4 … 256 seconds, then ten minutes."""
+    return timedelta(seconds=2 ** (failures - 1)) if failures <= _DOUBLINGS else _LONGEST_BACKOFF
+
+
+def record_loss(state: State) -> Step | None:
+    claim, loss = state.playing, state.loss
+    if not claim or not loss or loss.attempt != claim.attempt:
+        return None
+    result = {"status": RunState.LOST.value, "statusMessage": loss.because}
+    return end_attempt(state, result, retry_at_once=loss.retry_at_once)
+
+
+def show_claim(state: State) -> Step | None:
+    """The claim is made on the subject. The run follows."""
+    claim, run = state.playing, state.claimed_run
+    if not claim or not run or run.finished or state.hands_off(run):
+        return None
+    if labelling := step(f"pod {claim.slot.pod} took run {run.name}", label_as_running(run, claim)):
+        return labelling
+    if run.attempt == claim.attempt:
+        return None
+    # Whoever may read the run may follow its live log, and shows that with this token.
+    status = _attempt_status(run, claim) | {"attemptEnded": False, "logToken": state.new_token()}
+    return step(f"recording attempt {claim.attempt} in run {run.name}", edit_status_keys(run, status))
+
+
+def label_as_running(run: Run, claim: Claim) -> Edit | None:
+    return edit_metadata(run, labels={run.domain.runner_label: claim.slot.pod})
+
+
+def end_attempt(state: State, result: Json, *, retry_at_once: bool = False) -> Step | None:
+    """Store the result of the attempt being played. All that follows from it is decided from the run."""
+    claim, run = state.playing, state.claimed_run
+    assert claim
+    if not run:
+        because = f"the play of deleted run {claim.run} has ended"
+        return step(because, edit_status(state.subject, {"claim": None}))
+    status = run.status | _attempt_status(run, claim)
+    status |= {"attemptEnded": True, "result": result, "runPostTimestamp": format_time(state.now)}
+    for key in ("logToken", "message", "retryAfter"):
+        status.pop(key, None)
+    if result["status"] != RunState.SUCCESSFUL:
+        status["failures"] = failures = run.failures + 1
+        # Only the first time, since the play itself may be what kills its pod.
+        wait = timedelta() if retry_at_once and failures == 1 else backoff(failures) + _ROUNDING_UP
+        status["retryAfter"] = format_time(state.now + wait)
+    return step(f"storing the {result['status']} result of run {run.name}", Edit(run, {("status",): status}))
+
+
+def _attempt_status(run: Run, claim: Claim) -> Json:
+    runners, slot = run.domain.runners, claim.slot
+    pod = {"apiVersion": POD.api_version, "kind": POD.name, "name": slot.pod, "namespace": run.namespace}
+    runner = {"apiVersion": runners.api_version, "kind": runners.name, "name": slot.runner}
+    return {
+        "attempt": claim.attempt,
+        "runner": runner | {"namespace": run.namespace, "uid": slot.runner_uid},
+        "runnerPod": pod | {"uid": slot.pod_uid},
+        "slot": {"id": slot.id, "heartbeats": slot.heartbeats},
+    }

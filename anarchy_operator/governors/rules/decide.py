@@ -1,0 +1,91 @@
+"""The next thing to do about a subject.
+
+`decide` returns one step. The controller carries it out and asks again, until there is nothing to do.
+Since each step is decided from stored state alone, dying between two of them is no special case.
+"""
+
+from collections.abc import Callable
+from datetime import datetime
+
+from anarchy_operator.governors.rules import (
+    actions,
+    adoption,
+    attempts,
+    cancellation,
+    conclusion,
+    deletion,
+    events,
+    queue,
+    summary,
+)
+from anarchy_operator.governors.rules.state import State, Wait
+from anarchy_operator.plays.steps import Step
+
+Rule = Callable[[State], Step | None]
+
+
+def _await_governor(state: State) -> Step | None:
+    message = f"governor {state.subject.governor_name} does not exist"
+    return summary.report_wait(state, Wait("GovernorNotFound", message))
+
+
+# The first rule with something to do wins, so each may take for granted what those before it achieve.
+_RULES: tuple[Rule, ...] = (
+    deletion.release_unhandled,
+    adoption.adopt_subject,
+    adoption.adopt_actions,
+    adoption.adopt_runs,
+    attempts.record_loss,
+    attempts.show_claim,
+    conclusion.conclude_run,
+    cancellation.cancel_actions,
+    actions.label_finished_actions,
+    cancellation.cancel_runs,
+    deletion.fire_delete,
+    events.fire_events,
+    actions.advance_action,
+    queue.label_queue,
+)
+_RULES_WITHOUT_GOVERNOR: tuple[Rule, ...] = (
+    deletion.release_unhandled,
+    adoption.adopt_subject,
+    attempts.record_loss,
+    _await_governor,
+)
+
+
+def is_governed(state: State) -> bool:
+    return state.known_governor is not None and not state.subject.ignored
+
+
+def decide(state: State) -> Step | None:
+    found = advance(state)
+    if found or not is_governed(state):
+        return found
+    return actions.describe_actions(state) or summary.summarize(state)
+
+
+def advance(state: State) -> Step | None:
+    """All but the reporting. A run can be claimed after this, since the claim brings the status with it."""
+    if state.subject.ignored:
+        return None
+    for rule in _RULES if state.known_governor else _RULES_WITHOUT_GOVERNOR:
+        if found := rule(state):
+            return found
+    return None
+
+
+def wake_time(state: State) -> datetime | None:
+    """When a settled subject next needs a decision, if nothing changes before then."""
+    if not is_governed(state):
+        return None
+    run, action = queue.head(state), actions.next_action(state)
+    times = [verdict.review_at for verdict in state.verdicts.values()]
+    if run and queue.in_backoff(state, run):
+        times.append(run.retry_after)
+    if action and action.owed_run:
+        times.append(action.after)
+    upcoming = [time for time in times if time and time > state.now]
+    if state.setback and state.setback.review_at:
+        upcoming.append(state.setback.review_at)
+    return min(upcoming, default=None)

@@ -1,0 +1,95 @@
+"""What a subject waits for, as its Ready condition says it."""
+
+from anarchy_operator.governors.rules.actions import next_action, obstacle
+from anarchy_operator.governors.rules.deletion import awaits_collector
+from anarchy_operator.governors.rules.queue import in_backoff, missing_pool
+from anarchy_operator.governors.rules.state import State, Wait
+from anarchy_operator.resources.action import Action
+from anarchy_operator.resources.claim import Claim
+from anarchy_operator.resources.run import RETRY_STATES, Run
+from anarchy_operator.resources.times import format_time
+
+
+def waiting_for(state: State, claim: Claim | None) -> Wait | None:
+    """None means that the subject is Ready."""
+    if claim:
+        if not state.claim or state.claimed_run:
+            return Wait("Running", f"pod {claim.slot.pod} is playing run {claim.run}")
+        return Wait(
+            "Running", f"run {claim.run} was deleted; its play on pod {claim.slot.pod} has yet to end"
+        )
+    if state.queue:
+        return _wait_of_run(state, state.queue[0])
+    action = next_action(state)
+    return (action and _wait_of_action(state, action)) or _wait_of_deletion(state)
+
+
+def rest_message(state: State) -> str:
+    action = next_action(state)
+    if action and action.after:
+        return f"nothing is due before action {action.name} at {format_time(action.after)}"
+    for action in state.open_actions:
+        if wait := obstacle(state, action):
+            return f"nothing is due, but action {action.name} cannot run: {wait.message}"
+    return "nothing is due"
+
+
+def _wait_of_run(state: State, run: Run) -> Wait:
+    if state.hands_off(run):
+        return Wait("Ignored", f"run {run.name} or its action has the label {state.domain.ignore_label}")
+    failure = f"{run.result.get('statusMessage', 'no message')}"
+    if in_backoff(state, run) and run.retry_after:
+        retry = f"attempt {run.failures + 1} is due at {format_time(run.retry_after)}"
+        return Wait("RunFailed", f"run {run.name} {_failed(run)}, {retry}: {failure}")
+    if wait := missing_pool(state) or (state.setback and state.setback.wait):
+        return wait
+    governor = state.governor
+    message = f"run {run.name} waits for a free slot in " + (
+        f"runner {governor.pool}" if governor.pool else "a runner"
+    )
+    if governor.max_concurrent_runs is not None:
+        message += f", within governor {governor.name}'s maxConcurrentRuns of {governor.max_concurrent_runs}"
+    if run.failures or run.state in RETRY_STATES:
+        message += f"; its last attempt {_failed(run)}: {failure}"
+    return Wait("WaitingForRunner", message)
+
+
+def _failed(run: Run) -> str:
+    return "was lost" if run.result.get("status") == "lost" else "failed"
+
+
+def _wait_of_action(state: State, action: Action) -> Wait | None:
+    if action.ignored:
+        return Wait("Ignored", f"action {action.name} has the label {state.domain.ignore_label}")
+    verdict = state.verdicts.get(action.uid)
+    if wait := obstacle(state, action) or (verdict and verdict.wait):
+        return Wait(wait.reason, f"action {action.name}: {wait.message}")
+    if not action.owed_run:
+        callbacks = ", ".join(sorted(state.governor.callback_handlers(action.type)))
+        return Wait("WaitingForCallback", f"action {action.name} waits for a callback ({callbacks})")
+    if action.after and action.started:
+        return Wait("WaitingToContinue", f"action {action.name} continues at {format_time(action.after)}")
+    if action.after and state.subject.deleting:
+        return Wait("Deleting", f"the deletion waits for action {action.name} at {format_time(action.after)}")
+    return None
+
+
+def _wait_of_deletion(state: State) -> Wait | None:
+    subject = state.subject
+    if not subject.deleting:
+        return None
+    if not subject.our_finalizers or awaits_collector(subject):
+        return Wait(
+            "Deleting", f"the deletion waits for the finalizers {', '.join(subject.other_finalizers)}"
+        )
+    for action in state.open_actions:
+        if action.handles_delete:
+            wait = obstacle(state, action)
+            why = wait.message if wait else f"it has the label {state.domain.ignore_label}"
+            return Wait("DeletionStalled", f"the deletion waits for action {action.name}, but {why}")
+    return Wait(
+        "DeletionStalled",
+        "the delete handler's work was canceled or deleted before it succeeded, so the subject is kept. "
+        f"Run the handler again with `anarchy retry {subject.name}`, "
+        f"or give up with `anarchy delete --force {subject.name}`",
+    )

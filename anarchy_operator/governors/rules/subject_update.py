@@ -1,0 +1,50 @@
+"""A play's call of `anarchy_subject_update`."""
+
+from dataclasses import dataclass, field
+
+from anarchy_operator.governors.rules.state import State
+from anarchy_operator.plays.steps import Edit, Step, Values, metadata_values, step
+from anarchy_operator.resources.conditions import READY, ready_condition
+from anarchy_operator.resources.kinds import Json
+from anarchy_operator.resources.merging import deep_merge, merge_patch
+from anarchy_operator.resources.names import spec_hash
+
+
+@dataclass(frozen=True)
+class SubjectUpdate:
+    labels: dict[str, str | None] = field(default_factory=dict)
+    annotations: dict[str, str | None] = field(default_factory=dict)
+    vars: Json = field(default_factory=dict)
+    status: Json = field(default_factory=dict)
+    skip_update_processing: bool = False
+
+
+def update_spec(state: State, update: SubjectUpdate) -> Step | None:
+    """Earlier changes must have fired by now, or a skipped update would swallow them."""
+    subject = state.subject
+    annotations = dict(update.annotations)
+    values: Values = {}
+    if update.vars:
+        merged = deep_merge(subject.vars, update.vars)
+        new_hash = spec_hash(subject.spec | {"vars": merged})
+        if new_hash != subject.spec_hash:
+            values["spec", "vars"] = merged
+            if update.skip_update_processing and not _has_unfired_change(state):
+                annotations[state.domain.spec_hash_annotation] = new_hash
+    values |= metadata_values(subject, labels=update.labels, annotations=annotations)
+    return step("a play updates the subject", Edit(subject, values) if values else None)
+
+
+def _has_unfired_change(state: State) -> bool:
+    """True only while events cannot fire, as when the subject is ignored."""
+    return not state.subject.deleting and state.subject.marked_hash != state.subject.spec_hash
+
+
+def update_status(state: State, update: SubjectUpdate) -> Step | None:
+    subject = state.subject
+    status = merge_patch(subject.status, update.status)
+    if "conditions" in update.status and (ready := ready_condition(subject.status)):
+        theirs = [each for each in update.status["conditions"] or () if each.get("type") != READY]
+        status["conditions"] = [ready, *theirs]
+    edit = Edit(subject, {("status",): status}) if status != subject.status else None
+    return step("a play updates the subject's status", edit)

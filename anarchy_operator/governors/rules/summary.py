@@ -1,0 +1,74 @@
+"""The subject's status, derived from its runs and actions."""
+
+from anarchy_operator.governors.rules.conclusion import unconcluded_run
+from anarchy_operator.governors.rules.deletion import deletion_record
+from anarchy_operator.governors.rules.events import event_record
+from anarchy_operator.governors.rules.eviction import is_started, started_since
+from anarchy_operator.governors.rules.readiness import rest_message, waiting_for
+from anarchy_operator.governors.rules.state import State, Wait
+from anarchy_operator.plays.steps import Edit, Step, edit_status, step
+from anarchy_operator.resources.action import Action
+from anarchy_operator.resources.claim import Claim
+from anarchy_operator.resources.conditions import shorten, with_ready
+from anarchy_operator.resources.kinds import Json
+from anarchy_operator.resources.times import format_precise_time, format_time
+
+# A status that listed a whole backlog would outgrow what etcd stores.
+LISTED_AT_MOST = 100
+
+
+def summarize(state: State) -> Step | None:
+    wait = waiting_for(state, state.playing)
+    return step(wait.message if wait else rest_message(state), _summary(state, state.playing, wait))
+
+
+def claim_run(state: State, claim: Claim) -> Edit:
+    """The one write that decides who plays a run."""
+    edit = _summary(state, claim, waiting_for(state, claim))
+    assert edit
+    return edit
+
+
+def report_wait(state: State, wait: Wait) -> Step | None:
+    """Say why nothing more can be decided, and leave the rest of the status as it is."""
+    subject = state.subject
+    status = {"pendingActions": [], "runs": {"active": []}} | subject.status
+    status["conditions"] = with_ready(subject, False, wait.reason, wait.message, state.now)
+    return step(wait.message, edit_status(subject, status))
+
+
+def _summary(state: State, claim: Claim | None, wait: Wait | None) -> Edit | None:
+    subject, active = state.subject, state.active_action
+    pending = [action for action in state.open_actions if action is not active][:LISTED_AT_MOST]
+    # A result whose conclusion is held off by the ignore label keeps its claim until then.
+    claim = claim or (state.claim if unconcluded_run(state) else None)
+    shown = wait or Wait("Idle", rest_message(state))
+    status: Json = {
+        "activeAction": _action_entry(active) if active else None,
+        "claim": claim.to_json() if claim else None,
+        "conditions": with_ready(subject, wait is None, shown.reason, shown.message, state.now),
+        "deletion": deletion_record(subject),
+        "pendingActions": [_action_entry(action) for action in pending],
+        "runs": {"active": [run.ref for run in state.open_runs[:LISTED_AT_MOST]]},
+        "startedTimestamp": _started_timestamp(state),
+        "supportedActions": state.governor.supported_actions,
+    }
+    return edit_status(subject, status | event_record(subject) | _last_attempt(state))
+
+
+def _started_timestamp(state: State) -> str | None:
+    if "maxStarted" not in state.governor.capacity or not is_started(state.governor, state.subject):
+        return None
+    return format_precise_time(started_since(state.subject, state.now))
+
+
+def _action_entry(action: Action) -> Json:
+    return action.ref | {"after": format_time(action.after or action.created)}
+
+
+def _last_attempt(state: State) -> Json:
+    run = state.claimed_run
+    if not run or state.playing:
+        return {}
+    message = None if run.succeeded else shorten(str(run.result.get("statusMessage", "")))
+    return {"runStatus": run.result.get("status"), "runStatusMessage": message}

@@ -1,0 +1,61 @@
+"""Everything that serves governors, put together."""
+
+from anarchy_operator.governors.caches import Caches
+from anarchy_operator.governors.callbacks import Callbacks
+from anarchy_operator.governors.cleanup import Cleanup
+from anarchy_operator.governors.governor_loop import GovernorLoop
+from anarchy_operator.governors.job_loop import JobLoop
+from anarchy_operator.governors.plays import Plays
+from anarchy_operator.governors.reconciler import Reconciler
+from anarchy_operator.kube.client import KubeClient
+from anarchy_operator.kube.informer import Informer
+from anarchy_operator.kube.loops import Loops
+from anarchy_operator.plays.term import Term, unsynced
+from anarchy_operator.pools.directory import RunnerDirectory
+from anarchy_operator.resources.domain import Domain
+from anarchy_operator.resources.governor import Governor
+from anarchy_operator.resources.kinds import Json
+from anarchy_operator.settings import Settings
+
+
+class Governors:
+    def __init__(self, client: KubeClient, settings: Settings, runners: RunnerDirectory) -> None:
+        self.caches = Caches(client, Domain(settings.anarchy_domain), client.namespace)
+        self.callbacks = Callbacks(client, self.caches)
+        self._client = client
+        self._settings = settings
+        self._runners = runners
+
+    @property
+    def informers(self) -> list[Informer]:
+        return self.caches.informers
+
+    def start(self, loops: Loops) -> None:
+        for informer in self.informers:
+            informer.start(loops)
+
+    def waiting_for(self) -> str | None:
+        return unsynced(self.informers)
+
+    def lead(self, term: Term) -> None:
+        client, caches, settings = self._client, self.caches, self._settings
+        reconciler = Reconciler(
+            client,
+            caches,
+            term,
+            self._runners.pool_names,
+            lambda reconciler: Plays(reconciler, client, caches, term.events, settings),
+        )
+
+        def on_runner(old: Json | None, new: Json | None) -> None:
+            if old and new:
+                return
+            for governor in (Governor(caches.domain, raw) for raw in caches.governors.all()):
+                if governor.pool == (new or old or {})["metadata"]["name"]:
+                    reconciler.wake_subjects_of(governor.name)
+
+        term.follow(self._runners.runners, on_runner)
+        reconciler.start(settings.reconcile_workers)
+        GovernorLoop(client, caches, term, reconciler.admission.waiting).start()
+        JobLoop(client, caches, term).start()
+        Cleanup(client, caches, term, settings.cleanup_interval).start()

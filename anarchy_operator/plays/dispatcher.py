@@ -1,0 +1,257 @@
+"""Matches ready runs with polling slots, and follows each claim until it ends.
+
+All of this is memory. The sources keep the truth, and a new leader hears it from them again.
+"""
+
+import itertools
+import secrets
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+
+from anarchy_operator.errors import ClaimGone, Refusal, Unavailable
+from anarchy_operator.plays.offers import Line, Offers
+from anarchy_operator.plays.work import Group, Hold, Observer, Offer
+from anarchy_operator.protocol import Attempt
+from anarchy_operator.resources.claim import Claim, Loss, Slot
+from anarchy_operator.resources.kinds import Json
+
+_POLLED_AGAIN = "its runner asked for other work without having reported on it"
+
+
+@dataclass(eq=False)
+class Poll:
+    slot: Slot
+    features: frozenset[str]
+    # The all-in-one runner plays for every pool.
+    any_pool: bool
+    # Asked once more just before a claim: the caller may have hung up, or its pod may be retiring.
+    still_wanted: Callable[[], bool]
+    describe_attempt: Callable[[str], Attempt]
+    answered: threading.Event = field(default_factory=threading.Event)
+    match: tuple[Offer, Hold] | None = None
+
+    def takes(self, group: Group) -> bool:
+        in_pool = self.any_pool or group.pool in (None, self.slot.runner)
+        return in_pool and (group.feature is None or group.feature in self.features)
+
+
+class Dispatcher:
+    def __init__(self) -> None:
+        self.observers: list[Observer] = []
+        self._lock = threading.Lock()
+        self._offers = Offers()
+        self._holds: dict[Hashable, Hold] = {}
+        self._polls: dict[tuple[str, str], Poll] = {}
+        self._last_served: dict[str, int] = {}
+        self._turns = itertools.count(1)
+        self._closed = False
+
+    # The sources' side.
+
+    def offer(self, key: Hashable, offer: Offer | None) -> None:
+        with self._lock:
+            if self._offers.set(key, None if key in self._holds else offer):
+                self._changed()
+
+    def track(self, key: Hashable, group: Group, claim: Claim | None) -> None:
+        """Say which claim the source has on record for the key."""
+        with self._lock:
+            hold = self._holds.get(key)
+            if hold and claim and hold.claim.attempt == claim.attempt:
+                hold.revoked = False
+            elif claim:
+                self._adopt(key, group, claim)
+            elif hold and not hold.starting:
+                hold.revoked = True
+                if hold.loss or not hold.confirmed:
+                    self._drop(hold)
+
+    def is_starting(self, key: Hashable) -> bool:
+        hold = self._holds.get(key)
+        return hold is not None and hold.starting
+
+    def loss(self, key: Hashable) -> Loss | None:
+        hold = self._holds.get(key)
+        return hold.loss if hold else None
+
+    # The runners' side.
+
+    def poll(self, poll: Poll, timeout: float) -> Mapping[str, object] | None:
+        self.note_idle(poll.slot)
+        deadline = time.monotonic() + timeout
+        while match := self._await_match(poll, deadline):
+            offer, hold = match
+            assignment, wanted = None, False
+            try:
+                if wanted := poll.still_wanted():
+                    attempt = poll.describe_attempt(hold.claim.attempt)
+                    assignment = hold.group.source.start(hold.key, hold.claim, attempt)
+            finally:
+                self._end_start(offer, hold, handed_over=assignment is not None)
+            if assignment is not None or not wanted:
+                return assignment
+        return None
+
+    def note_idle(self, slot: Slot) -> None:
+        """A slot that asks for work is not playing what it was given before."""
+        self.lose(lambda hold: _is_same_slot(hold.claim.slot, slot), _POLLED_AGAIN)
+
+    def find(self, pod: str, matches: Callable[[Hold], bool]) -> Hold | None:
+        with self._lock:
+            held = (hold for hold in self._holds.values() if hold.claim.slot.pod == pod and not hold.loss)
+            return next(filter(matches, held), None)
+
+    def heartbeat(self, hold: Hold) -> None:
+        hold.heard, hold.confirmed = time.monotonic(), True
+        if hold.revoked:
+            raise ClaimGone(f"what run {hold.claim.run} was for is gone")
+        if because := hold.group.source.why_stop(hold.key, hold.claim):
+            raise ClaimGone(because)
+
+    def finish(self, hold: Hold, result: Json) -> None:
+        if hold.loss:
+            raise Refusal(f"run {hold.claim.run} was given up on: {hold.loss.because}")
+        hold.heard = time.monotonic()
+        hold.group.source.finish(hold.key, hold.claim, result)
+        with self._lock:
+            for observer in () if hold.loss else self.observers:
+                observer.ended(hold, result["status"])
+            self._drop(hold)
+        hold.group.source.wake(hold.key)
+
+    def dismiss(self, pod: str) -> None:
+        """Answer the pod's open polls with nothing."""
+        with self._lock:
+            for poll in [poll for poll in self._polls.values() if poll.slot.pod == pod]:
+                self._answer(poll)
+
+    def lose(self, matches: Callable[[Hold], bool], because: str, *, retry_at_once: bool = False) -> None:
+        with self._lock:
+            for hold in list(filter(matches, self._holds.values())):
+                self._lose(hold, because, retry_at_once)
+
+    def lose_pod(self, pod: str, because: str) -> None:
+        self.dismiss(pod)
+        self.lose(lambda hold: hold.claim.slot.pod == pod, because, retry_at_once=True)
+
+    def close(self) -> None:
+        """Hand out nothing more. Plays under way can still report."""
+        with self._lock:
+            self._closed = True
+            for poll in list(self._polls.values()):
+                self._answer(poll)
+
+    # For status, scaling and metrics.
+
+    def holds(self) -> list[Hold]:
+        with self._lock:
+            return [hold for hold in self._holds.values() if not hold.loss]
+
+    def pending(self) -> dict[Group, list[Offer]]:
+        with self._lock:
+            return {line.group: list(line.offers.values()) for line in self._offers}
+
+    def idle_slots(self) -> list[Slot]:
+        with self._lock:
+            return [poll.slot for poll in self._polls.values()]
+
+    def _await_match(self, poll: Poll, deadline: float) -> tuple[Offer, Hold] | None:
+        slot = poll.slot
+        with self._lock:
+            if self._closed:
+                raise Unavailable("this replica is shutting down")
+            if earlier := self._polls.get((slot.pod, slot.id)):
+                self._answer(earlier)
+            poll.match = None
+            poll.answered.clear()
+            self._polls[slot.pod, slot.id] = poll
+            self._match()
+        poll.answered.wait(deadline - time.monotonic())
+        with self._lock:
+            self._answer(poll)
+            return poll.match
+
+    def _answer(self, poll: Poll) -> None:
+        if self._polls.get((poll.slot.pod, poll.slot.id)) is poll:
+            del self._polls[poll.slot.pod, poll.slot.id]
+        poll.answered.set()
+
+    def _match(self) -> None:
+        while self._polls and (pair := self._next_pair()):
+            line, poll = pair
+            offer, now = line.first(), time.monotonic()
+            claim = Claim(offer.run, offer.run_uid, secrets.token_hex(8), poll.slot)
+            hold = self._holds[offer.key] = Hold(offer.key, line.group, claim, now, now, starting=True)
+            self._offers.set(offer.key, None)
+            self._last_served[line.group.name] = next(self._turns)
+            poll.match = offer, hold
+            self._answer(poll)
+
+    def _next_pair(self) -> tuple[Line, Poll] | None:
+        """The group with the fewest plays goes first, to the pod with the fewest."""
+        active = [hold for hold in self._holds.values() if not hold.loss]
+        by_group = Counter(hold.group.name for hold in active)
+        by_pod = Counter(hold.claim.slot.pod for hold in active)
+
+        def turn(line: Line) -> tuple[bool, int, int]:
+            name = line.group.name
+            return line.first().routine, by_group[name], self._last_served.get(name, 0)
+
+        for line in sorted(self._offers, key=turn):
+            group = line.group
+            if group.max_running is not None and by_group[group.name] >= group.max_running:
+                continue
+            takers = (poll for poll in self._polls.values() if poll.takes(group))
+            if poll := min(takers, key=lambda poll: (by_pod[poll.slot.pod], poll.slot.pod), default=None):
+                return line, poll
+        return None
+
+    def _end_start(self, offer: Offer, hold: Hold, *, handed_over: bool) -> None:
+        with self._lock:
+            hold.starting, hold.confirmed = False, handed_over
+            hold.heard = time.monotonic()
+            if handed_over:
+                for observer in self.observers:
+                    observer.started(offer, hold)
+            else:
+                # The claim may have been written all the same. If not, `track` drops it.
+                hold.loss = Loss(hold.claim.attempt, "it could not be handed to its runner", True)
+            self._changed()
+        hold.group.source.wake(hold.key)
+
+    def _adopt(self, key: Hashable, group: Group, claim: Claim) -> None:
+        busy = [hold.claim.slot for hold in self._holds.values() if hold.confirmed and not hold.loss]
+        moved_on = [*busy, *(poll.slot for poll in self._polls.values())]
+        now = time.monotonic()
+        hold = self._holds[key] = Hold(key, group, claim, now, now)
+        self._offers.set(key, None)
+        if any(_is_same_slot(claim.slot, slot) for slot in moved_on):
+            self._lose(hold, _POLLED_AGAIN)
+        self._changed()
+
+    def _lose(self, hold: Hold, because: str, retry_at_once: bool = False) -> None:
+        if hold.loss:
+            return
+        hold.loss = Loss(hold.claim.attempt, because, retry_at_once)
+        for observer in self.observers:
+            observer.ended(hold, "lost")
+        hold.group.source.wake(hold.key)
+        self._changed()
+
+    def _drop(self, hold: Hold) -> None:
+        if self._holds.get(hold.key) is hold:
+            del self._holds[hold.key]
+            self._changed()
+
+    def _changed(self) -> None:
+        self._match()
+        for observer in self.observers:
+            observer.changed()
+
+
+def _is_same_slot(held: Slot, polling: Slot) -> bool:
+    """A runner that knows nothing of slots had its whole pod to itself."""
+    return held.pod == polling.pod and held.id in ("", polling.id)

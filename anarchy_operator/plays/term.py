@@ -1,0 +1,64 @@
+"""What a replica has as long as it runs, and what it has only while it leads."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from anarchy_operator.errors import Unavailable
+from anarchy_operator.kube.events import EventRecorder
+from anarchy_operator.kube.informer import Informer, Subscriber
+from anarchy_operator.kube.loops import Loops, Setback
+from anarchy_operator.plays.dispatcher import Dispatcher
+
+
+class Deposed(Unavailable, Setback):
+    pass
+
+
+@dataclass(frozen=True)
+class Term:
+    """One spell of leadership. Its loops, queues and subscriptions end with it."""
+
+    events: EventRecorder
+    holds_lease: Callable[[], bool]
+    loops: Loops = field(default_factory=Loops)
+    dispatcher: Dispatcher = field(default_factory=Dispatcher)
+
+    def follow(self, informer: Informer, subscriber: Subscriber) -> None:
+        self.loops.on_stop(informer.subscribe(subscriber))
+
+    def ensure_leading(self) -> None:
+        """Called before each write, since a process that was paused may not have heard the news yet."""
+        if self.loops.stopping.is_set() or not self.holds_lease():
+            raise Deposed("this replica no longer leads")
+
+
+class Workload(Protocol):
+    """Something that the operator serves."""
+
+    @property
+    def informers(self) -> list[Informer]: ...
+
+    def start(self, loops: Loops) -> None:
+        """Begin to fill the caches. Every replica does."""
+
+    def waiting_for(self) -> str | None:
+        """What keeps it from being ready."""
+
+    def lead(self, term: Term) -> None:
+        """Begin to decide. Claims from before must be known to the dispatcher when this returns."""
+
+
+def catch_up(informers: list[Informer]) -> None:
+    """A standby's watches may lag, and a leader must know all that the last one did."""
+    with ThreadPoolExecutor(thread_name_prefix="catch-up") as pool:
+        list(pool.map(Informer.catch_up, informers))
+
+
+def unsynced(informers: list[Informer]) -> str | None:
+    for informer in informers:
+        if not informer.synced.is_set():
+            cause = f": {informer.last_error}" if informer.last_error else ""
+            return f"the first list of {informer.kind.resource}{cause}"
+    return None

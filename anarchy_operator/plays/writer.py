@@ -1,0 +1,66 @@
+"""Carries out conditional writes, and keeps the caches abreast of them."""
+
+from collections.abc import Iterable
+
+from anarchy_operator.kube.client import KubeClient
+from anarchy_operator.kube.errors import AlreadyExists, Conflict, NotFound
+from anarchy_operator.kube.informer import Informer
+from anarchy_operator.plays.steps import Create, Delete, Edit, Write
+from anarchy_operator.plays.term import Term
+from anarchy_operator.resources.kinds import Json
+from anarchy_operator.resources.run import Run
+
+
+class Stale(Exception):
+    """The object was not as the cache had it. The cache is up to date now, so decide again."""
+
+
+class Writer:
+    def __init__(self, client: KubeClient, informers: Iterable[Informer], term: Term) -> None:
+        self._client = client
+        self._informers = {informer.kind.name: informer for informer in informers}
+        self._term = term
+
+    def reread(self, kind: str, name: str) -> Json | None:
+        return self._informers[kind].refresh(name)
+
+    def write(self, write: Write) -> Json:
+        """Returns the whole object: as it is stored now, or was before its deletion."""
+        self._term.ensure_leading()
+        obj = write.manifest if isinstance(write, Create) else write.target.raw
+        informer = self._informers[obj["kind"]]
+        try:
+            stored = self._send(informer, write)
+        except (AlreadyExists, Conflict, NotFound) as error:
+            live = informer.refresh(obj["metadata"]["name"])
+            # If the object itself is not what is missing, deciding again would change nothing.
+            if isinstance(error, NotFound) and (live or isinstance(write, Create)):
+                raise
+            raise Stale(str(error)) from None
+        if stored:
+            informer.record(stored)
+        else:
+            informer.record_deletion(obj)
+        return stored or obj
+
+    def _send(self, informer: Informer, write: Write) -> Json | None:
+        client, kind = self._client, informer.kind
+        if isinstance(write, Create):
+            return client.create(kind, write.manifest)
+        target = write.target
+        version = target.metadata["resourceVersion"]
+        if isinstance(write, Delete):
+            return client.delete(
+                kind, target.namespace, target.name, uid=target.uid, resource_version=version
+            )
+        subresource = "status" if write.is_status else None
+        return client.json_patch(kind, target.namespace, target.name, _patch(write), subresource=subresource)
+
+
+def _patch(edit: Edit) -> list[Json]:
+    """A JSON patch, because a merge patch can neither store a null nor replace a mapping."""
+    values = {("metadata", "resourceVersion"): edit.target.metadata["resourceVersion"], **edit.values}
+    if isinstance(edit.target, Run) and not edit.is_status:
+        # Nobody applies runs, and tracking their fields' owners is half of what a write costs the server.
+        values["metadata", "managedFields"] = [{}]
+    return [{"op": "add", "path": "/" + "/".join(path), "value": value} for path, value in values.items()]

@@ -1,0 +1,104 @@
+"""The all-in-one runner: exactly one subprocess, restarted with backoff."""
+
+import logging
+import os
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from anarchy_operator.kube.backoff import backoff
+from anarchy_operator.kube.loops import Pulse
+from anarchy_operator.plays.term import Term
+from anarchy_operator.pools.directory import RunnerDirectory
+from anarchy_operator.resources.runner import DEFAULT_RUNNER
+from anarchy_operator.settings import Settings
+
+log = logging.getLogger(__name__)
+
+_RUNNER_PROGRAM = Path(__file__).parents[3] / "runner.py"
+# A child that has lived this long was not failing to start.
+_HEALTHY_SECONDS = 30
+# For the child to end its plays. Together they stay within what is left of the Lease.
+_HALT_SECONDS = 2.0
+# A play whose runner has died ends by itself within this time.
+_ORPHANED_PLAY_SECONDS = 2.5
+
+
+class Child:
+    def __init__(self, settings: Settings, directory: RunnerDirectory, term: Term, token: str) -> None:
+        self._settings = settings
+        self._term = term
+        self._token = directory.child_token = token
+        self._lock = threading.Lock()
+        self._process: subprocess.Popen[bytes] | None = None
+        self._retired = False
+
+    def start(self) -> None:
+        self._term.loops.on_stop(self._halt)
+        self._term.loops.start("runner", self._supervise)
+
+    def drain(self) -> None:
+        """Let the running plays finish, and start no other child."""
+        if process := self._retire():
+            process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(self._settings.drain_timeout + 10)
+
+    def _halt(self) -> None:
+        process = self._retire()
+        if not process:
+            return
+        # The first signal asks it to drain and the second to end its plays, but two at once count as one.
+        deadline = time.monotonic() + _HALT_SECONDS
+        while process.poll() is None and time.monotonic() < deadline:
+            process.terminate()
+            time.sleep(0.1)
+        process.kill()
+
+    def _retire(self) -> subprocess.Popen[bytes] | None:
+        with self._lock:
+            self._retired = True
+            return self._process
+
+    def _supervise(self, pulse: Pulse) -> None:
+        failures = 0
+        while process := self._spawn():
+            started = time.monotonic()
+            code = process.wait()
+            ending = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
+            if self._retired:
+                return
+            failures = 1 if time.monotonic() - started > _HEALTHY_SECONDS else failures + 1
+            delay = backoff(failures, 0.5, 30)
+            log.warning("The runner %s; starting another in %gs", ending, delay)
+            self._term.dispatcher.dismiss(self._settings.own_name)
+            was_playing = any(
+                hold.claim.slot.pod == self._settings.own_name for hold in self._term.dispatcher.holds()
+            )
+            pulse.stopping.wait(max(delay, _ORPHANED_PLAY_SECONDS if was_playing else 0))
+            self._term.dispatcher.lose_pod(self._settings.own_name, f"the runner {ending}")
+
+    def _spawn(self) -> subprocess.Popen[bytes] | None:
+        settings = self._settings
+        environment = os.environ | {
+            "ANARCHY_URL": settings.loopback_url,
+            "POD_NAME": settings.own_name,
+            "RUNNER_NAME": DEFAULT_RUNNER,
+            "RUNNER_PARENT_PID": str(os.getpid()),
+            "RUNNER_TOKEN": self._token,
+        }
+        with self._lock:
+            if self._retired:
+                return None
+            # In its own session, so that Ctrl-C reaches it only through us.
+            self._process = subprocess.Popen(
+                [sys.executable, _RUNNER_PROGRAM],
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+            log.info("Started the runner as process %d", self._process.pid)
+            return self._process

@@ -1,0 +1,123 @@
+"""Keeps each pool's Deployment and service account in scaled-out mode, and removes them in the other."""
+
+import logging
+import time
+from functools import cached_property
+from typing import NamedTuple
+
+from anarchy_operator.kube.client import KubeClient
+from anarchy_operator.kube.errors import Forbidden, Invalid
+from anarchy_operator.plays.steps import Create
+from anarchy_operator.plays.term import Term
+from anarchy_operator.plays.writer import Writer
+from anarchy_operator.pools.directory import RunnerDirectory
+from anarchy_operator.pools.rules.pool_health import NO_IMAGE, Health
+from anarchy_operator.pools.rules.runner_deployment import Deployment, conform
+from anarchy_operator.pools.rules.runner_template import (
+    Inheritance,
+    pod_template,
+    pool_labels,
+    seconds_text,
+    template_problems,
+)
+from anarchy_operator.resources.kinds import DEPLOYMENT, POD, SERVICE_ACCOUNT, Json
+from anarchy_operator.resources.runner import Runner, object_name
+from anarchy_operator.service_urls import service_url
+from anarchy_operator.settings import Settings
+
+log = logging.getLogger(__name__)
+
+# A quota or a Role may change without our hearing of it.
+RETRY_SECONDS = 15.0
+
+
+class _Refusal(NamedTuple):
+    template: Json
+    until: float
+    health: Health
+
+
+class Deployments:
+    def __init__(
+        self, client: KubeClient, settings: Settings, directory: RunnerDirectory, writer: Writer
+    ) -> None:
+        self._client = client
+        self._settings = settings
+        self._directory = directory
+        self._writer = writer
+        self._refusals: dict[str, _Refusal] = {}
+
+    def keep(self, runner: Runner, token: str) -> Health | None:
+        """Returns what stands in the way. A Deployment from before then stays as it is."""
+        if template_problems(runner):
+            return None
+        template = pod_template(runner, self._inheritance, token)
+        if not template["spec"]["containers"][0].get("image"):
+            return NO_IMAGE
+        refusal = self._refusals.get(runner.name)
+        if refusal and refusal.template == template and time.monotonic() < refusal.until:
+            return refusal.health
+        self.forget(runner.name)
+        try:
+            if template["spec"]["serviceAccountName"] == object_name(runner.name):
+                self._keep_account(runner)
+            self._keep_deployment(runner, template)
+        except (Forbidden, Invalid) as error:
+            health = Health(False, "DeploymentRefused", str(error))
+            self._refusals[runner.name] = _Refusal(template, time.monotonic() + RETRY_SECONDS, health)
+            return health
+        return None
+
+    def forget(self, name: str) -> None:
+        self._refusals.pop(name, None)
+
+    def _keep_account(self, runner: Runner) -> None:
+        """One that exists is left as it is: it may be shipped, or be from v0.25, with Roles bound to it."""
+        name, accounts = object_name(runner.name), self._directory.accounts
+        if not (accounts.get(name) or accounts.refresh(name)):
+            metadata = {"name": name, "labels": pool_labels(runner), "ownerReferences": [runner.owner_ref]}
+            self._writer.write(Create({"kind": SERVICE_ACCOUNT.name, "metadata": metadata}))
+
+    def _keep_deployment(self, runner: Runner, template: Json) -> None:
+        name, cache = object_name(runner.name), self._directory.deployments
+        raw = cache.get(name) or cache.refresh(name)
+        deployment = Deployment(runner.domain, raw) if raw else None
+        if not (deployment and deployment.deleting) and (write := conform(runner, template, deployment)):
+            self._writer.write(write)
+            log.info("%s Deployment %s", "Updated" if deployment else "Created", name)
+
+    @cached_property
+    def _inheritance(self) -> Inheritance:
+        settings, namespace = self._settings, self._client.namespace
+        variables = {
+            "ANARCHY_URL": service_url(settings, namespace),
+            "ANARCHY_ENGINE": settings.anarchy_engine,
+            "LOG_FORMAT": settings.log_format,
+            "LOG_LEVEL": settings.log_level,
+            "POLL_TIMEOUT": seconds_text(settings.poll_timeout),
+        }
+        if settings.runner_concurrency:
+            variables["RUNNER_CONCURRENCY"] = str(settings.runner_concurrency)
+        pod = None if settings.runner_image else self._client.get(POD, namespace, settings.pod_name)
+        if not pod:
+            return Inheritance(variables, settings.drain_timeout, settings.runner_image)
+        # A service mesh may have put its own container first.
+        own = min(pod["spec"]["containers"], key=lambda container: container["name"] != "anarchy")
+        secrets = pod["spec"].get("imagePullSecrets", [])
+        return Inheritance(variables, settings.drain_timeout, own["image"], own["imagePullPolicy"], secrets)
+
+
+def remove_deployments(client: KubeClient, directory: RunnerDirectory, term: Term) -> None:
+    """Those that scaled-out mode left. Their pods drain, and can report, since their tokens stay."""
+    domain = directory.domain
+    try:
+        for raw in client.list(DEPLOYMENT, client.namespace, label_selector=domain.runner_label):
+            deployment = Deployment(domain, raw)
+            runner = directory.runners.get(deployment.labels[domain.runner_label])
+            owner = Runner(domain, runner) if runner else None
+            if owner and owner.is_managed and deployment.belongs_to(owner):
+                term.ensure_leading()
+                client.delete(DEPLOYMENT, client.namespace, deployment.name, uid=deployment.uid)
+                log.info("Deleted Deployment %s: all-in-one mode needs none", deployment.name)
+    except Forbidden as error:
+        log.warning("Cannot remove the runner Deployments of scaled-out mode: %s", error)

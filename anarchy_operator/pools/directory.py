@@ -1,0 +1,161 @@
+"""Which runners and pods exist, and who is calling."""
+
+import base64
+import hashlib
+import hmac
+from collections.abc import Container
+from dataclasses import dataclass, field
+
+from anarchy_operator.errors import Denied, Unauthenticated
+from anarchy_operator.kube.client import KubeClient
+from anarchy_operator.kube.informer import Informer
+from anarchy_operator.pools.ledger import Ledger
+from anarchy_operator.resources.claim import Slot
+from anarchy_operator.resources.domain import Domain
+from anarchy_operator.resources.kinds import DEPLOYMENT, POD, SECRET, SERVICE_ACCOUNT, Json
+from anarchy_operator.resources.runner import DEFAULT_RUNNER, TOKEN_KEY, Runner, RunnerPod, object_name
+from anarchy_operator.resources.view import as_mapping
+from anarchy_operator.settings import Settings
+
+
+def token_in(secret: Json | None) -> str | None:
+    encoded = as_mapping((secret or {}).get("data")).get(TOKEN_KEY)
+    return base64.b64decode(encoded or "").decode(errors="replace").strip() or None
+
+
+@dataclass(frozen=True)
+class Caller:
+    runner: str
+    pod: str
+    pool_token: str = field(repr=False)
+    runner_uid: str = ""
+    pod_uid: str = ""
+    is_local: bool = False
+    # Set when the caller is a play, which may act only for this attempt.
+    attempt: str | None = None
+
+    def attempt_token(self, attempt: str) -> str:
+        return _attempt_token(self.pool_token, attempt)
+
+
+def _attempt_token(pool_token: str, attempt: str) -> str:
+    """Derived rather than stored, so that the next leader knows it too."""
+    return f"{attempt}.{hmac.new(pool_token.encode(), attempt.encode(), hashlib.sha256).hexdigest()[:32]}"
+
+
+class RunnerDirectory:
+    """Where Anarchy's CRDs are not installed, the informers stay empty and only the child can call."""
+
+    def __init__(self, client: KubeClient, settings: Settings, *, has_crds: bool) -> None:
+        self.domain = domain = Domain(settings.anarchy_domain)
+        self.has_crds = has_crds
+        self.runners = Informer(client, domain.runners, client.namespace)
+        self.secrets = Informer(client, SECRET, client.namespace, label_selector=domain.runner_label)
+        self.pods = Informer(
+            client,
+            POD,
+            client.namespace,
+            label_selector=domain.runner_label,
+            indexes={"runner": lambda pod: [pod["metadata"]["labels"][domain.runner_label]]},
+        )
+        self.deployments = Informer(client, DEPLOYMENT, client.namespace, label_selector=domain.runner_label)
+        self.accounts = Informer(client, SERVICE_ACCOUNT, client.namespace)
+        self.informers = [self.runners, self.secrets, self.pods] if has_crds else []
+        if has_crds and not settings.anarchy_running_all_in_one:
+            self.informers += [self.deployments, self.accounts]
+        self.ledger = Ledger()
+        # The all-in-one child keeps the token that it was started with, whatever becomes of the Secret.
+        self.child_token: str | None = None
+        self.own_pod_uid = ""
+        self._client = client
+        self._settings = settings
+        # A runner's Secret goes with it, while its pods still have plays to report on.
+        self._last_tokens: dict[str, str] = {}
+
+    def pool_names(self) -> Container[str] | None:
+        """None where one runner plays for every pool."""
+        return None if self._settings.anarchy_running_all_in_one else self
+
+    def __contains__(self, runner: object) -> bool:
+        return self.runners.get(str(runner)) is not None
+
+    def authenticate(self, bearer: str) -> Caller:
+        parts = bearer.split(":", 2)
+        if len(parts) != 3 or not all(parts):
+            raise Unauthenticated("the bearer token must be <runner>:<pod>:<token>")
+        runner_name, pod_name, token = parts
+        is_local = self._is_local(pod_name) and runner_name == DEFAULT_RUNNER
+        runner = self.runners.get(runner_name)
+        pod = None if is_local else self._pod_of(runner_name, pod_name)
+        attempt = token.partition(".")[0]
+        for pool_token in self._accepted_tokens(runner_name, runner, pod):
+            is_pool = hmac.compare_digest(token.encode(), pool_token.encode())
+            if is_pool or hmac.compare_digest(token.encode(), _attempt_token(pool_token, attempt).encode()):
+                return Caller(
+                    runner_name,
+                    pod_name,
+                    pool_token,
+                    runner["metadata"]["uid"] if runner else "",
+                    pod["metadata"]["uid"] if pod else self.own_pod_uid,
+                    is_local,
+                    None if is_pool else attempt,
+                )
+        raise Denied(f"that is not the token of runner {runner_name}")
+
+    def why_no_work(self, caller: Caller) -> str | None:
+        if caller.is_local:
+            return None
+        pod = self.pods.get(caller.pod)
+        if not pod or self.is_terminating(pod):
+            return f"pod {caller.pod} is terminating"
+        runner = self.runners.get(caller.runner)
+        if not runner:
+            return f"runner {caller.runner} does not exist"
+        if caller.pool_token not in self._accepted_tokens(caller.runner, runner, pod):
+            return f"the token of runner {caller.runner} has changed"
+        limit = self._limit_reached(Runner(self.domain, runner), RunnerPod(self.domain, pod))
+        return f"pod {caller.pod} has reached the {limit}" if limit else None
+
+    def is_terminating(self, pod: Json) -> bool:
+        metadata = pod["metadata"]
+        return "deletionTimestamp" in metadata or self.domain.runner_terminating_label in metadata["labels"]
+
+    def is_gone(self, slot: Slot) -> bool:
+        """Whether the slot's pod is known to play no more."""
+        outside_any_pod = slot.heartbeats and not slot.pod_uid
+        if self._is_local(slot.pod) or outside_any_pod or not self.has_crds:
+            return False
+        pod = self.pods.get(slot.pod) or self.pods.refresh(slot.pod)
+        return not pod or pod.get("status", {}).get("phase") in ("Failed", "Succeeded")
+
+    def _limit_reached(self, runner: Runner, pod: RunnerPod) -> str | None:
+        """A slot polls again sooner than its pod can be labelled."""
+        if self._settings.anarchy_running_all_in_one or not (runner.is_managed and pod.is_replica):
+            return None
+        tally = self.ledger.tally(pod.name)
+        return runner.limit_reached(tally.runs, tally.failures)
+
+    def _accepted_tokens(self, name: str, runner: Json | None, pod: Json | None) -> list[str]:
+        """The child has no pod."""
+        if stored := token_in(self.secrets.get(object_name(name))):
+            self._last_tokens[name] = stored
+        tokens = [
+            _literal_token(pod) if pod else self.child_token,
+            as_mapping((runner or {}).get("spec")).get("token"),
+            stored if runner else self._last_tokens.get(name),
+        ]
+        return list(filter(None, tokens))
+
+    def _is_local(self, pod: str) -> bool:
+        return self._settings.anarchy_running_all_in_one and pod == self._settings.own_name
+
+    def _pod_of(self, runner: str, name: str) -> Json:
+        pod = self.pods.get(name) or (self.pods.refresh(name) if self.has_crds else None)
+        if not pod or as_mapping(pod["metadata"].get("labels")).get(self.domain.runner_label) != runner:
+            raise Denied(f"runner {runner} has no pod {name}")
+        return pod
+
+
+def _literal_token(pod: Json) -> str | None:
+    variables = pod["spec"]["containers"][0].get("env", ())
+    return next((variable.get("value") for variable in variables if variable["name"] == "RUNNER_TOKEN"), None)

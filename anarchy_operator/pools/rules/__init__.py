@@ -1,0 +1,1 @@
+"""Pure decisions about runner pools: no I/O and no clock."""

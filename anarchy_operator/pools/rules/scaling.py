@@ -1,0 +1,170 @@
+"""Growing and shrinking a pool, and retiring its pods, one step at a time.
+
+A ReplicaSet chooses for itself which pods to remove, so shrinking takes three writes. The terminating label
+keeps work from a pod. Once it plays nothing, a deletion cost makes it the ReplicaSet's first choice. Only
+then does the Deployment shrink. Each is stored, so another leader can go on from any of them.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from anarchy_operator.plays.steps import Delete, Notice, Step, edit_metadata, step
+from anarchy_operator.pools.rules.pool import Member, Pool
+from anarchy_operator.pools.rules.runner_deployment import Deployment, resize
+from anarchy_operator.resources.runner import DELETION_COST_ANNOTATION
+
+SURPLUS = "surplus"
+_LOWEST_COST = str(-(2**31) + 1)
+# For the ReplicaSet's controller to hear of a deletion cost, and to act on a smaller size.
+_HEARING = timedelta(seconds=0.5)
+_ACTING = timedelta(seconds=30)
+
+
+@dataclass(frozen=True)
+class Demand:
+    # Runs that this pool may play and that wait only for a slot.
+    waiting: int = 0
+    # Those of them that it should grow for.
+    shortfall: int = 0
+
+
+def next_step(pool: Pool, demand: Demand, now: datetime) -> Step | None:
+    deployment = pool.deployment
+    if not deployment or deployment.deleting:
+        return _delete_retired(pool, demand, now)
+    return (
+        _grow(pool, deployment, demand, now)
+        or _retire_spent(pool)
+        or _retire_surplus(pool, demand, now)
+        or _cheapen(pool)
+        or _shrink(pool, deployment, demand, now)
+        or _delete_retired(pool, demand, now)
+    )
+
+
+def next_look(pool: Pool, demand: Demand, now: datetime) -> datetime | None:
+    """When the passing of time alone may call for a step."""
+    return min((moment for moment in _moments(pool, demand, now) if moment > now), default=None)
+
+
+def _moments(pool: Pool, demand: Demand, now: datetime) -> Iterator[datetime]:
+    runner = pool.runner
+    if demand.waiting:
+        yield now + runner.scaling_check_interval
+    if demand.shortfall and pool.scaled_up:
+        yield pool.scaled_up + runner.scale_up_delay
+    for member in pool.replicas:
+        if _is_leaving(member):
+            yield from (member.quiet_since + _HEARING, member.quiet_since + _ACTING)
+        elif pool.size > runner.min_replicas and not member.playing:
+            yield member.quiet_since + runner.scale_down_delay
+
+
+def _grow(pool: Pool, deployment: Deployment, demand: Demand, now: datetime) -> Step | None:
+    runner, size = pool.runner, pool.size
+    if size < runner.min_replicas:
+        return step(f"minReplicas is {runner.min_replicas}", resize(deployment, runner.min_replicas))
+    if not demand.shortfall or size >= runner.max_replicas:
+        return None
+    is_due = not pool.scaled_up or now >= pool.scaled_up + runner.scale_up_delay
+    wanted = min(runner.max_replicas, size + math.ceil(demand.shortfall / pool.slots_per_pod))
+    if wanted > 1 and is_due and demand.shortfall > runner.scale_up_threshold:
+        because = f"scaling from {size} to {wanted} pods for {demand.shortfall} waiting runs"
+        return step(because, resize(deployment, wanted, now), Notice("ScaledUp"))
+    # Waking starts no delay: the first run is often the first of many.
+    return None if size else step("waking for a run", resize(deployment, 1), Notice("ScaledUp"))
+
+
+def _retire_spent(pool: Pool) -> Step | None:
+    # v0.25's pods keep working until there is something to take over from them.
+    has_successor = not pool.size or any(each.pod.is_ready for each in pool.replicas)
+    for member in pool.members:
+        pod = member.pod
+        if pod.deleting or pod.retired_because is not None:
+            continue
+        if pod.is_legacy and has_successor:
+            return _retire(member, "replaced", "the Deployment takes over from it")
+        if pod.is_replica and (limit := pool.runner.limit_reached(member.runs, member.failures)):
+            return _retire(member, limit, f"it has reached the {limit}")
+    return None
+
+
+def _retire_surplus(pool: Pool, demand: Demand, now: datetime) -> Step | None:
+    runner = pool.runner
+    staying = [each for each in pool.replicas if each.pod.retired_because != SURPLUS]
+    # A rollout has more pods than the Deployment's size for a while.
+    count = min(len(staying), pool.size - (len(pool.replicas) - len(staying)))
+    if count <= runner.min_replicas:
+        return None
+    member = min(staying, key=lambda each: (each.playing, each.pod.is_ready, each.quiet_since))
+    if count > runner.max_replicas:
+        return _retire(member, SURPLUS, f"maxReplicas is {runner.max_replicas}")
+    idle = [
+        each for each in staying if not each.playing and now >= each.quiet_since + runner.scale_down_delay
+    ]
+    if demand.waiting or not idle:
+        return None
+    return _retire(min(idle, key=lambda each: each.pod.is_ready), SURPLUS, "it is idle")
+
+
+def _retire(member: Member, label: str, because: str) -> Step | None:
+    pod = member.pod
+    edit = edit_metadata(pod, labels={pod.domain.runner_terminating_label: label})
+    return step(f"retiring pod {pod.name}: {because}", edit, Notice("RetiringPod"))
+
+
+def _cheapen(pool: Pool) -> Step | None:
+    for member in pool.replicas:
+        if member.pod.retired_because == SURPLUS and not member.playing and not _is_leaving(member):
+            edit = edit_metadata(member.pod, annotations={DELETION_COST_ANNOTATION: _LOWEST_COST})
+            return step(f"pod {member.pod.name} is the next to go", edit)
+    return None
+
+
+def _shrink(pool: Pool, deployment: Deployment, demand: Demand, now: datetime) -> Step | None:
+    leaving = [each for each in pool.replicas if _is_leaving(each)]
+    if _is_unheard(pool, now) or _is_risky(pool, deployment):
+        return None
+    # Work may have come since the pods were retired. Then they are replaced instead.
+    wanted = pool.runner.min_replicas if leaving and not demand.waiting else pool.runner.max_replicas
+    size = max(wanted, len(pool.replicas) - len(leaving))
+    if size >= pool.size:
+        return None
+    return step(f"scaling from {pool.size} to {size} pods", resize(deployment, size), Notice("ScaledDown"))
+
+
+def _is_unheard(pool: Pool, now: datetime) -> bool:
+    return any(_is_leaving(each) and now < each.quiet_since + _HEARING for each in pool.replicas)
+
+
+def _is_risky(pool: Pool, deployment: Deployment) -> bool:
+    """A pod that is not ready goes before a cheap one, and costs count only within one ReplicaSet."""
+    return any(
+        each.playing and (deployment.is_rolling_out or not each.pod.is_ready) for each in pool.replicas
+    )
+
+
+def _delete_retired(pool: Pool, demand: Demand, now: datetime) -> Step | None:
+    for member in pool.members:
+        pod = member.pod
+        if pod.retired_because is None or pod.deleting or member.playing:
+            continue
+        if not (pod.is_active and _is_leaving(member) and _awaits_shrinking(pool, member, demand, now)):
+            return step(f"deleting pod {pod.name}, which is retired and idle", Delete(pod))
+    return None
+
+
+def _awaits_shrinking(pool: Pool, member: Member, demand: Demand, now: datetime) -> bool:
+    """Deleting it ourselves would only have it replaced."""
+    if len(pool.replicas) > pool.size and now < member.quiet_since + _ACTING:
+        return True
+    is_held_up = _is_unheard(pool, now) or (pool.deployment is not None and _is_risky(pool, pool.deployment))
+    return is_held_up and not demand.waiting
+
+
+def _is_leaving(member: Member) -> bool:
+    pod = member.pod
+    is_cheap = pod.annotations.get(DELETION_COST_ANNOTATION) == _LOWEST_COST
+    return is_cheap and pod.retired_because == SURPLUS and not member.playing

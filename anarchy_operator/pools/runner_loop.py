@@ -1,0 +1,163 @@
+"""Keeps each AnarchyRunner's token, pods and status."""
+
+import logging
+import time
+
+from anarchy_operator.kube.client import KubeClient
+from anarchy_operator.kube.errors import Forbidden, Invalid
+from anarchy_operator.kube.workqueue import WorkQueue
+from anarchy_operator.plays.steps import Create, Delete, Edit, Step, edit_metadata, edit_status
+from anarchy_operator.plays.term import Term
+from anarchy_operator.plays.work import Observer
+from anarchy_operator.plays.writer import Stale, Writer
+from anarchy_operator.pools.deployments import RETRY_SECONDS, Deployments, remove_deployments
+from anarchy_operator.pools.directory import RunnerDirectory
+from anarchy_operator.pools.rules.pool_health import ALL_IN_ONE, EXTERNAL, Health, pods_health, spec_trouble
+from anarchy_operator.pools.rules.scaling import next_look, next_step
+from anarchy_operator.pools.survey import Survey
+from anarchy_operator.pools.tokens import ensure_default_runner, ensure_token
+from anarchy_operator.resources.conditions import with_ready
+from anarchy_operator.resources.kinds import POD, Json
+from anarchy_operator.resources.runner import DEFAULT_RUNNER, Runner, object_name
+from anarchy_operator.resources.times import format_time, utc_now
+from anarchy_operator.settings import Settings
+
+log = logging.getLogger(__name__)
+
+# Neither is a valid name of a runner.
+_EVERY_POOL = "every pool"
+_LEFTOVERS = "leftover Deployments"
+# Pools follow the runs this much later, and their status later still, so that a burst costs little.
+_SCALING_DELAY = 0.2
+_STATUS_DELAY = 3.0
+
+
+class RunnerLoop(Observer):
+    def __init__(
+        self, client: KubeClient, settings: Settings, directory: RunnerDirectory, term: Term
+    ) -> None:
+        self._client = client
+        self._settings = settings
+        self._directory = directory
+        self._term = term
+        self._all_in_one = settings.anarchy_running_all_in_one
+        self._writer = Writer(client, directory.informers, term)
+        self._deployments = Deployments(client, settings, directory, self._writer)
+        self._queue: WorkQueue[str] = WorkQueue(max_backoff=30)
+        self._status_due: dict[str, float] = {}
+
+    def start(self) -> None:
+        directory, term = self._directory, self._term
+        term.follow(directory.runners, self._on_runner)
+        for informer in (directory.secrets, directory.pods, directory.deployments):
+            term.follow(informer, self._on_labelled)
+        term.follow(directory.accounts, self._on_account)
+        term.dispatcher.observers.append(self)
+        self._queue.add(_EVERY_POOL)
+        if self._all_in_one:
+            self._queue.add(_LEFTOVERS)
+        term.loops.consume("runners", self._queue, self._handle)
+
+    def changed(self) -> None:
+        self._queue.add_after(_EVERY_POOL, _SCALING_DELAY)
+
+    def _handle(self, key: str) -> float | None:
+        self._term.ensure_leading()
+        if key == _EVERY_POOL:
+            self._queue_every_pool()
+        elif key == _LEFTOVERS:
+            remove_deployments(self._client, self._directory, self._term)
+        else:
+            try:
+                return self._reconcile(key)
+            except Stale:
+                return _SCALING_DELAY
+        return None
+
+    def _queue_every_pool(self) -> None:
+        directory = self._directory
+        pods = {pod["metadata"]["name"] for pod in directory.pods.all()}
+        directory.ledger.keep_only(pods | {self._settings.own_name})
+        for name in (DEFAULT_RUNNER, *(runner["metadata"]["name"] for runner in directory.runners.all())):
+            self._queue.add(name)
+
+    def _reconcile(self, name: str) -> float | None:
+        directory = self._directory
+        if name == DEFAULT_RUNNER:
+            ensure_default_runner(self._client, directory)
+        raw = directory.runners.get(name)
+        if not raw or (runner := Runner(directory.domain, raw)).ignored:
+            self._status_due.pop(name, None)
+            self._deployments.forget(name)
+            return None
+        finalizers = [each for each in runner.finalizers if each != directory.domain.legacy_finalizer]
+        if edit := edit_metadata(runner, finalizers=finalizers):
+            self._writer.write(edit)
+            return 0
+        if runner.deleting:
+            return None
+        token = ensure_token(self._client, directory, runner)
+        if self._all_in_one or runner.is_external:
+            health, delay = EXTERNAL if runner.is_external else ALL_IN_ONE, None
+        else:
+            health, delay = self._manage_pods(runner, token)
+        delays = (delay, self._report(runner, health))
+        return min((each for each in delays if each is not None), default=None)
+
+    def _manage_pods(self, runner: Runner, token: str) -> tuple[Health, float | None]:
+        obstacle = self._deployments.keep(runner, token)
+        survey, now = Survey(self._directory, self._term.dispatcher), utc_now()
+        pool, demand = survey.pool(runner), survey.demand(runner.name)
+        health = spec_trouble(runner) or obstacle or pods_health(pool)
+        if step := next_step(pool, demand, now):
+            try:
+                self._carry_out(runner, step)
+            except (Forbidden, Invalid) as error:
+                return Health(False, "ScalingRefused", str(error)), RETRY_SECONDS
+            return health, 0
+        moment = next_look(pool, demand, now)
+        delay = (moment - now).total_seconds() if moment else None
+        return health, min(delay or RETRY_SECONDS, RETRY_SECONDS) if obstacle else delay
+
+    def _carry_out(self, runner: Runner, step: Step) -> None:
+        for write in step.operations:
+            assert isinstance(write, Create | Edit | Delete)
+            written = self._writer.write(write)
+            if written["kind"] == POD.name:
+                self._directory.ledger.touch(written["metadata"]["name"])
+        log.info("Runner %s: %s", runner.name, step.because)
+        if step.notice:
+            self._term.events.emit(runner.raw, step.notice.reason, step.because)
+
+    def _report(self, runner: Runner, health: Health) -> float | None:
+        """Write the status, or return how long it can wait."""
+        survey, name = Survey(self._directory, self._term.dispatcher), runner.name
+        urgent: Json = {"conditions": with_ready(runner, *health, utc_now())}
+        if scaled_up := survey.pool(runner).scaled_up:
+            urgent["lastScaleUpTimestamp"] = format_time(scaled_up)
+        can_wait, now = not edit_status(runner, urgent), time.monotonic()
+        due = self._status_due.get(name)
+        if can_wait and due and due > now:
+            return due - now
+        own_pod = self._settings.own_name if self._all_in_one and name == DEFAULT_RUNNER else None
+        if edit := edit_status(runner, urgent | survey.status(name, own_pod)):
+            if can_wait and not due:
+                self._status_due[name] = now + _STATUS_DELAY
+                return _STATUS_DELAY
+            self._writer.write(edit)
+        self._status_due.pop(name, None)
+        return None
+
+    def _on_runner(self, old: Json | None, new: Json | None) -> None:
+        self._queue.add((new or old or {})["metadata"]["name"])
+        # One pool's limits and health decide what another should grow for.
+        self.changed()
+
+    def _on_labelled(self, old: Json | None, new: Json | None) -> None:
+        for obj in filter(None, (old, new)):
+            self._queue.add(obj["metadata"]["labels"][self._directory.domain.runner_label])
+        self.changed()
+
+    def _on_account(self, old: Json | None, new: Json | None) -> None:
+        if old and not new:
+            self._queue.add(old["metadata"]["name"].removeprefix(object_name("")))

@@ -1,0 +1,79 @@
+"""One look at the pools, their pods and the runs that wait for them."""
+
+import heapq
+from collections import Counter, defaultdict
+
+from anarchy_operator.plays.dispatcher import Dispatcher
+from anarchy_operator.plays.work import Hold
+from anarchy_operator.pools.directory import RunnerDirectory
+from anarchy_operator.pools.rules.pool import Member, Pool, shortfalls
+from anarchy_operator.pools.rules.pool_health import is_sound
+from anarchy_operator.pools.rules.runner_deployment import Deployment
+from anarchy_operator.pools.rules.scaling import Demand
+from anarchy_operator.resources.kinds import Json
+from anarchy_operator.resources.runner import Runner, RunnerPod, object_name
+
+_LISTED_AT_MOST = 100
+
+
+class Survey:
+    def __init__(self, directory: RunnerDirectory, dispatcher: Dispatcher) -> None:
+        self._directory = directory
+        # Pods before holds. A pod that was retired by then gets no run later, so one without holds is idle.
+        pods = [RunnerPod(directory.domain, raw) for raw in directory.pods.all()]
+        holds = dispatcher.holds()
+        self._idle = Counter(slot.pod for slot in dispatcher.idle_slots())
+        self._pending = dispatcher.pending()
+        self._running = Counter(hold.group.name for hold in holds)
+        self._holds: dict[str, list[Hold]] = defaultdict(list)
+        for hold in holds:
+            self._holds[hold.claim.slot.pod].append(hold)
+        self._members: dict[str, list[Member]] = defaultdict(list)
+        for pod in sorted(pods, key=lambda pod: pod.name):
+            self._members[pod.labels[directory.domain.runner_label]].append(self._member(pod))
+
+    def pool(self, runner: Runner) -> Pool:
+        directory = self._directory
+        raw = directory.deployments.get(object_name(runner.name))
+        deployment = Deployment(directory.domain, raw) if raw else None
+        return Pool(runner, deployment, self._members[runner.name], is_sound(runner))
+
+    def demand(self, name: str) -> Demand:
+        waiting: Counter[str | None] = Counter()
+        for group, offers in self._pending.items():
+            # More pods do nothing for runs that their governor's limit holds back.
+            allowed = (
+                len(offers) if group.max_running is None else group.max_running - self._running[group.name]
+            )
+            waiting[group.pool] += max(0, min(len(offers), allowed))
+        if not (count := waiting[name] + waiting[None]):
+            return Demand()
+        pools = [self.pool(Runner(self._directory.domain, raw)) for raw in self._directory.runners.all()]
+        return Demand(count, shortfalls(pools, waiting).get(name, 0))
+
+    def status(self, name: str, own_pod: str | None) -> Json:
+        """`own_pod` is given for the pool of the all-in-one runner, which plays everything."""
+        pods = [*filter(None, [own_pod]), *(member.pod.name for member in self._members[name])]
+        offers = (
+            offer
+            for group, offers in self._pending.items()
+            if own_pod or group.pool in (None, name)
+            for offer in offers
+        )
+        oldest = heapq.nsmallest(_LISTED_AT_MOST, offers, key=lambda offer: offer.since)
+        return {
+            "pods": [self._pod_status(pod) for pod in pods],
+            "pendingRuns": [{"name": offer.run} for offer in oldest],
+        }
+
+    def _pod_status(self, pod: str) -> Json:
+        tally = self._directory.ledger.tally(pod)
+        status: Json = {"name": pod, "runCount": tally.runs, "consecutiveFailureCount": tally.failures}
+        if runs := [{"name": hold.claim.run} for hold in self._holds[pod]]:
+            status |= {"run": runs[0], "runs": runs}
+        return status
+
+    def _member(self, pod: RunnerPod) -> Member:
+        playing, idle = len(self._holds[pod.name]), self._idle[pod.name]
+        tally = self._directory.ledger.tally(pod.name, playing + idle)
+        return Member(pod, tally.quiet_since, playing, idle, tally.slots, tally.runs, tally.failures)

@@ -1,0 +1,43 @@
+"""The default AnarchyRunner, and each runner's token Secret."""
+
+import secrets
+from contextlib import suppress
+
+from anarchy_operator.kube.client import KubeClient
+from anarchy_operator.kube.errors import AlreadyExists, Conflict
+from anarchy_operator.pools.directory import RunnerDirectory, token_in
+from anarchy_operator.resources.kinds import SECRET
+from anarchy_operator.resources.runner import DEFAULT_RUNNER, TOKEN_KEY, object_name
+from anarchy_operator.resources.view import View
+
+
+def ensure_default_runner(client: KubeClient, directory: RunnerDirectory) -> View:
+    runners = directory.runners
+    if not runners.get(DEFAULT_RUNNER):
+        with suppress(AlreadyExists):
+            runners.record(client.create(runners.kind, {"metadata": {"name": DEFAULT_RUNNER}, "spec": {}}))
+    runner = runners.get(DEFAULT_RUNNER) or runners.refresh(DEFAULT_RUNNER)
+    if not runner:
+        raise Conflict(f"AnarchyRunner {DEFAULT_RUNNER} was deleted as soon as it was created")
+    return View(directory.domain, runner)
+
+
+def ensure_token(client: KubeClient, directory: RunnerDirectory, runner: View) -> str:
+    """A token that is there stays, unless `spec.token` names another."""
+    name, cache = object_name(runner.name), directory.secrets
+    secret = cache.get(name) or cache.refresh(name)
+    token: str = runner.spec.get("token") or token_in(secret) or secrets.token_urlsafe(32)
+    metadata = {"labels": {directory.domain.runner_label: runner.name}, "ownerReferences": [runner.owner_ref]}
+    if not secret:
+        cache.record(
+            client.create(SECRET, {"metadata": metadata | {"name": name}, "stringData": {TOKEN_KEY: token}})
+        )
+    elif (
+        token_in(secret) != token
+        or not cache.get(name)
+        or runner.owner_ref not in secret["metadata"].get("ownerReferences", ())
+    ):
+        conditional = metadata | {"resourceVersion": secret["metadata"]["resourceVersion"]}
+        patch = {"metadata": conditional, "stringData": {TOKEN_KEY: token}}
+        cache.record(client.merge_patch(SECRET, runner.namespace, name, patch))
+    return token

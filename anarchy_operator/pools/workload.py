@@ -1,0 +1,72 @@
+"""Everything that looks after runners, put together."""
+
+import secrets
+from contextlib import suppress
+
+from anarchy_operator.kube.client import KubeClient
+from anarchy_operator.kube.errors import Forbidden
+from anarchy_operator.kube.informer import Informer
+from anarchy_operator.kube.loops import Loops
+from anarchy_operator.plays.term import Term, unsynced
+from anarchy_operator.plays.watchdog import Watchdog
+from anarchy_operator.pools.child import Child
+from anarchy_operator.pools.directory import RunnerDirectory
+from anarchy_operator.pools.ledger import Ledger
+from anarchy_operator.pools.runner_loop import RunnerLoop
+from anarchy_operator.pools.tokens import ensure_default_runner, ensure_token
+from anarchy_operator.resources.kinds import POD, Json
+from anarchy_operator.settings import Settings
+
+
+class Runners:
+    def __init__(self, client: KubeClient, settings: Settings, *, has_crds: bool) -> None:
+        self.directory = RunnerDirectory(client, settings, has_crds=has_crds)
+        self._client = client
+        self._settings = settings
+        self._child: Child | None = None
+
+    @property
+    def informers(self) -> list[Informer]:
+        return self.directory.informers
+
+    def start(self, loops: Loops) -> None:
+        for informer in self.informers:
+            informer.start(loops)
+
+    def waiting_for(self) -> str | None:
+        # Without the scaled-out Role, accounts cannot be listed. A runner's status says so more usefully.
+        return unsynced([each for each in self.informers if each is not self.directory.accounts])
+
+    def lead(self, term: Term) -> None:
+        directory, settings = self.directory, self._settings
+        directory.ledger = Ledger(directory.runners.all())
+        term.dispatcher.observers.append(directory.ledger)
+        watchdog = Watchdog(term.dispatcher, settings.claim_timeout, directory.is_gone)
+
+        def on_pod(old: Json | None, new: Json | None) -> None:
+            if not new or directory.is_terminating(new):
+                term.dispatcher.dismiss((new or old or {})["metadata"]["name"])
+            watchdog.look_now()
+
+        term.follow(directory.pods, on_pod)
+        watchdog.start(term.loops)
+        if settings.anarchy_running_all_in_one:
+            self._child = Child(settings, directory, term, self._child_token())
+        if directory.has_crds:
+            RunnerLoop(self._client, settings, directory, term).start()
+        if self._child:
+            self._child.start()
+
+    def drain(self) -> None:
+        if self._child:
+            self._child.drain()
+
+    def _child_token(self) -> str:
+        client, directory = self._client, self.directory
+        if not directory.has_crds:
+            return secrets.token_urlsafe(32)
+        # If we are a pod, the next leader can tell from its absence that our plays are over.
+        with suppress(Forbidden):
+            pod = client.get(POD, client.namespace, self._settings.own_name)
+            directory.own_pod_uid = pod["metadata"]["uid"] if pod else ""
+        return ensure_token(client, directory, ensure_default_runner(client, directory))

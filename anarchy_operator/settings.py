@@ -1,0 +1,134 @@
+"""The operator's settings, each named after its environment variable. Times are in seconds."""
+
+import re
+import socket
+from collections.abc import Mapping
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
+
+from anarchy_operator.errors import StartupError
+from anarchy_operator.resources.domain import DEFAULT_DOMAIN
+from anarchy_operator.resources.names import label_value
+from anarchy_operator.resources.times import parse_interval
+from anarchy_operator.resources.validation import problems_in
+
+
+def _matching(pattern: str, example: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"{text!r} is not {example}")
+        return text
+
+    return AfterValidator(check)
+
+
+def _bind_address(text: str) -> str:
+    host, colon, port = text.rpartition(":")
+    if not colon or not port.isdecimal() or not 0 < int(port) < 65536:
+        raise ValueError(f"{text!r} is not an address like 0.0.0.0:5000")
+    return f"{host or '0.0.0.0'}:{port}"
+
+
+Seconds = Annotated[float, BeforeValidator(lambda value: parse_interval(value).total_seconds())]
+Period = Annotated[Seconds, Field(gt=0)]
+BindAddress = Annotated[str, AfterValidator(_bind_address)]
+Name = Annotated[str, _matching(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?", "a Kubernetes name")]
+LeaseName = Annotated[str, _matching(r"[a-z0-9]([-.a-z0-9]*[a-z0-9])?", "a Kubernetes name")]
+DomainName = Annotated[str, _matching(r"[a-z0-9][-a-z0-9]*(\.[-a-z0-9]+)+", "a domain like example.com")]
+Url = Annotated[str, _matching(r"https?://[^/\s]+\S*", "a URL like https://anarchy.example.com")]
+NameList = Annotated[frozenset[str], BeforeValidator(lambda text: str(text).replace(",", " ").split())]
+LogLevel = Annotated[Literal["DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL"], BeforeValidator(str.upper)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(alias_generator=str.upper, frozen=True)
+
+    anarchy_api_bind: BindAddress = "0.0.0.0:5000"
+    anarchy_domain: DomainName = DEFAULT_DOMAIN
+    anarchy_engine: Literal["warm", "stock"] = "warm"
+    anarchy_running_all_in_one: bool = True
+    anarchy_service: Name = "anarchy"
+    operator_namespace: Name | None = None
+    callback_base_url: Url | None = None
+    var_secret_namespaces: NameList = frozenset()
+    pod_name: str = Field(default_factory=socket.gethostname)
+    pod_ip: str | None = None
+    runner_image: str | None = None
+    runner_concurrency: Annotated[int, Field(ge=1)] | None = None
+
+    run_timeout: Period = 4 * 3600
+    poll_timeout: Period = 30
+    claim_timeout: Period = 120
+    cleanup_interval: Period = 60
+    drain_timeout: Seconds = 300
+    shutdown_delay: Seconds = 0
+
+    # Governors always need the election. Without them it is a choice.
+    leader_elect: bool = False
+    leader_election_id: LeaseName | None = None
+    leader_election_namespace: Name | None = None
+    lease_duration: Period = 15
+    lease_renew_deadline: Period = 10
+    lease_retry_period: Period = 2
+
+    kube_qps: Annotated[float, Field(gt=0)] = 300
+    reconcile_workers: Annotated[int, Field(ge=1)] = 4
+
+    log_level: LogLevel = "INFO"
+    log_format: Literal["text", "json"] = "text"
+
+    @classmethod
+    def read(cls, environment: Mapping[str, str]) -> Self:
+        """An empty variable counts as unset."""
+        given = {name: value.strip() for name, value in environment.items() if value.strip()}
+        if "HOSTNAME" in given:
+            given.setdefault("POD_NAME", given["HOSTNAME"])
+        try:
+            return cls.model_validate(given)
+        except ValidationError as error:
+            raise StartupError("Bad setting: " + "; ".join(map(str, problems_in(error)))) from None
+
+    @model_validator(mode="after")
+    def _check_lease_times(self) -> Self:
+        if not self.lease_retry_period < self.lease_renew_deadline < self.lease_duration:
+            raise ValueError(
+                "LEASE_RETRY_PERIOD must be shorter than LEASE_RENEW_DEADLINE, and that than LEASE_DURATION"
+            )
+        return self
+
+    def leader_lease(self, own_namespace: str) -> tuple[str, str]:
+        """Its namespace and name."""
+        return (
+            self.leader_election_namespace or own_namespace,
+            self.leader_election_id or self.anarchy_service,
+        )
+
+    @property
+    def own_name(self) -> str:
+        """The pod name of the all-in-one runner, which goes into runs' labels."""
+        return label_value(self.pod_name) or "anarchy"
+
+    @property
+    def loopback_url(self) -> str:
+        return self._url({"0.0.0.0": "127.0.0.1", "[::]": "[::1]"})
+
+    @property
+    def peer_url(self) -> str:
+        """Where other replicas reach this one."""
+        if not self.pod_ip:
+            return self.loopback_url
+        address = f"[{self.pod_ip}]" if ":" in self.pod_ip else self.pod_ip
+        return self._url({"0.0.0.0": address, "[::]": address})
+
+    def _url(self, for_any_address: dict[str, str]) -> str:
+        host, _, port = self.anarchy_api_bind.rpartition(":")
+        return f"http://{for_any_address.get(host, host)}:{port}"
