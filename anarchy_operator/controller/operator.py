@@ -15,7 +15,7 @@ from anarchy_operator.governors.workload import Governors
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.election import Election
 from anarchy_operator.kube.events import EventRecorder
-from anarchy_operator.kube.loops import Loops, Pulse
+from anarchy_operator.kube.loops import LoopContext, Loops
 from anarchy_operator.plays.term import Term, Workload, catch_up
 from anarchy_operator.pools.directory import RunnerDirectory
 from anarchy_operator.pools.workload import Runners
@@ -138,10 +138,10 @@ class Operator:
             on_deposed=self._stand_by,
         )
 
-    def _stand_when_ready(self, pulse: Pulse) -> None:
+    def _stand_when_ready(self, loop: LoopContext) -> None:
         next_report = time.monotonic() + _SLOW_START_SECONDS
         while cause := self.waiting_for():
-            if pulse.stopping.wait(0.02) or self._stopping:
+            if loop.stopping.wait(0.02) or self._stopping:
                 return
             if time.monotonic() > next_report:
                 log.info("Waiting for %s", cause)

@@ -17,7 +17,7 @@ from anarchy_operator.kube.errors import Invalid, KubeError, NotFound, Unreachab
 from anarchy_operator.kube.kubeconfig import load_credentials
 from anarchy_operator.kube.throttle import TokenBucket
 from anarchy_operator.kube.transport import NETWORK_ERRORS, Transport, network_error, refusal, was_never_sent
-from anarchy_operator.kube.watch import Watch
+from anarchy_operator.kube.watch import WatchStream
 from anarchy_operator.resources.kinds import Json, Kind
 
 Query = Mapping[str, str | int | None]
@@ -138,7 +138,7 @@ class KubeClient:
         label_selector: str | None = None,
         field_selector: str | None = None,
         silence_timeout: float = 90,
-    ) -> Watch:
+    ) -> WatchStream:
         query: Query = {
             "watch": "true",
             "allowWatchBookmarks": "true",
@@ -148,7 +148,7 @@ class KubeClient:
             "fieldSelector": field_selector,
         }
         response = self._send("WATCH", _collection_path(kind, namespace), query, None, _JSON)
-        return Watch(self.server, response, silence_timeout)
+        return WatchStream(self.server, response, silence_timeout)
 
     def create(self, kind: Kind, obj: Json) -> Json:
         path = _collection_path(kind, self._namespace_of(obj))

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.errors import KubeError
 from anarchy_operator.kube.lease import LeaseLock
-from anarchy_operator.kube.loops import Loops, Pulse
+from anarchy_operator.kube.loops import LoopContext, Loops
 
 log = logging.getLogger(__name__)
 
@@ -84,17 +84,17 @@ class Election:
         self._resigning.set()
         self._term_over.set()
 
-    def _stand(self, pulse: Pulse) -> None:
+    def _stand(self, loop: LoopContext) -> None:
         while True:
             with self._in_term:
                 self._term_over.clear()
                 if self._resigning.is_set():
                     return
-                with pulse.working():
+                with loop.working():
                     won = self._campaign()
                 try:
                     if won:
-                        self._serve_term(pulse)
+                        self._serve_term(loop)
                 finally:
                     self.has_waited = True
             self._resigning.wait(self._lock.next_attempt_in())
@@ -113,15 +113,15 @@ class Election:
             log.info("Standing by: %s leads", self._leader)
         return won
 
-    def _serve_term(self, pulse: Pulse) -> None:
+    def _serve_term(self, loop: LoopContext) -> None:
         try:
             if not self._resigning.is_set():
-                self._lead(pulse)
+                self._lead(loop)
         finally:
-            with pulse.working():
+            with loop.working():
                 self._lock.release()
 
-    def _lead(self, pulse: Pulse) -> None:
+    def _lead(self, loop: LoopContext) -> None:
         failures: list[Exception] = []
 
         def take_office() -> None:
@@ -139,7 +139,7 @@ class Election:
             log.warning("Lost the leader's Lease: %s", self._lock.lost_because)
         else:
             log.info("Stepping down as leader")
-        with pulse.working():
+        with loop.working():
             try:
                 if taking_office.is_alive() and not failures:
                     self._on_deposed()

@@ -9,11 +9,11 @@ from contextlib import closing
 from anarchy_operator.kube.backoff import backoff, jittered
 from anarchy_operator.kube.client import KubeClient, is_released
 from anarchy_operator.kube.errors import Gone, KubeError
-from anarchy_operator.kube.loops import Loops, Pulse
+from anarchy_operator.kube.loops import LoopContext, Loops
 from anarchy_operator.kube.selectors import parse_selector
 from anarchy_operator.kube.store import Change, Indexes, Key, Store, key_of, version_of
 from anarchy_operator.kube.strings import StringPool
-from anarchy_operator.kube.watch import Watch
+from anarchy_operator.kube.watch import WatchStream
 from anarchy_operator.resources.kinds import Json, Kind
 
 log = logging.getLogger(__name__)
@@ -63,7 +63,7 @@ class Informer:
         self._store = Store(indexes or {})
         self._strings = StringPool()
         self._subscribers: dict[object, Subscriber] = {}
-        self._watch: Watch | None = None
+        self._watch: WatchStream | None = None
         self._watching = False
 
     def start(self, loops: Loops) -> None:
@@ -166,16 +166,16 @@ class Informer:
     def _key(self, name: str, namespace: str | None) -> Key:
         return (namespace or self.namespace) if self.kind.namespaced else None, name
 
-    def _run(self, pulse: Pulse) -> None:
+    def _run(self, loop: LoopContext) -> None:
         must_list, failures = True, 0
         try:
             while not self._stopped.is_set():
                 started = time.monotonic()
                 try:
                     if must_list:
-                        self._list(pulse)
+                        self._list(loop)
                         must_list, started = False, time.monotonic()
-                    self._follow(pulse)
+                    self._follow(loop)
                 except KubeError as error:
                     if self._stopped.is_set():
                         return
@@ -197,7 +197,7 @@ class Informer:
             logging.WARNING if is_news else logging.DEBUG, "Cannot watch %s: %s", self.kind.resource, error
         )
 
-    def _list(self, pulse: Pulse) -> None:
+    def _list(self, loop: LoopContext) -> None:
         with self._lock:
             self._store.begin_list()
         listed: dict[Key, Json] = {}
@@ -209,7 +209,7 @@ class Informer:
             field_selector=self._field_selector,
         )
         while not self._stopped.is_set():
-            with pulse.working():
+            with loop.working():
                 page = next(pages, None)
                 if page is None:
                     with self._lock:
@@ -224,10 +224,10 @@ class Informer:
                     obj = self._store.has(item) or self._prepare(item)
                     listed[key_of(obj)] = obj
 
-    def _follow(self, pulse: Pulse) -> None:
+    def _follow(self, loop: LoopContext) -> None:
         if self._stopped.is_set():
             return
-        with pulse.working():
+        with loop.working():
             watch = self._watch = self._client.watch(
                 self.kind,
                 self.namespace,
@@ -243,7 +243,7 @@ class Informer:
                 log.info("Watching %s again", self.kind.resource)
             self._watching, self.last_error = True, None
             for event_type, obj in watch:
-                with pulse.working():
+                with loop.working():
                     self._take_event(event_type, obj)
 
     def _take_event(self, event_type: str, obj: Json) -> None:

@@ -46,7 +46,7 @@ class LockLost(Exception):
     """The lock was lost before the work under it ended, so someone else may have run meanwhile."""
 
 
-class _Tenure:
+class _HeldLease:
     """One unbroken hold on the lock. Once over, it never resumes."""
 
     def __init__(self, lease: Json, valid_until: float) -> None:
@@ -93,7 +93,7 @@ class LeaseLock:
         # Connections and a budget of our own: no other traffic may delay a renewal.
         self._client = client.fork(timeout=min(_REQUEST_TIMEOUT, renew_deadline / 2))
         self._state = threading.Lock()
-        self._tenure: _Tenure | None = None
+        self._tenure: _HeldLease | None = None
         self._observation: Observation | None = None
 
     @property
@@ -160,7 +160,7 @@ class LeaseLock:
         except (AlreadyExists, Conflict):
             self._read()  # To know who won.
             return False
-        tenure = _Tenure(lease, sent_at + self.renew_deadline)
+        tenure = _HeldLease(lease, sent_at + self.renew_deadline)
         if not tenure.is_valid():
             return False
         with self._state:
@@ -218,7 +218,7 @@ class LeaseLock:
             except (Conflict, NotFound):
                 lease = self._read()
 
-    def _keep_renewing(self, tenure: _Tenure) -> None:
+    def _keep_renewing(self, tenure: _HeldLease) -> None:
         delay = self.retry_delay
         while not tenure.over.wait(delay) and tenure.is_valid():
             try:
@@ -229,7 +229,7 @@ class LeaseLock:
                     log.warning("Cannot renew the lock %r, trying again: %s", self.name, error)
                 tenure.last_error, delay = error, self.retry_delay / 4
 
-    def _renew(self, tenure: _Tenure) -> None:
+    def _renew(self, tenure: _HeldLease) -> None:
         while tenure.is_valid():
             sent_at = _clock()
             try:
@@ -247,7 +247,7 @@ class LeaseLock:
                     tenure.valid_until = sent_at + self.renew_deadline
             return
 
-    def _guard_deadline(self, tenure: _Tenure) -> None:
+    def _guard_deadline(self, tenure: _HeldLease) -> None:
         # Apart from the renewing thread, which a request or a credential plugin can hold up.
         while tenure.is_valid():
             tenure.over.wait(min(self.retry_delay, tenure.valid_until - _clock()))
@@ -258,7 +258,7 @@ class LeaseLock:
             cause = f" ({tenure.last_error})" if tenure.last_error else ""
             self._lose(tenure, f"it was not renewed within {self.renew_deadline:g}s{cause}")
 
-    def _lose(self, tenure: _Tenure, because: str) -> None:
+    def _lose(self, tenure: _HeldLease, because: str) -> None:
         with self._state:
             if tenure.over.is_set():
                 return

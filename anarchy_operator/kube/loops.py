@@ -18,12 +18,12 @@ _RECOVERY_SECONDS = 60.0
 STEP_SECONDS = 120.0
 
 
-class Setback(Exception):
+class RoutineFailure(Exception):
     """A routine failure, logged without a traceback."""
 
 
-class Pulse:
-    """A loop's side of its supervision."""
+class LoopContext:
+    """Given to each loop: it says when to stop, and takes note of the steps that the loop makes."""
 
     def __init__(self, stopping: threading.Event) -> None:
         self.stopping = stopping
@@ -45,9 +45,9 @@ class Pulse:
 
 
 class _Loop:
-    def __init__(self, name: str, pulse: Pulse) -> None:
+    def __init__(self, name: str, context: LoopContext) -> None:
         self.name = name
-        self.pulse = pulse
+        self.context = context
         self.crashes = 0
         self.crashed_at = 0.0
 
@@ -66,9 +66,9 @@ class Loops:
         self._loops: dict[threading.Thread, _Loop] = {}
         self._stop_callbacks: list[Callable[[], object]] = []
 
-    def start(self, name: str, body: Callable[[Pulse], object]) -> None:
+    def start(self, name: str, body: Callable[[LoopContext], object]) -> None:
         """Run `body` on a thread until it returns. If it raises, it is started again."""
-        loop = _Loop(name, Pulse(self.stopping))
+        loop = _Loop(name, LoopContext(self.stopping))
         thread = threading.Thread(target=self._supervise, args=(loop, body), name=name, daemon=True)
         with self._lock:
             thread.start()
@@ -79,10 +79,10 @@ class Loops:
     ) -> None:
         """Work through a queue. `handle` returns the seconds until it wants the key again, or None."""
 
-        def work(pulse: Pulse) -> None:
+        def work(loop: LoopContext) -> None:
             while (key := queue.get()) is not None:
                 try:
-                    with pulse.working():
+                    with loop.working():
                         _handle_one(name, queue, handle, key)
                 finally:
                     queue.done(key)
@@ -95,7 +95,7 @@ class Loops:
         with self._lock:
             loops = list(self._loops.values())
         return [
-            loop.name for loop in loops if loop.pulse.overdue or loop.recent_crashes() >= _CRASHES_TO_STALL
+            loop.name for loop in loops if loop.context.overdue or loop.recent_crashes() >= _CRASHES_TO_STALL
         ]
 
     def on_stop(self, callback: Callable[[], object]) -> None:
@@ -124,10 +124,10 @@ class Loops:
             log.warning("Still busy %gs after being told to stop: %s", timeout, ", ".join(unfinished))
         return unfinished
 
-    def _supervise(self, loop: _Loop, body: Callable[[Pulse], object]) -> None:
+    def _supervise(self, loop: _Loop, body: Callable[[LoopContext], object]) -> None:
         while not self.stopping.is_set():
             try:
-                body(loop.pulse)
+                body(loop.context)
                 break
             except BaseException as error:  # Even a library's sys.exit() must not end a loop unseen.
                 loop.crashes, loop.crashed_at = loop.recent_crashes() + 1, time.monotonic()
@@ -152,8 +152,8 @@ def _handle_one(name: str, queue: WorkQueue[K], handle: Callable[[K], float | No
 
 def _log_failure(what: str, error: BaseException, delay: float) -> None:
     # Losing a race for a conditional write is routine.
-    level = logging.INFO if isinstance(error, Conflict | Setback) else logging.WARNING
-    if isinstance(error, KubeError | Setback):
+    level = logging.INFO if isinstance(error, Conflict | RoutineFailure) else logging.WARNING
+    if isinstance(error, KubeError | RoutineFailure):
         log.log(level, "%s failed, trying again in %.3gs: %s", what, delay, error)
     else:
         log.error("%s failed, trying again in %.3gs", what, delay, exc_info=error)

@@ -11,7 +11,7 @@ from anarchy_operator.kube.transport import NETWORK_ERRORS, network_error
 from anarchy_operator.resources.kinds import Json
 
 
-class Watch:
+class WatchStream:
     """Yields (event type, object) until the server ends the watch, it falls silent, or `interrupt`."""
 
     def __init__(self, server: str, response: urllib3.BaseHTTPResponse, silence_timeout: float) -> None:

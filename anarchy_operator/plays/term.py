@@ -8,11 +8,11 @@ from typing import Protocol
 from anarchy_operator.errors import Unavailable
 from anarchy_operator.kube.events import EventRecorder
 from anarchy_operator.kube.informer import Informer, Subscriber
-from anarchy_operator.kube.loops import Loops, Setback
+from anarchy_operator.kube.loops import Loops, RoutineFailure
 from anarchy_operator.plays.dispatcher import Dispatcher
 
 
-class Deposed(Unavailable, Setback):
+class Deposed(Unavailable, RoutineFailure):
     pass
 
 

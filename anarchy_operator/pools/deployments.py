@@ -14,7 +14,7 @@ from anarchy_operator.pools.directory import RunnerDirectory
 from anarchy_operator.pools.rules.pool_health import NO_IMAGE, Health
 from anarchy_operator.pools.rules.runner_deployment import Deployment, conform
 from anarchy_operator.pools.rules.runner_template import (
-    Inheritance,
+    PodDefaults,
     pod_template,
     pool_labels,
     seconds_text,
@@ -51,7 +51,7 @@ class Deployments:
         """Returns what stands in the way. A Deployment from before then stays as it is."""
         if template_problems(runner):
             return None
-        template = pod_template(runner, self._inheritance, token)
+        template = pod_template(runner, self._pod_defaults, token)
         if not template["spec"]["containers"][0].get("image"):
             return NO_IMAGE
         refusal = self._refusals.get(runner.name)
@@ -87,7 +87,7 @@ class Deployments:
             log.info("%s Deployment %s", "Updated" if deployment else "Created", name)
 
     @cached_property
-    def _inheritance(self) -> Inheritance:
+    def _pod_defaults(self) -> PodDefaults:
         settings, namespace = self._settings, self._client.namespace
         variables = {
             "ANARCHY_URL": service_url(settings, namespace),
@@ -100,11 +100,11 @@ class Deployments:
             variables["RUNNER_CONCURRENCY"] = str(settings.runner_concurrency)
         pod = None if settings.runner_image else self._client.get(POD, namespace, settings.pod_name)
         if not pod:
-            return Inheritance(variables, settings.drain_timeout, settings.runner_image)
+            return PodDefaults(variables, settings.drain_timeout, settings.runner_image)
         # A service mesh may have put its own container first.
         own = min(pod["spec"]["containers"], key=lambda container: container["name"] != "anarchy")
         secrets = pod["spec"].get("imagePullSecrets", [])
-        return Inheritance(variables, settings.drain_timeout, own["image"], own["imagePullPolicy"], secrets)
+        return PodDefaults(variables, settings.drain_timeout, own["image"], own["imagePullPolicy"], secrets)
 
 
 def remove_deployments(client: KubeClient, directory: RunnerDirectory, term: Term) -> None:

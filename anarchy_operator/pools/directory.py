@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from anarchy_operator.errors import Denied, Unauthenticated
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.informer import Informer
-from anarchy_operator.pools.ledger import Ledger
+from anarchy_operator.pools.play_counts import PodPlayCounts
 from anarchy_operator.resources.claim import Slot
 from anarchy_operator.resources.domain import Domain
 from anarchy_operator.resources.kinds import DEPLOYMENT, POD, SECRET, SERVICE_ACCOUNT, Json
@@ -63,9 +63,9 @@ class RunnerDirectory:
         self.informers = [self.runners, self.secrets, self.pods] if has_crds else []
         if has_crds and not settings.anarchy_running_all_in_one:
             self.informers += [self.deployments, self.accounts]
-        self.ledger = Ledger()
+        self.play_counts = PodPlayCounts()
         # The all-in-one child keeps the token that it was started with, whatever becomes of the Secret.
-        self.child_token: str | None = None
+        self.local_token: str | None = None
         self.own_pod_uid = ""
         self._client = client
         self._settings = settings
@@ -132,15 +132,15 @@ class RunnerDirectory:
         """A slot polls again sooner than its pod can be labelled."""
         if self._settings.anarchy_running_all_in_one or not (runner.is_managed and pod.is_replica):
             return None
-        tally = self.ledger.tally(pod.name)
-        return runner.limit_reached(tally.runs, tally.failures)
+        count = self.play_counts.of(pod.name)
+        return runner.limit_reached(count.runs, count.failures)
 
     def _accepted_tokens(self, name: str, runner: Json | None, pod: Json | None) -> list[str]:
         """The child has no pod."""
         if stored := token_in(self.secrets.get(object_name(name))):
             self._last_tokens[name] = stored
         tokens = [
-            _literal_token(pod) if pod else self.child_token,
+            _literal_token(pod) if pod else self.local_token,
             as_mapping((runner or {}).get("spec")).get("token"),
             stored if runner else self._last_tokens.get(name),
         ]

@@ -14,7 +14,7 @@ from anarchy_operator.pools.deployments import RETRY_SECONDS, Deployments, remov
 from anarchy_operator.pools.directory import RunnerDirectory
 from anarchy_operator.pools.rules.pool_health import ALL_IN_ONE, EXTERNAL, Health, pods_health, spec_trouble
 from anarchy_operator.pools.rules.scaling import next_look, next_step
-from anarchy_operator.pools.survey import Survey
+from anarchy_operator.pools.snapshot import PoolsSnapshot
 from anarchy_operator.pools.tokens import ensure_default_runner, ensure_token
 from anarchy_operator.resources.conditions import with_ready
 from anarchy_operator.resources.kinds import POD, Json
@@ -77,7 +77,7 @@ class RunnerLoop(Observer):
     def _queue_every_pool(self) -> None:
         directory = self._directory
         pods = {pod["metadata"]["name"] for pod in directory.pods.all()}
-        directory.ledger.keep_only(pods | {self._settings.own_name})
+        directory.play_counts.keep_only(pods | {self._settings.own_name})
         for name in (DEFAULT_RUNNER, *(runner["metadata"]["name"] for runner in directory.runners.all())):
             self._queue.add(name)
 
@@ -106,8 +106,8 @@ class RunnerLoop(Observer):
 
     def _manage_pods(self, runner: Runner, token: str) -> tuple[Health, float | None]:
         obstacle = self._deployments.keep(runner, token)
-        survey, now = Survey(self._directory, self._term.dispatcher), utc_now()
-        pool, demand = survey.pool(runner), survey.demand(runner.name)
+        snapshot, now = PoolsSnapshot(self._directory, self._term.dispatcher), utc_now()
+        pool, demand = snapshot.pool(runner), snapshot.demand(runner.name)
         health = spec_trouble(runner) or obstacle or pods_health(pool)
         if step := next_step(pool, demand, now):
             try:
@@ -124,23 +124,23 @@ class RunnerLoop(Observer):
             assert isinstance(write, Create | Edit | Delete)
             written = self._writer.write(write)
             if written["kind"] == POD.name:
-                self._directory.ledger.touch(written["metadata"]["name"])
+                self._directory.play_counts.touch(written["metadata"]["name"])
         log.info("Runner %s: %s", runner.name, step.because)
         if step.notice:
             self._term.events.emit(runner.raw, step.notice.reason, step.because)
 
     def _report(self, runner: Runner, health: Health) -> float | None:
         """Write the status, or return how long it can wait."""
-        survey, name = Survey(self._directory, self._term.dispatcher), runner.name
+        snapshot, name = PoolsSnapshot(self._directory, self._term.dispatcher), runner.name
         urgent: Json = {"conditions": with_ready(runner, *health, utc_now())}
-        if scaled_up := survey.pool(runner).scaled_up:
+        if scaled_up := snapshot.pool(runner).scaled_up:
             urgent["lastScaleUpTimestamp"] = format_time(scaled_up)
         can_wait, now = not edit_status(runner, urgent), time.monotonic()
         due = self._status_due.get(name)
         if can_wait and due and due > now:
             return due - now
         own_pod = self._settings.own_name if self._all_in_one and name == DEFAULT_RUNNER else None
-        if edit := edit_status(runner, urgent | survey.status(name, own_pod)):
+        if edit := edit_status(runner, urgent | snapshot.status(name, own_pod)):
             if can_wait and not due:
                 self._status_due[name] = now + _STATUS_DELAY
                 return _STATUS_DELAY

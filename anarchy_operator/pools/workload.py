@@ -9,9 +9,9 @@ from anarchy_operator.kube.informer import Informer
 from anarchy_operator.kube.loops import Loops
 from anarchy_operator.plays.term import Term, unsynced
 from anarchy_operator.plays.watchdog import Watchdog
-from anarchy_operator.pools.child import Child
 from anarchy_operator.pools.directory import RunnerDirectory
-from anarchy_operator.pools.ledger import Ledger
+from anarchy_operator.pools.local_runner import LocalRunner
+from anarchy_operator.pools.play_counts import PodPlayCounts
 from anarchy_operator.pools.runner_loop import RunnerLoop
 from anarchy_operator.pools.tokens import ensure_default_runner, ensure_token
 from anarchy_operator.resources.kinds import POD, Json
@@ -23,7 +23,7 @@ class Runners:
         self.directory = RunnerDirectory(client, settings, has_crds=has_crds)
         self._client = client
         self._settings = settings
-        self._child: Child | None = None
+        self._local_runner: LocalRunner | None = None
 
     @property
     def informers(self) -> list[Informer]:
@@ -39,8 +39,8 @@ class Runners:
 
     def lead(self, term: Term) -> None:
         directory, settings = self.directory, self._settings
-        directory.ledger = Ledger(directory.runners.all())
-        term.dispatcher.observers.append(directory.ledger)
+        directory.play_counts = PodPlayCounts(directory.runners.all())
+        term.dispatcher.observers.append(directory.play_counts)
         watchdog = Watchdog(term.dispatcher, settings.claim_timeout, directory.is_gone)
 
         def on_pod(old: Json | None, new: Json | None) -> None:
@@ -51,17 +51,17 @@ class Runners:
         term.follow(directory.pods, on_pod)
         watchdog.start(term.loops)
         if settings.anarchy_running_all_in_one:
-            self._child = Child(settings, directory, term, self._child_token())
+            self._local_runner = LocalRunner(settings, directory, term, self._local_token())
         if directory.has_crds:
             RunnerLoop(self._client, settings, directory, term).start()
-        if self._child:
-            self._child.start()
+        if self._local_runner:
+            self._local_runner.start()
 
     def drain(self) -> None:
-        if self._child:
-            self._child.drain()
+        if self._local_runner:
+            self._local_runner.drain()
 
-    def _child_token(self) -> str:
+    def _local_token(self) -> str:
         client, directory = self._client, self.directory
         if not directory.has_crds:
             return secrets.token_urlsafe(32)

@@ -9,7 +9,7 @@ from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.discovery import describe_kind
 from anarchy_operator.kube.errors import Conflict, KubeError, NotFound
 from anarchy_operator.kube.informer import Informer
-from anarchy_operator.kube.loops import Loops, Pulse
+from anarchy_operator.kube.loops import LoopContext, Loops
 from anarchy_operator.resources.domain import Domain
 from anarchy_operator.resources.kinds import Json, Kind
 from anarchy_operator.watches.config import Watch
@@ -38,8 +38,8 @@ class WatchedKind:
         def changed(old: Json | None, new: Json | None) -> None:
             on_change(self.key_of(new or old or {}), new)
 
-        def begin(pulse: Pulse) -> None:
-            if kind := self._await_kind(pulse):
+        def begin(loop: LoopContext) -> None:
+            if kind := self._await_kind(loop):
                 scopes: list[str | None] = [*self._namespaces] if kind.namespaced else []
                 self.informers = {scope: Informer(self._client, kind, scope) for scope in scopes or [None]}
                 self.kind = kind
@@ -100,14 +100,14 @@ class WatchedKind:
     def _view(self, raw: Json) -> Watched:
         return Watched(self._domain, self.watch, raw)
 
-    def _await_kind(self, pulse: Pulse) -> Kind | None:
+    def _await_kind(self, loop: LoopContext) -> Kind | None:
         """Asks again and again, since watching CRDs would take a permission that projects do not grant."""
         gvk, misses = self.watch.gvk, 0
         while True:
             problem = "its CustomResourceDefinition is not installed"
             try:
-                with pulse.working():
-                    served = describe_kind(self._client.until(pulse.stopping), *gvk)
+                with loop.working():
+                    served = describe_kind(self._client.until(loop.stopping), *gvk)
             except KubeError as error:
                 served, problem = None, str(error)
             if served:
@@ -117,5 +117,5 @@ class WatchedKind:
                 log.warning("Waiting to watch %s: %s", gvk, problem)
                 self.looked_up.set()
             misses += 1
-            if pulse.stopping.wait(backoff(misses, 0.25, _LONGEST_DISCOVERY_PAUSE)):
+            if loop.stopping.wait(backoff(misses, 0.25, _LONGEST_DISCOVERY_PAUSE)):
                 return None

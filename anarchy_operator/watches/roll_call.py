@@ -9,7 +9,7 @@ import secrets
 import threading
 from collections.abc import Callable
 
-from anarchy_operator.kube.loops import Pulse
+from anarchy_operator.kube.loops import LoopContext
 from anarchy_operator.plays.term import Term
 from anarchy_operator.plays.watchdog import CLAIM_MARGIN
 from anarchy_operator.pools.directory import RunnerDirectory
@@ -33,7 +33,7 @@ class RollCall:
     def start(self, on_complete: Callable[[], None]) -> None:
         loops = self._term.loops
 
-        def wait(_: Pulse) -> None:
+        def wait(_: LoopContext) -> None:
             with self._changed:
                 self._changed.wait_for(lambda: not self._unheard or loops.stopping.is_set(), self._patience)
                 if self._unheard and not loops.stopping.is_set():

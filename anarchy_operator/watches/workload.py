@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from anarchy_operator.errors import ClaimGone, StartupError, Unavailable
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.informer import Informer
-from anarchy_operator.kube.loops import Loops, Pulse
+from anarchy_operator.kube.loops import LoopContext, Loops
 from anarchy_operator.plays.term import Term, unsynced
 from anarchy_operator.plays.work import Group
 from anarchy_operator.pools.directory import RunnerDirectory
@@ -94,9 +94,9 @@ class Watches:
         return [informer for kind in self._kinds.values() for informer in kind.informers.values()]
 
     def start(self, loops: Loops) -> None:
-        def install(pulse: Pulse) -> None:
+        def install(loop: LoopContext) -> None:
             if self._install:
-                self._install(pulse.stopping)
+                self._install(loop.stopping)
                 self._install = None
 
         self._endpoints.registries.append(self.registry)

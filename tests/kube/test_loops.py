@@ -11,7 +11,7 @@ from tests.support.waiting import wait_for
 
 
 def test_a_loop_that_keeps_raising_is_restarted_and_then_named(loops, caplog):
-    loops.start("crashing", lambda pulse: sys.exit("out of luck"))
+    loops.start("crashing", lambda loop: sys.exit("out of luck"))
     assert wait_for(loops.stalled, "the crashes to count") == ["crashing"]
     assert "out of luck" in caplog.text
 
@@ -19,12 +19,12 @@ def test_a_loop_that_keeps_raising_is_restarted_and_then_named(loops, caplog):
 def test_a_step_past_its_deadline_is_named_but_an_idle_loop_is_not(loops):
     unstuck = threading.Event()
 
-    def stuck(pulse):
-        with pulse.working(deadline=0.01):
+    def stuck(loop):
+        with loop.working(deadline=0.01):
             unstuck.wait()
-        pulse.stopping.wait()
+        loop.stopping.wait()
 
-    loops.start("idle", lambda pulse: pulse.stopping.wait())
+    loops.start("idle", lambda loop: loop.stopping.wait())
     loops.start("stuck", stuck)
     assert wait_for(loops.stalled, "the deadline") == ["stuck"]
     unstuck.set()
@@ -33,7 +33,7 @@ def test_a_step_past_its_deadline_is_named_but_an_idle_loop_is_not(loops):
 
 def test_stop_calls_every_callback_and_names_what_does_not_end(loops):
     called, unstuck = [], threading.Event()
-    loops.start("deaf", lambda pulse: unstuck.wait())
+    loops.start("deaf", lambda loop: unstuck.wait())
     loops.on_stop(lambda: 1 / 0)
     loops.on_stop(lambda: called.append("before"))
     assert loops.stop(timeout=0.01) == ["deaf"]

@@ -8,9 +8,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from anarchy_operator.plays.steps import Delete
-from anarchy_operator.pools.rules.pool import Member, Pool, shortfalls
+from anarchy_operator.pools.rules.pool import Pool, PoolPod, shortfalls
 from anarchy_operator.pools.rules.runner_deployment import Deployment
-from anarchy_operator.pools.rules.runner_template import Inheritance, pod_template, template_problems
+from anarchy_operator.pools.rules.runner_template import PodDefaults, pod_template, template_problems
 from anarchy_operator.pools.rules.scaling import Demand, next_look, next_step
 from anarchy_operator.resources.runner import DELETION_COST_ANNOTATION, Runner, RunnerPod
 from anarchy_operator.resources.times import format_time
@@ -18,7 +18,7 @@ from tests.support.space import DOMAIN
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 LONG_AGO = NOW - timedelta(days=1)
-INHERITED = Inheritance({"LOG_LEVEL": "INFO"}, 300, "anarchy:1", "IfNotPresent", [{"name": "registry"}])
+INHERITED = PodDefaults({"LOG_LEVEL": "INFO"}, 300, "anarchy:1", "IfNotPresent", [{"name": "registry"}])
 
 
 def runner(name="default", status=None, **spec):
@@ -44,7 +44,7 @@ def pod(name, ready=True, pool="default"):
 
 def pool(name="default", size=0, idle=0, is_sound=True, **spec):
     """Of pods with two slots, all busy but for `idle`."""
-    members = [Member(pod(f"{name}-{n}", pool=name), LONG_AGO, playing=2, slots=2) for n in range(size)]
+    members = [PoolPod(pod(f"{name}-{n}", pool=name), LONG_AGO, playing=2, slots=2) for n in range(size)]
     if idle:
         members[0] = replace(members[0], playing=2 - idle, idle_slots=idle)
     spec = {"minReplicas": 0, "maxReplicas": 3, "concurrency": 2} | spec
@@ -152,7 +152,7 @@ class World:
             self.remove(min(self.members, key=rank))
         while len(self.members) < self.size:
             name = next(self._names)
-            self.members[name] = Member(pod(name), self.now, slots=1)
+            self.members[name] = PoolPod(pod(name), self.now, slots=1)
 
     def _takes_work(self, member):
         return not member.playing and member.pod.retired_because is None
@@ -208,8 +208,8 @@ def test_shrinking_waits_while_a_deletion_cost_would_not_decide(busy_is_ready, o
     world = World(0)
     world.runner, world.size = runner(minReplicas=1, maxReplicas=2), 2
     world.members = {
-        "idle": Member(pod("idle"), LONG_AGO),
-        "busy": Member(pod("busy", busy_is_ready), NOW, 1),
+        "idle": PoolPod(pod("idle"), LONG_AGO),
+        "busy": PoolPod(pod("busy", busy_is_ready), NOW, 1),
     }
     while world.decide() == NOW:
         pass

@@ -14,7 +14,7 @@ _USUAL_SLOTS = 4
 
 
 @dataclass(frozen=True)
-class Member:
+class PoolPod:
     """A pod, and what it has been doing."""
 
     pod: RunnerPod
@@ -32,7 +32,7 @@ class Member:
 class Pool:
     runner: Runner
     deployment: Deployment | None
-    members: Sequence[Member]
+    members: Sequence[PoolPod]
     # Whether more pods of it can be expected to work.
     is_sound: bool = True
 
@@ -41,7 +41,7 @@ class Pool:
         return self.deployment.replicas if self.deployment else 0
 
     @cached_property
-    def replicas(self) -> list[Member]:
+    def replicas(self) -> list[PoolPod]:
         """The pods that the Deployment counts."""
         return [each for each in self.members if each.pod.is_replica and each.pod.is_active]
 

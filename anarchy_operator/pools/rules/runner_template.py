@@ -21,7 +21,7 @@ _REPORTING_SECONDS = 30
 
 
 @dataclass(frozen=True)
-class Inheritance:
+class PodDefaults:
     """What runner pods take from the operator, unless their template says otherwise."""
 
     variables: dict[str, str]
@@ -75,7 +75,7 @@ def template_problems(runner: Runner) -> list[Problem]:
     return []
 
 
-def pod_template(runner: Runner, inherited: Inheritance, token: str) -> Json:
+def pod_template(runner: Runner, inherited: PodDefaults, token: str) -> Json:
     """For a runner without `template_problems`."""
     given = _given(runner)
     metadata, spec = given.get("metadata", {}), given.get("spec", {})
@@ -116,7 +116,7 @@ def pool_labels(runner: Runner) -> dict[str, str]:
     }
 
 
-def _container(runner: Runner, own: Json, inherited: Inheritance, drain: float) -> Json:
+def _container(runner: Runner, own: Json, inherited: PodDefaults, drain: float) -> Json:
     defaults: Json = {
         "name": "runner",
         "command": [_COMMAND],
@@ -163,7 +163,7 @@ def seconds_text(seconds: float) -> str:
     return f"{seconds:.3f}".rstrip("0").rstrip(".")
 
 
-def _stopping_times(spec: Json, own: Json, inherited: Inheritance) -> tuple[float, int]:
+def _stopping_times(spec: Json, own: Json, inherited: PodDefaults) -> tuple[float, int]:
     """The drain timeout and the grace period. Whichever the template leaves out follows the other."""
     if (grace := spec.get("terminationGracePeriodSeconds")) is not None:
         return max(grace - _REPORTING_SECONDS, grace / 2, 0), grace

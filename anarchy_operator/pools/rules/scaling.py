@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from anarchy_operator.plays.steps import Delete, Notice, Step, edit_metadata, step
-from anarchy_operator.pools.rules.pool import Member, Pool
+from anarchy_operator.pools.rules.pool import Pool, PoolPod
 from anarchy_operator.pools.rules.runner_deployment import Deployment, resize
 from anarchy_operator.resources.runner import DELETION_COST_ANNOTATION
 
@@ -109,7 +109,7 @@ def _retire_surplus(pool: Pool, demand: Demand, now: datetime) -> Step | None:
     return _retire(min(idle, key=lambda each: each.pod.is_ready), SURPLUS, "it is idle")
 
 
-def _retire(member: Member, label: str, because: str) -> Step | None:
+def _retire(member: PoolPod, label: str, because: str) -> Step | None:
     pod = member.pod
     edit = edit_metadata(pod, labels={pod.domain.runner_terminating_label: label})
     return step(f"retiring pod {pod.name}: {because}", edit, Notice("RetiringPod"))
@@ -156,7 +156,7 @@ def _delete_retired(pool: Pool, demand: Demand, now: datetime) -> Step | None:
     return None
 
 
-def _awaits_shrinking(pool: Pool, member: Member, demand: Demand, now: datetime) -> bool:
+def _awaits_shrinking(pool: Pool, member: PoolPod, demand: Demand, now: datetime) -> bool:
     """Deleting it ourselves would only have it replaced."""
     if len(pool.replicas) > pool.size and now < member.quiet_since + _ACTING:
         return True
@@ -164,7 +164,7 @@ def _awaits_shrinking(pool: Pool, member: Member, demand: Demand, now: datetime)
     return is_held_up and not demand.waiting
 
 
-def _is_leaving(member: Member) -> bool:
+def _is_leaving(member: PoolPod) -> bool:
     pod = member.pod
     is_cheap = pod.annotations.get(DELETION_COST_ANNOTATION) == _LOWEST_COST
     return is_cheap and pod.retired_because == SURPLUS and not member.playing

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from anarchy_operator.plays.dispatcher import Dispatcher
 from anarchy_operator.plays.work import Hold
 from anarchy_operator.pools.directory import RunnerDirectory
-from anarchy_operator.pools.rules.pool import Member, Pool, shortfalls
+from anarchy_operator.pools.rules.pool import Pool, PoolPod, shortfalls
 from anarchy_operator.pools.rules.pool_health import is_sound
 from anarchy_operator.pools.rules.runner_deployment import Deployment
 from anarchy_operator.pools.rules.scaling import Demand
@@ -16,7 +16,7 @@ from anarchy_operator.resources.runner import Runner, RunnerPod, object_name
 _LISTED_AT_MOST = 100
 
 
-class Survey:
+class PoolsSnapshot:
     def __init__(self, directory: RunnerDirectory, dispatcher: Dispatcher) -> None:
         self._directory = directory
         # Pods before holds. A pod that was retired by then gets no run later, so one without holds is idle.
@@ -28,7 +28,7 @@ class Survey:
         self._holds: dict[str, list[Hold]] = defaultdict(list)
         for hold in holds:
             self._holds[hold.claim.slot.pod].append(hold)
-        self._members: dict[str, list[Member]] = defaultdict(list)
+        self._members: dict[str, list[PoolPod]] = defaultdict(list)
         for pod in sorted(pods, key=lambda pod: pod.name):
             self._members[pod.labels[directory.domain.runner_label]].append(self._member(pod))
 
@@ -67,13 +67,13 @@ class Survey:
         }
 
     def _pod_status(self, pod: str) -> Json:
-        tally = self._directory.ledger.tally(pod)
-        status: Json = {"name": pod, "runCount": tally.runs, "consecutiveFailureCount": tally.failures}
+        count = self._directory.play_counts.of(pod)
+        status: Json = {"name": pod, "runCount": count.runs, "consecutiveFailureCount": count.failures}
         if runs := [{"name": hold.claim.run} for hold in self._holds[pod]]:
             status |= {"run": runs[0], "runs": runs}
         return status
 
-    def _member(self, pod: RunnerPod) -> Member:
+    def _member(self, pod: RunnerPod) -> PoolPod:
         playing, idle = len(self._holds[pod.name]), self._idle[pod.name]
-        tally = self._directory.ledger.tally(pod.name, playing + idle)
-        return Member(pod, tally.quiet_since, playing, idle, tally.slots, tally.runs, tally.failures)
+        count = self._directory.play_counts.of(pod.name, playing + idle)
+        return PoolPod(pod, count.quiet_since, playing, idle, count.slots, count.runs, count.failures)

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from anarchy_operator.kube.backoff import backoff
-from anarchy_operator.kube.loops import Pulse
+from anarchy_operator.kube.loops import LoopContext
 from anarchy_operator.plays.term import Term
 from anarchy_operator.pools.directory import RunnerDirectory
 from anarchy_operator.resources.runner import DEFAULT_RUNNER
@@ -18,7 +18,7 @@ from anarchy_operator.settings import Settings
 
 log = logging.getLogger(__name__)
 
-_RUNNER_PROGRAM = Path(__file__).parents[3] / "runner.py"
+_RUNNER_PROGRAM = Path(__file__).parents[2] / "runner.py"
 # A child that has lived this long was not failing to start.
 _HEALTHY_SECONDS = 30
 # For the child to end its plays. Together they stay within what is left of the Lease.
@@ -27,11 +27,11 @@ _HALT_SECONDS = 2.0
 _ORPHANED_PLAY_SECONDS = 2.5
 
 
-class Child:
+class LocalRunner:
     def __init__(self, settings: Settings, directory: RunnerDirectory, term: Term, token: str) -> None:
         self._settings = settings
         self._term = term
-        self._token = directory.child_token = token
+        self._token = directory.local_token = token
         self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
         self._retired = False
@@ -63,7 +63,7 @@ class Child:
             self._retired = True
             return self._process
 
-    def _supervise(self, pulse: Pulse) -> None:
+    def _supervise(self, loop: LoopContext) -> None:
         failures = 0
         while process := self._spawn():
             started = time.monotonic()
@@ -78,7 +78,7 @@ class Child:
             was_playing = any(
                 hold.claim.slot.pod == self._settings.own_name for hold in self._term.dispatcher.holds()
             )
-            pulse.stopping.wait(max(delay, _ORPHANED_PLAY_SECONDS if was_playing else 0))
+            loop.stopping.wait(max(delay, _ORPHANED_PLAY_SECONDS if was_playing else 0))
             self._term.dispatcher.lose_pod(self._settings.own_name, f"the runner {ending}")
 
     def _spawn(self) -> subprocess.Popen[bytes] | None:
