@@ -13,11 +13,13 @@ import urllib3
 
 from anarchy_operator.kube.backoff import backoff, jittered
 from anarchy_operator.kube.credentials import Credentials
+from anarchy_operator.kube.decoding import decode
 from anarchy_operator.kube.errors import Invalid, KubeError, NotFound, Unreachable
 from anarchy_operator.kube.kubeconfig import load_credentials
 from anarchy_operator.kube.throttle import TokenBucket
 from anarchy_operator.kube.transport import NETWORK_ERRORS, Transport, network_error, refusal, was_never_sent
 from anarchy_operator.kube.watch import WatchStream
+from anarchy_operator.resources.depth import too_deep
 from anarchy_operator.resources.kinds import Json, Kind
 
 Query = Mapping[str, str | int | None]
@@ -124,7 +126,7 @@ class KubeClient:
         while True:
             page = self.request("GET", _collection_path(kind, namespace), query=query, accept=accept)
             page["items"] = [type_fields | item for item in page.get("items") or ()]
-            query["continue"] = page["metadata"].get("continue")
+            query["continue"] = page.setdefault("metadata", {}).get("continue")
             yield page
             if not query["continue"]:
                 return
@@ -152,11 +154,11 @@ class KubeClient:
 
     def create(self, kind: Kind, obj: Json) -> Json:
         path = _collection_path(kind, self._namespace_of(obj))
-        return self.request("POST", path, body={"apiVersion": kind.api_version, "kind": kind.name} | obj)
+        return self.request("POST", path, body=_whole(kind, obj))
 
     def replace(self, kind: Kind, obj: Json, *, subresource: str | None = None) -> Json:
         path = _object_path(kind, self._namespace_of(obj), obj["metadata"]["name"], subresource)
-        return self.request("PUT", path, body={"apiVersion": kind.api_version, "kind": kind.name} | obj)
+        return self.request("PUT", path, body=_whole(kind, obj))
 
     def merge_patch(
         self, kind: Kind, namespace: str | None, name: str, patch: Json, *, subresource: str | None = None
@@ -211,14 +213,13 @@ class KubeClient:
     ) -> Json:
         try:
             data = None if body is None else json.dumps(body, separators=(",", ":"), allow_nan=False).encode()
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, RecursionError) as error:
             raise Invalid(f"The body for {path} cannot be written as JSON: {error}", 400) from None
         response = self._send(method.upper(), path, query or {}, data, content_type, accept)
         try:
-            answer: Json = json.loads(response.data or b"{}")
+            return decode(response.data or b"{}")
         except ValueError:
             raise Unreachable(f"{self.server} answered {path} with something other than JSON") from None
-        return answer
 
     def _send(
         self, verb: str, path: str, query: Query, body: bytes | None, content_type: str, accept: str = _JSON
@@ -288,6 +289,12 @@ def is_released(obj: Json) -> bool:
     """Whether the write that returned `obj` removed it, as dropping its last finalizer does."""
     metadata = obj["metadata"]
     return metadata.get("deletionGracePeriodSeconds") == 0 and not metadata.get("finalizers")
+
+
+def _whole(kind: Kind, obj: Json) -> Json:
+    if cause := too_deep(obj):
+        raise Invalid(f"This {kind.name} was not read whole, so it cannot be written: {cause}", 400)
+    return {"apiVersion": kind.api_version, "kind": kind.name} | obj
 
 
 def api_path(group: str, version: str) -> str:

@@ -65,6 +65,7 @@ class Informer:
         self._subscribers: dict[object, Subscriber] = {}
         self._watch: WatchStream | None = None
         self._watching = False
+        self._has_versions = True
 
     def start(self, loops: Loops) -> None:
         loops.on_stop(self.stop)
@@ -174,7 +175,9 @@ class Informer:
                 try:
                     if must_list:
                         self._list(loop)
-                        must_list, started = False, time.monotonic()
+                        started = time.monotonic()
+                    # Without a version to resume from, only a list shows what was deleted between watches.
+                    must_list = not self._has_versions
                     self._follow(loop)
                 except KubeError as error:
                     if self._stopped.is_set():
@@ -219,6 +222,7 @@ class Informer:
                     self.synced.set()
                     return
                 version = version_of(page)
+                self._has_versions = version > 0
                 for item in page.pop("items"):
                     # Reusing what has not changed keeps a relist from doubling the memory.
                     obj = self._store.has(item) or self._prepare(item)
@@ -287,5 +291,6 @@ class Informer:
 
 
 def _needs_list(error: KubeError) -> bool:
-    # After its CRD is recreated or etcd is restored, our version means nothing.
-    return error.status in (404, 410) or "Too large resource version" in str(error)
+    # After its CRD is recreated or etcd is restored, our version means nothing. A kind that cannot be
+    # watched (405) is listed again instead.
+    return error.status in (404, 405, 410) or "Too large resource version" in str(error)

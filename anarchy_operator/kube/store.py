@@ -23,11 +23,13 @@ def key_of(obj: Json) -> Key:
 
 
 def version_of(obj: Json) -> int:
-    return int(obj["metadata"]["resourceVersion"])
+    """0 if it has none that can be compared. Aggregated APIs, such as OpenShift's Projects, may give none."""
+    text = obj["metadata"].get("resourceVersion", "")
+    return int(text) if text.isdecimal() else 0
 
 
 def _uid_of(obj: Json) -> str:
-    return str(obj["metadata"]["uid"])
+    return str(obj["metadata"].get("uid") or key_of(obj))
 
 
 class Store:
@@ -50,6 +52,8 @@ class Store:
     def has(self, obj: Json) -> Json | None:
         """The cached copy of this very version of the object."""
         cached = self.objects.get(key_of(obj))
+        if cached and not version_of(obj):
+            return cached if cached == obj else None
         same = cached and version_of(cached) == version_of(obj) and _uid_of(cached) == _uid_of(obj)
         return cached if same else None
 
@@ -64,7 +68,7 @@ class Store:
         return self._remove_if_older(obj)
 
     def record(self, obj: Json) -> list[Change]:
-        if version_of(obj) <= self.version:
+        if 0 < version_of(obj) <= self.version:
             return []  # The watch has told us this, and perhaps of a deletion since.
         if self._recorded_while_listing is not None:
             self._recorded_while_listing.add(key_of(obj))
@@ -103,7 +107,7 @@ class Store:
     def _put_if_newer(self, obj: Json) -> list[Change]:
         key = key_of(obj)
         cached = self.objects.get(key)
-        if self._is_buried(obj) or (cached and version_of(cached) >= version_of(obj)):
+        if self._is_buried(obj) or self.has(obj) or (cached and version_of(cached) > version_of(obj)):
             return []
         if cached and _uid_of(cached) != _uid_of(obj):
             self._bury(cached, math.inf)

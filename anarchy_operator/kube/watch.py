@@ -1,11 +1,11 @@
 """One open watch request."""
 
 import contextlib
-import json
 from collections.abc import Iterator
 
 import urllib3
 
+from anarchy_operator.kube.decoding import decode
 from anarchy_operator.kube.errors import Unreachable, error_for
 from anarchy_operator.kube.transport import NETWORK_ERRORS, network_error
 from anarchy_operator.resources.kinds import Json
@@ -24,7 +24,7 @@ class WatchStream:
     def __iter__(self) -> Iterator[tuple[str, Json]]:
         for line in self._lines():
             try:
-                event = json.loads(line)
+                event = decode(line)
                 event_type, obj = event["type"], event["object"]
             except (ValueError, KeyError, TypeError):
                 raise Unreachable(f"{self._server} sent something other than a watch event") from None

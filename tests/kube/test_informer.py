@@ -1,8 +1,15 @@
+import itertools
+import json
+
 import pytest
 
+from anarchy_operator.kube.client import KubeClient
+from anarchy_operator.kube.errors import Invalid
 from anarchy_operator.kube.informer import Informer
+from anarchy_operator.resources.depth import MAX_DEPTH, too_deep
 from anarchy_operator.resources.kinds import Kind
 from tests.kube.objects import CONFIG_MAP, create, delete, edit
+from tests.support.space import SUBJECTS
 from tests.support.waiting import wait_for
 
 
@@ -179,3 +186,72 @@ def test_catching_up_reads_only_what_a_lagging_watch_has_missed(client, proxy, w
     assert values == {"same": "1", "edited": "2", "new": "3"}
     read = {request.path.rpartition("/")[2] for request in proxy.requests if request.verb == "get"}
     assert read == {"edited", "deleted", "new"}
+
+
+def nested(depth):
+    """As text, since `json` cannot write it. The brackets in its strings must not count."""
+    return '{"a":"}]\\"","b":[' * (depth // 2) + "]}" * (depth // 2)
+
+
+def test_an_object_nested_too_deeply_is_marked_and_holds_up_no_other(client, namespace, loops):
+    def add(name, depth):
+        spec = f'{{"governor":"g","vars":{{"kept":1,"deep":{nested(depth)}}}}}'
+        body = f'{{"apiVersion":"{SUBJECTS.api_version}","kind":"{SUBJECTS.name}","spec":{spec},'
+        body += f'"metadata":{{"name":"{name}-{depth}","finalizers":["example.com/hold"]}}}}'
+        path = f"/apis/{SUBJECTS.api_version}/namespaces/{namespace}/{SUBJECTS.plural}"
+        client._send("POST", path, {}, body.encode(), "application/json")
+
+    depths = (MAX_DEPTH - 4, MAX_DEPTH - 2, 600, 5000, 2)
+    for depth in depths:
+        add("listed", depth)
+    informer = Informer(client, SUBJECTS, namespace, keep_managed_fields=True)
+    informer.start(loops)
+    wait_for(lambda: informer.healthy, "the watch")
+    for depth in depths:
+        add("watched", depth)
+    wait_for(lambda: informer.get("watched-2"), "the last object")
+
+    for name, depth in itertools.product(("listed", "watched"), depths):
+        obj = informer.get(f"{name}-{depth}")
+        if depth < MAX_DEPTH - 3:
+            assert (too_deep(obj), obj["spec"]["vars"]["deep"]) == (None, json.loads(nested(depth)))
+        else:
+            assert too_deep(obj) == f"spec.vars.deep is nested more than {MAX_DEPTH} levels deep"
+            assert obj["spec"] == {"governor": "g", "vars": {"kept": 1}}
+    with pytest.raises(Invalid, match="not read whole"):
+        client.replace(SUBJECTS, informer.refresh("listed-5000"))
+    assert client.merge_patch(SUBJECTS, namespace, "listed-5000", {"status": {"n": 1}}, subresource="status")
+    client.delete(SUBJECTS, namespace, "listed-5000")
+    client.json_patch(SUBJECTS, namespace, "listed-5000", [{"op": "remove", "path": "/metadata/finalizers"}])
+    wait_for(lambda: not informer.get("listed-5000"), "the deletion")
+
+
+def test_a_kind_without_versions_uids_or_watches_is_listed(client, loops):
+    informer = Informer(
+        client, Kind("", "v1", "ComponentStatus", "componentstatuses", namespaced=False), None
+    )
+    # The real list would have the API server call ports on which our control plane has nothing.
+    names = ["a", "b"]
+    informer._client.request = lambda *_, **__: {"items": [{"metadata": {"name": name}} for name in names]}
+    informer.start(loops)
+    wait_for(lambda: len(informer) == 2, "the first list")
+    assert wait_for(lambda: informer.last_error, "the refusal to watch").status == 405
+    names[:] = ["b", "c"]
+    wait_for(lambda: informer.get("c") and not informer.get("a"), "another list")
+    assert loops.stalled() == []
+
+
+def test_after_a_list_without_a_version_the_watch_works_and_a_gap_loses_nothing(
+    client, proxy, watch, changes, monkeypatch
+):
+    pages = KubeClient.pages
+    monkeypatch.setattr(KubeClient, "pages", lambda *a, **k: (p | {"metadata": {}} for p in pages(*a, **k)))
+    create(client, "a", {"n": "1"})
+    informer = watch()
+    edit(client, "a", {"n": "2"})
+    catch_up(client, changes)
+    with proxy.stall():
+        proxy.cut_watches()
+        delete(client, "a")
+    wait_for(lambda: not informer.get("a"), "the deletion in the gap")
+    assert changes[:2] == [("a", None, "1"), ("a", "1", "2")]
