@@ -274,6 +274,14 @@ paths:
           description: OpenAPI 3.1
           content: {application/json: {schema: {type: object}}}
 
+  /:
+    get:
+      operationId: goToDashboard
+      tags: [dashboard]
+      summary: Leads to the dashboard
+      security: []
+      responses:
+        "302": {description: The dashboard is at `/ui/`, content: {text/html: {schema: {type: string}}}}
   /ui/:
     get:
       operationId: showOverview

@@ -11,7 +11,7 @@ from anarchy_operator.cli.following import SubjectWatch, Watches
 from anarchy_operator.cli.play_output import PACE, PlayPrinter, has_ended, is_playing
 from anarchy_operator.cli.watched_log import print_watched_log
 from anarchy_operator.governors.rules.state import State
-from anarchy_operator.insight.explain import IDLE, standing
+from anarchy_operator.insight.explain import is_at_rest, standing
 from anarchy_operator.insight.reading import read_state
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.resources.action import Action
@@ -110,6 +110,6 @@ def _runs_of(found: Found, state: State) -> list[Run]:
 def _is_over(found: Found, state: State) -> bool:
     work = found.work
     if not work:
-        return standing(state.subject).reason == IDLE
+        return is_at_rest(state.subject)
     now = (state.actions if isinstance(work, Action) else state.runs).get(work.name)
     return not now or now.finished

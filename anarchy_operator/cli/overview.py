@@ -24,11 +24,7 @@ from anarchy_operator.resources.view import View, as_mapping
 
 _SUBJECT_HEADINGS = ["SUBJECT", "GOVERNOR", "STATE", "STATUS", "SINCE", "WORK", "MESSAGE"]
 # The start of a message, where it says what other columns or `anarchy why` do. The rest needs the room.
-_ELSEWHERE = re.compile(
-    r"^nothing is due$"
-    r"|^run \S+ (failed|was lost), attempt \d+ is due at \S+ (localhost failed \S+, )?"
-    r"|^(run|action) \S+ (?=waits|continues)"
-)
+_ELSEWHERE = re.compile(r"^nothing is due$|^(run|action) \S+ (?=waits|continues)")
 
 
 def color_of(found: Standing) -> str | None:
@@ -81,7 +77,7 @@ class Overview:
     def subject_lines(self, now: datetime, *, namespaces: bool) -> list[str]:
         rows = [["NAMESPACE", *_SUBJECT_HEADINGS]]
         for namespace, each in self.subjects:
-            message = _ELSEWHERE.sub("", one_line(each.message))
+            message = one_line(each.cause) or _ELSEWHERE.sub("", one_line(each.message))
             cells = [each.state or "-", each.reason, rough(now - each.since), each.work or "-", message]
             rows.append([namespace, each.name, each.governor, *cells])
         colors = [None, *(color_of(each) for _, each in self.subjects)]

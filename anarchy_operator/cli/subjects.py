@@ -21,7 +21,7 @@ from anarchy_operator.cli.finding import Found, complete_governor, complete_subj
 from anarchy_operator.cli.following import SubjectWatch, Watches
 from anarchy_operator.cli.operator_link import note_missing_operator
 from anarchy_operator.governors.rules.state import State
-from anarchy_operator.insight.explain import IDLE, standing, state_words
+from anarchy_operator.insight.explain import is_at_rest, standing, state_words
 from anarchy_operator.insight.reading import read_governor
 from anarchy_operator.insight.steering import NothingToDo, force_delete, set_vars
 from anarchy_operator.kube.client import KubeClient
@@ -170,7 +170,7 @@ def _await_states(client: KubeClient, subjects: list[Subject], patience: float |
             raise Failure(
                 printable(f"{subject.name} is no longer to be {wanted}: {standing(subject).state}.")
             )
-        return subject.vars.get(words.current) == wanted and standing(subject).reason == IDLE
+        return subject.vars.get(words.current) == wanted and is_at_rest(subject)
 
     _await_each(client, subjects, patience, has_arrived, "started" if started else "stopped")
 

@@ -1,17 +1,19 @@
 """How a subject stands, what it waits for, and what would help. No I/O and no clock."""
 
+import re
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from anarchy_operator.governors.rules import jobs
 from anarchy_operator.governors.rules.actions import obstacle
+from anarchy_operator.governors.rules.readiness import FAILING_REASONS
 from anarchy_operator.governors.rules.state import State
 from anarchy_operator.insight.run_log import failed_task
 from anarchy_operator.insight.timeline import run_title
 from anarchy_operator.resources.action import Action
-from anarchy_operator.resources.conditions import ready_condition
+from anarchy_operator.resources.conditions import failing_condition, ready_condition
 from anarchy_operator.resources.domain import Domain
 from anarchy_operator.resources.governor import Governor, StateWords
 from anarchy_operator.resources.run import RETRY_STATES, Run
@@ -23,21 +25,8 @@ from anarchy_operator.resources.view import as_count, as_mapping, as_time
 PAUSED = "Paused"
 UNSEEN = "WaitingForOperator"
 IDLE = "Idle"
-# These do not pass by waiting.
-FAILING_REASONS = frozenset(
-    {
-        "DeletionStalled",
-        "GovernorNotFound",
-        "InvalidAction",
-        "LockKeyMissing",
-        "RunFailed",
-        "RunnerNotFound",
-        "UnknownAction",
-        "UnknownCallback",
-        "WriteRefused",
-        "ClaimFailed",
-    }
-)
+# How a run's message begins, as in "localhost failed uri, Call the API: Status code was 500".
+_LOCAL_MODULE = re.compile(r"^localhost failed \S+, ")
 _GIVE_UP = "Give this work up", "anarchy cancel {subject}"
 _CHECK_OPERATOR = "Check the operator and its runners", "anarchy doctor"
 _SEE_LIMITS = "See the runners and the limits", "anarchy status"
@@ -85,8 +74,10 @@ class Standing:
     reason: str
     message: str
     failing: bool
-    # When it last came to rest, or stopped being at rest.
+    # When it began to fail, or else when it last came to rest or stopped being at rest.
     since: datetime
+    # While it fails, the task and its error, or whatever else is wrong.
+    cause: str = ""
 
     @property
     def sort_key(self) -> tuple[bool, bool, str]:
@@ -115,17 +106,28 @@ def standing(subject: Subject, governor: Governor | None = None) -> Standing:
     ready = ready_condition(subject.status)
     reason, message = str(ready.get("reason", "")), str(ready.get("message", ""))
     run = next(iter(subject.listed_runs), "")
-    failing = reason in FAILING_REASONS or bool(run and subject.status.get("runStatus") in RETRY_STATES)
+    failure = {} if subject.ignored else failing_condition(subject.status)
+    cause = _LOCAL_MODULE.sub("", str(failure.get("message", "")))
     if subject.ignored:
-        reason, message, failing = PAUSED, "nothing starts until it is resumed", False
+        reason, message = PAUSED, "nothing starts until it is resumed"
     elif (as_count(ready.get("observedGeneration")) or 0) < subject.generation:
         reason, message = UNSEEN, "no operator has looked at its latest change yet"
-    elif failing and reason == "Running":
-        message += f"; the play before it failed: {subject.status.get('runStatusMessage')}"
+    elif failure and reason == "Running":
+        message += f"; the play before it failed: {failure.get('message')}"
+    elif failure and reason == IDLE:
+        reason = str(failure.get("reason"))
+    failing = bool(failure) or reason in FAILING_REASONS
     work = str(as_mapping(subject.status.get("activeAction")).get("name") or run)
-    since = as_time(ready.get("lastTransitionTime")) or subject.created
+    since = as_time((failure or ready).get("lastTransitionTime")) or subject.created
     state = _state_in_words(subject, governor)
-    return Standing(subject.name, subject.governor_name, state, work, reason, message, failing, since)
+    return Standing(subject.name, subject.governor_name, state, work, reason, message, failing, since, cause)
+
+
+def is_at_rest(subject: Subject) -> bool:
+    """Whether nothing is playing or due, though an action that can never run may be left."""
+    ready = ready_condition(subject.status)
+    seen = (as_count(ready.get("observedGeneration")) or 0) >= subject.generation
+    return seen and not subject.ignored and ready.get("reason") == IDLE
 
 
 def state_words(domain: Domain, governor: Governor | None) -> StateWords:
@@ -170,8 +172,6 @@ def rough(interval: timedelta) -> str:
 def why(state: State, *, operator_leads: bool = True, options: str = "") -> Explanation:
     """`options`, such as "-n prod", is added to each command."""
     found = standing(state.subject, state.known_governor)
-    if (run := current_run(state)) and not run.failures and found.reason not in FAILING_REASONS:
-        found = replace(found, failing=False)  # What failed last has been canceled since.
     facts = list(_facts(state))
     hints = list(_hints(state, found.reason))
     if not operator_leads:
@@ -199,9 +199,9 @@ def _summary(state: State, found: Standing) -> str:
 def _facts(state: State) -> Iterator[tuple[str, str]]:
     run, action, now = current_run(state), current_action(state), state.now
     if action:
-        yield "Action", f"{action.name} ({action.type})"
+        yield "Action", f"{action.name} ({action.type}){', canceled' * action.canceled}"
     if run:
-        yield "Run", f"{run.name}, created {relative(run.created, now)}"
+        yield "Run", f"{run.name}, created {relative(run.created, now)}{', canceled' * run.canceled}"
     if run and run.failures:
         yield "Failures", f"{run.failures}, the last {relative(run.finished_at, now)}"
         if task := failed_task(run):
@@ -214,7 +214,7 @@ def _facts(state: State) -> Iterator[tuple[str, str]]:
     for each in [each for each in state.open_actions if each is not action][:5]:
         wait = state.known_governor and obstacle(state, each)
         when = wait.message if wait else f"due {relative(each.after or each.created, now)}"
-        yield "Scheduled", f"{each.name} ({each.type}): {when}"
+        yield "Scheduled", f"{each.name} ({each.type}): {'canceled' if each.canceled else when}"
     finished = [each for each in state.actions.values() if each.finished]
     if not run and not action and finished:
         last = max(finished, key=lambda each: (each.finished_at, each.arrival))

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.run import Run
-from anarchy_operator.resources.view import as_mapping, as_time
+from anarchy_operator.resources.view import as_count, as_mapping, as_time
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,12 @@ def tasks_of(run: Run) -> list[Task]:
         for task in _mappings(play.get("tasks"))
         for host, entry in (as_mapping(task.get("hosts")) or {"": {}}).items()
     ]
+
+
+def trimmed_tasks(run: Run) -> int:
+    """How many tasks were left out to make the result fit."""
+    plays = _mappings(as_mapping(run.result.get("ansibleRun")).get("plays"))
+    return sum(as_count(play.get("trimmedTasks")) or 0 for play in plays)
 
 
 def failed_task(run: Run) -> Task | None:

@@ -17,7 +17,7 @@ class Entry:
     title: str
     # The action that a run belongs to.
     action: str | None
-    # scheduled, waiting, running, a state of a run, or the state that an action finished with.
+    # scheduled, waiting, running, canceling, a state of a run, or the state that an action finished with.
     outcome: str
     # For an action that has not begun, when it is due.
     start: datetime
@@ -35,9 +35,9 @@ def timeline(state: State) -> list[Entry]:
     groups: list[list[Entry]] = []
     for run in runs:
         if action := state.action_of(run):
-            by_action[action.name].append(_run_entry(run, action))
+            by_action[action.name].append(_run_entry(state, run, action))
         else:
-            groups.append([_run_entry(run, None)])
+            groups.append([_run_entry(state, run, None)])
     for action in sorted(state.actions.values(), key=lambda each: each.arrival):
         own = by_action[action.name]
         groups.append([_action_entry(action, own, state.now), *own])
@@ -51,11 +51,19 @@ def run_title(run: Run, action: Action | None = None) -> str:
     return f"{run.handler_name} {'event' if run.handler_type == HandlerType.EVENT else 'callback'}"
 
 
-def run_outcome(run: Run) -> str:
-    return "running" if run.pod else str(run.state)
+def run_outcome(run: Run, *, playing: bool) -> str:
+    """A cancellation counts from its request, since the operator writes nothing while a subject is paused."""
+    if run.canceled and not run.finished:
+        return "canceling" if playing else "canceled"
+    if run.pod:
+        return "running" if playing else str(run.result.get("status", "running"))
+    return str(run.state)
 
 
-def _run_entry(run: Run, action: Action | None) -> Entry:
+def _run_entry(state: State, run: Run, action: Action | None) -> Entry:
+    outcome = run_outcome(run, playing=state.is_playing(run))
+    if action and action.canceled and not run.finished:
+        outcome = "canceling" if state.is_playing(run) else "canceled"
     if run.state == RunState.CANCELED:
         message = run.annotations.get(run.domain.canceled_because_annotation, "")
     else:
@@ -65,7 +73,7 @@ def _run_entry(run: Run, action: Action | None) -> Entry:
         name=run.name,
         title=run_title(run, action),
         action=action.name if action else None,
-        outcome=run_outcome(run),
+        outcome=outcome,
         start=run.created,
         end=max(run.created, run.finished_at) if run.finished else None,
         failures=run.failures,
@@ -77,6 +85,8 @@ def _action_entry(action: Action, runs: list[Entry], now: datetime) -> Entry:
     start = runs[0].start if runs else max(action.created, action.after or action.created)
     if action.finished:
         outcome, start = str(action.state or "finished"), min(start, action.finished_at)
+    elif action.canceled:
+        outcome = "canceling" if any(run.outcome == "canceling" for run in runs) else "canceled"
     else:
         outcome = "running" if action.started else "scheduled" if start > now else "waiting"
     return Entry(

@@ -11,14 +11,15 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 
 class Credentials:
-    """Made afresh for each start, so a kept state directory never holds an expired certificate."""
+    """Keys are made afresh for each start, so none expires. The token is kept, and with it a sign-in."""
 
     def __init__(self, directory: Path) -> None:
         self.certificate = directory / "server.crt"
         self.server_key = directory / "server.key"
         self.signing_key = directory / "service-accounts.key"
         self.token_file = directory / "tokens.csv"
-        self.admin_token = secrets.token_urlsafe(32)
+        kept = self.token_file.read_text().partition(",")[0] if self.token_file.exists() else ""
+        self.admin_token = kept or secrets.token_urlsafe(32)
 
     def write(self) -> None:
         _write_key(self.signing_key)

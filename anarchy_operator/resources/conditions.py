@@ -7,6 +7,7 @@ from anarchy_operator.resources.times import format_time
 from anarchy_operator.resources.view import View
 
 READY = "Ready"
+FAILING = "Failing"
 _MAX_MESSAGE_LENGTH = 1024
 
 
@@ -21,6 +22,21 @@ def _conditions(status: Json) -> list[Json]:
 
 def ready_condition(status: Json) -> Json:
     return next((each for each in _conditions(status) if each.get("type") == READY), {})
+
+
+def failing_condition(status: Json) -> Json:
+    return next((each for each in _conditions(status) if each.get("type") == FAILING), {})
+
+
+def with_failing(conditions: list[Json], reason: str | None, message: str, now: datetime) -> list[Json]:
+    """Without a reason the condition is absent, so its time is that of the first failure in a row."""
+    earlier = failing_condition({"conditions": conditions})
+    others = [each for each in conditions if each is not earlier]
+    if not reason:
+        return others
+    since = earlier.get("lastTransitionTime") or format_time(now)
+    condition = {"type": FAILING, "status": "True", "reason": reason, "message": shorten(message)}
+    return [*others, condition | {"lastTransitionTime": since}]
 
 
 def with_ready(view: View, ready: bool, reason: str, message: str, now: datetime) -> list[Json]:

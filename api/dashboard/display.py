@@ -14,7 +14,7 @@ _TONES = {
     "bad": "failing failed lost error fatal",
     "good": "idle successful ok",
     "busy": "running",
-    "slow": "waiting pending queued changed",
+    "slow": "waiting pending queued canceling changed",
     "leaving": "deleting",
 }
 _TONE_OF = {word: tone for tone, words in _TONES.items() for word in words.split()}

@@ -16,8 +16,11 @@ _LONGEST_QUERY = 200
 
 @blueprint.get("/subjects")
 def page() -> str:
-    query, group, phase = (request.args.get(key, "")[:_LONGEST_QUERY] for key in ("q", "group", "phase"))
+    filters = {key: request.args.get(key, "")[:_LONGEST_QUERY] for key in ("q", "group", "phase", "only")}
+    query, group, phase, only = filters.values()
     rows, hidden = visible_rows()
+    if only in ("subjects", "watched"):
+        rows = [row for row in rows if bool(row.resource) == (only == "watched")]
     groups = sorted({row.group for row in rows} | {group} - {""})
     rows = search([row for row in rows if row.group == group] if group else rows, query)
     counts = count_phases(rows)
@@ -27,7 +30,7 @@ def page() -> str:
     return render_template(
         "listing.html",
         page=Page.of(rows, as_count(request.args.get("page")) or 1),
-        filters={"q": query or None, "group": group or None, "phase": phase if phase in PHASES else None},
+        filters={key: value or None for key, value in filters.items()},
         groups=groups,
         counts=counts,
         hidden=hidden,

@@ -44,6 +44,7 @@ def page() -> str:
     operator, viewer = current_operator(), current_viewer()
     domain = operator.runners.directory.domain
     rows, hidden = visible_rows()
+    sees_every_row = not hidden
     governors, directory = operator.governors, operator.runners.directory
     lines = pools = limits = None
     if governors:
@@ -58,6 +59,9 @@ def page() -> str:
         "overview.html",
         has_leader=dispatcher is not None,
         counts=count_phases(rows),
+        subjects=count_phases([row for row in rows if not row.resource]) if governors else None,
+        watched=count_phases([row for row in rows if row.resource]) if operator.watches else None,
+        sees_every_row=sees_every_row,
         failures=_longest_failing(rows),
         lines=lines,
         oldest=min((line.oldest for line in (lines or {}).values() if line.oldest), default=None),

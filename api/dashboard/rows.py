@@ -49,8 +49,8 @@ def phase_of(found: Standing, *, deleting: bool) -> str:
 def row_of(
     found: Standing, phase: str, labels: dict[str, str], namespace: str = "", resource: str = ""
 ) -> Row:
-    shown = found.governor, found.state, found.reason, found.message
-    text = " ".join((found.name, namespace, *shown)).lower()
+    shown = found.governor, found.state, found.reason, found.cause or found.message
+    text = " ".join((found.name, namespace, *shown, found.message)).lower()
     return Row(PHASES.index(phase), found.name, namespace, resource, *shown, found.since, labels, text)
 
 

@@ -3,7 +3,7 @@
 from flask import Blueprint, render_template
 
 from anarchy_operator.errors import Missing
-from anarchy_operator.insight.run_log import failed_task, stored_output, tasks_of
+from anarchy_operator.insight.run_log import failed_task, stored_output, tasks_of, trimmed_tasks
 from anarchy_operator.insight.timeline import run_outcome, run_title
 from anarchy_operator.resources.masking import Masker
 from anarchy_operator.resources.run import Run
@@ -26,16 +26,19 @@ def page(name: str) -> str:
     action = caches.action(run.action_name or "")
     if action and not viewer.may("get", caches.domain.actions, namespace, action.name):
         action = None
+    output, cut = _live_output(run) if playing else (stored_output(run), 0)
     return render_template(
         "run.html",
         run=run,
         title=run_title(run, action),
-        outcome=run_outcome(run),
+        outcome=run_outcome(run, playing=playing),
         playing=playing,
-        output=_live_output(run) if playing else stored_output(run),
+        output=output,
+        cut=cut,
+        trimmed_tasks=trimmed_tasks(run),
         tasks=tasks_of(run),
         failed=failed_task(run),
-        buttons=run_buttons(viewer, run),
+        buttons=run_buttons(viewer, run, playing=playing),
     )
 
 
@@ -51,7 +54,9 @@ def whole_run(viewer: Viewer, name: str) -> Run | None:
     return Run(caches.domain, raw | {"status": run.status | {"result": masker.result(run.result)}})
 
 
-def _live_output(run: Run) -> str:
+def _live_output(run: Run) -> tuple[str, int]:
+    """Also how many characters before it are no longer kept."""
     dispatcher = leading_dispatcher()
     holds = dispatcher.holds() if dispatcher else []
-    return next((hold.log.read()[0] for hold in holds if hold.claim.run_uid == run.uid), "")
+    text, end = next((hold.log.read() for hold in holds if hold.claim.run_uid == run.uid), ("", 0))
+    return text, end - len(text)

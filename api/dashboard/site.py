@@ -20,6 +20,8 @@ from api.inputs import current_operator, parse_body
 PREFIX = "/ui"
 _OPEN_TO_ALL = ("ui.static", "ui.login", "ui.sign_in", "ui.sign_out", "ui.make_link")
 _LARGEST_SIGN_IN = 16 * 1024
+# By whether the operator serves governors, and watches.
+_LIST_TITLES = {(True, False): "Subjects", (False, True): "Watched objects"}
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -51,6 +53,7 @@ def install(app: Flask, operator: Operator) -> None:
     for pages in (overview, listing, subjects, runs, watched, steering):
         site.register_blueprint(pages.blueprint)
     app.register_blueprint(site)
+    app.add_url_rule("/", "home", lambda: redirect(f"{PREFIX}/"))
 
 
 def owns_request() -> bool:
@@ -119,6 +122,7 @@ def _page_variables() -> dict[str, object]:
     return {
         "viewer": g.get("viewer"),
         "csrf_token": g.get("csrf_token", ""),
+        "list_title": _LIST_TITLES.get((bool(operator.governors), bool(operator.watches)), "Objects"),
         "own_namespace": operator.client.namespace,
         "unwatched": [informer.kind.plural for informer in informers if informer.last_error],
     }

@@ -1,7 +1,6 @@
 """The buttons, and what they do. Each edit is made with the viewer's token."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from flask import Blueprint, request, url_for
 
@@ -20,55 +19,82 @@ blueprint = Blueprint("steering", __name__)
 
 @dataclass(frozen=True)
 class Button:
+    """One that does not apply now has no URL. It is still drawn, so that the others keep their places."""
+
     # A button that turns into its opposite keeps its id, and so the keyboard's focus.
     id: str
     label: str
-    url: str
+    url: str | None
     # What to ask first.
     question: str = ""
 
 
 def subject_buttons(viewer: Viewer, state: State) -> list[Button]:
-    subject, run = state.subject, current_run(state)
-    may_edit = viewer.may("patch", state.domain.subjects, subject.namespace, subject.name)
-    buttons = []
-    if may_edit and standing(subject).reason == "DeletionStalled":
-        buttons.append(_subject_button("retry", "retry", subject.name))
-    elif run and not subject.ignored:
-        buttons += _retry_button(viewer, run)
+    subject, run, domain = state.subject, current_run(state), state.domain
+    may_edit = viewer.may("patch", domain.subjects, subject.namespace, subject.name)
+    stalled = may_edit and standing(subject).reason == "DeletionStalled"
+    failed = run and not subject.ignored and _may_retry(viewer, run)
+    work = current_action(state) or run
+    buttons = [_retry_button(subject.name, applies=bool(stalled or failed))]
     if may_edit:
-        buttons.append(_subject_button("pause", "resume" if subject.ignored else "pause", subject.name))
-    if work := current_action(state) or run:
-        buttons += _cancel_buttons(viewer, work, run if run and state.is_playing(run) else None)
+        verb = "resume" if subject.ignored else "pause"
+        buttons.append(Button("pause", verb.capitalize(), _steering_url(subject.name, verb)))
+    buttons += _cancel_buttons(viewer, work, run if run and state.is_playing(run) else None)
+    return _if_any_applies(buttons)
+
+
+def run_buttons(viewer: Viewer, run: Run, *, playing: bool) -> list[Button]:
+    sees_subject = viewer.may("get", run.domain.subjects, run.namespace, run.subject_name)
+    retry = _retry_button(run.subject_name, applies=sees_subject and _may_retry(viewer, run))
+    return _if_any_applies([retry, *_cancel_buttons(viewer, run, run if playing else None)])
+
+
+def action_buttons(viewer: Viewer, state: State) -> dict[str, Button]:
+    """A Cancel for each unfinished action, by its name."""
+    buttons = {}
+    for action in state.open_actions:
+        playing = next((run for run in state.open_runs_of(action) if state.is_playing(run)), None)
+        cancel, _ = _cancel_buttons(viewer, action, playing)
+        if cancel.url:
+            buttons[action.name] = replace(cancel, id=f"cancel-{action.name}")
     return buttons
 
 
-def run_buttons(viewer: Viewer, run: Run) -> list[Button]:
-    may_retry = viewer.may("get", run.domain.subjects, run.namespace, run.subject_name)
-    retry = _retry_button(viewer, run) if may_retry else ()
-    return [*retry, *_cancel_buttons(viewer, run, run if run.pod else None)]
+def _if_any_applies(buttons: list[Button]) -> list[Button]:
+    return buttons if any(button.url for button in buttons) else []
 
 
-def _subject_button(button_id: str, verb: str, name: str) -> Button:
-    return Button(button_id, verb.capitalize(), url_for("ui.steering.steer", name=name, verb=verb))
+def _steering_url(subject_name: str, verb: str) -> str:
+    return url_for("ui.steering.steer", name=subject_name, verb=verb)
 
 
-def _retry_button(viewer: Viewer, run: Run) -> Iterator[Button]:
-    if run.state in RETRY_STATES and viewer.may("patch", run.domain.runs, run.namespace, run.name):
-        yield _subject_button("retry", "retry", run.subject_name)
+def _retry_button(subject_name: str, *, applies: bool) -> Button:
+    return Button("retry", "Retry", _steering_url(subject_name, "retry") if applies else None)
 
 
-def _cancel_buttons(viewer: Viewer, work: Action | Run, playing: Run | None) -> Iterator[Button]:
-    what, kind = ("action", work.domain.actions) if isinstance(work, Action) else ("run", work.domain.runs)
-    if work.finished or not viewer.may("patch", kind, work.namespace, work.name):
-        return
-    url = url_for("ui.steering.cancel", what=f"{what}s", name=work.name)
+def _may_retry(viewer: Viewer, run: Run) -> bool:
+    return run.state in RETRY_STATES and _may_edit(viewer, run)
+
+
+def _may_edit(viewer: Viewer, work: Action | Run) -> bool:
+    kind = work.domain.actions if isinstance(work, Action) else work.domain.runs
+    return viewer.may("patch", kind, work.namespace, work.name)
+
+
+def _cancel_buttons(viewer: Viewer, work: Action | Run | None, playing: Run | None) -> tuple[Button, Button]:
+    cancel, kill = Button("cancel", "Cancel", None), Button("kill", "Kill", None)
+    if not work or work.finished or not _may_edit(viewer, work):
+        return cancel, kill
+    is_action = isinstance(work, Action)
+    url = url_for("ui.steering.cancel", what="actions" if is_action else "runs", name=work.name)
+    target = f"the {work.type} action {work.name}" if isinstance(work, Action) else f"run {work.name}"
     if not work.canceled:
-        effect = "Its play goes on to its end." if playing else "It will not run again."
-        yield Button("cancel", "Cancel", url, f"Cancel {what} {work.name}? {effect}")
-    if playing and viewer.may("patch", work.domain.runs, work.namespace, playing.name):
-        question = f"Cancel {what} {work.name} and end its play now? A task may be left half done."
-        yield Button("kill", "Kill", f"{url}?kill=true", question)
+        effect = "Its play goes on to its end." if playing else "It will not run."
+        cancel = replace(cancel, url=url, question=f"Cancel {target}? {effect}")
+    if playing and work.domain.kill_annotation not in playing.annotations and _may_edit(viewer, playing):
+        question = f"Cancel {target} and end its play now? A task may be left half done."
+        kill = replace(kill, url=f"{url}?kill=true", question=question)
+    return cancel, kill
 
 
 @blueprint.post("/subjects/<name>/<any(retry, pause, resume):verb>")

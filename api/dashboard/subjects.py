@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from flask import Blueprint, render_template, request
 
+from anarchy_operator.governors.rules.readiness import FAILING_REASONS
 from anarchy_operator.governors.rules.state import State
 from anarchy_operator.insight.explain import current_run, standing, why
 from anarchy_operator.insight.timeline import Entry, timeline
@@ -11,7 +12,7 @@ from api.dashboard.context import current_caches, current_viewer, state_named
 from api.dashboard.picture import draw
 from api.dashboard.rows import phase_of
 from api.dashboard.runs import whole_run
-from api.dashboard.steering import subject_buttons
+from api.dashboard.steering import action_buttons, subject_buttons
 from api.dashboard.viewer import Viewer
 from api.inputs import current_operator
 
@@ -36,12 +37,14 @@ def page(name: str) -> str:
         subject=state.subject,
         labels={key: value for key, value in state.subject.labels.items() if key != domain.governor_label},
         standing=found,
+        failing_reasons=FAILING_REASONS,
         phase=phase_of(found, deleting=state.subject.deleting),
         explanation=why(
             state, operator_leads=operator.election.leader() is not None, options=f"-n {namespace}"
         ),
         run=current_run(state),
         buttons=subject_buttons(viewer, state),
+        action_buttons=action_buttons(viewer, state),
         picture=draw(shown, state.now),
         older=older,
         earlier=earlier,

@@ -20,12 +20,13 @@ def page(resource: str, name: str) -> str:
     namespace = obj["metadata"].get("namespace")
     leads = leading_dispatcher() is not None
     row = watched_row(current_operator().runners.directory.domain, kind, obj)
-    output, _, playing = watches.output(kind, namespace, name, 0) if leads else ("", 0, False)
-    verbs = {"pause": "resume"} if row.phase == "paused" else {"retry": "rerun", "pause": "pause"}
+    output, end, playing = watches.output(kind, namespace, name, 0) if leads else ("", 0, False)
+    paused = row.phase == "paused"
     place = {"resource": resource, "name": name, "namespace": namespace}
+    toggle = "resume" if paused else "pause"
     buttons = [
-        Button(button_id, verb.capitalize(), url_for(".steer", verb=verb, **place))
-        for button_id, verb in verbs.items()
+        Button("retry", "Rerun", None if paused else url_for(".steer", verb="rerun", **place)),
+        Button("pause", toggle.capitalize(), url_for(".steer", verb=toggle, **place)),
     ]
     return render_template(
         "watched.html",
@@ -33,6 +34,7 @@ def page(resource: str, name: str) -> str:
         verdict=watches.describe(kind, namespace, name) if leads else "no replica leads at the moment",
         conditions=conditions_of(obj),
         output=output,
+        cut=end - len(output),
         playing=playing,
         buttons=buttons if current_viewer().may("patch", kind, namespace, name) else [],
     )

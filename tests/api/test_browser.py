@@ -8,7 +8,7 @@ import pytest
 import requests
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support.dashboard import WIDGETS, Visitor, token_that_may, watch_widgets
+from tests.support.dashboard import WIDGETS, Visitor, text_of, token_that_may, watch_widgets
 from tests.support.operator import Installation
 from tests.support.space import SUBJECTS, label, unique
 
@@ -29,6 +29,15 @@ new MutationObserver((_, observer) => {
   button.click();
 }).observe(document, { childList: true, subtree: true });
 """
+
+CLICK_PAUSE_AGAIN_ONCE_IT_RESUMES = """() => {
+  const button = document.getElementById("pause");
+  new MutationObserver((_, observer) => {
+    if (button.textContent !== "Resume") return;
+    observer.disconnect();
+    button.dispatchEvent(new MouseEvent("click", { bubbles: true, detail: 1 }));
+  }).observe(button, { characterData: true, childList: true, subtree: true });
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -124,6 +133,9 @@ def test_a_watched_object(control_plane, space, leader, page):
     space.create(WIDGETS, name, {"jammed": True, "password": "a-password-in-the-spec"})
     page.goto("/ui/subjects?group=Widget&phase=failing")
     expect(page.locator("tbody")).to_contain_text("it is <jammed>")
+    overview = text_of(Visitor(leader.url, control_plane.admin_token).get("/").text)
+    assert f"Subjects {len(space.list(SUBJECTS))} " in overview
+    assert "Watched objects 1 " in overview
     page.get_by_role("link", name=name).click()
     expect(page.locator("#log")).to_contain_text("TASK [Turn the widget]")
     assert "a-password-in-the-spec" not in page.content()
@@ -179,6 +191,24 @@ def test_a_button_works_from_the_moment_it_shows(space, page):
     page.goto(f"/ui/subjects/{subject}")
 
     expect(page.locator("h1")).to_contain_text("Paused")
+
+
+def test_buttons_keep_their_places_and_a_slow_double_click_counts_once(space, page):
+    subject = space.subject(space.governor("actions: {deploy: {tasks: [fail: {msg: broken}]}}"))
+    space.action(subject, "deploy")
+    page.goto(f"/ui/subjects/{subject}")
+    expect(page.locator("#retry")).to_be_enabled()
+    place, posts = page.locator("#pause").bounding_box(), []
+    page.on("request", lambda sent: sent.method == "POST" and posts.append(sent.url))
+
+    # The second click comes as late as it can: when the button has turned into Resume.
+    page.evaluate(CLICK_PAUSE_AGAIN_ONCE_IT_RESUMES)
+    page.locator("#pause").click()
+    expect(page.get_by_role("button", name="Resume")).to_be_enabled()
+
+    assert posts == [f"{page.url}/pause"]
+    expect(page.locator("#retry")).to_be_disabled()
+    assert page.locator("#pause").bounding_box() == place
 
 
 def test_dark_and_narrow(space, page):

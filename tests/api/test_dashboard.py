@@ -1,10 +1,13 @@
 """What the dashboard shows and does for whom. Its behaviour in a browser is in test_browser.py."""
 
 import re
+from datetime import timedelta
 
 import pytest
 import requests
 
+from anarchy_operator.resources.conditions import failing_condition
+from anarchy_operator.resources.times import format_time, utc_now
 from tests.support.dashboard import Visitor, text_of, token_that_may
 from tests.support.space import ACTIONS, RUNS, SUBJECTS, label, name_of, unique
 from tests.support.waiting import wait_for
@@ -148,8 +151,8 @@ def test_text_stays_text_and_tokens_stay_hidden(space, runner, admin, deploying)
     pages += [
         admin.page_with(f"/runs/{run}", '"token": "********"'),
         admin.page_with(f"/subjects/{subject}", f"Task {MARKUP} (uri)"),
-        admin.page_with("/", message),
-        admin.page_with(f"/subjects?q={MARKUP}", message),
+        admin.page_with("/", f"{MARKUP}: {MARKUP}"),
+        admin.page_with(f"/subjects?q={MARKUP}", f"Run failed {MARKUP}: {MARKUP}"),
     ]
 
     for page in pages:
@@ -174,6 +177,82 @@ def test_retry_and_cancel(space, runner, admin, deploying):
     runner.finish(again, "lost")
     assert space.wait_finished(action)["status"]["state"] == "canceled"
     admin.page_with(path, "deploy Canceled")
+
+
+def test_each_unfinished_action_has_its_own_cancel(space, admin, deploying):
+    subject, active, _ = deploying
+    waiting = space.action(subject, "deploy")
+    later = space.action(subject, "deploy", after="2999-01-01T00:00:00Z")
+    page = admin.page_with(f"/subjects/{subject}", "Scheduled in")
+    targets = dict(re.findall(r'id="cancel-([^"]+)" data-post="/ui([^"]+)"', page))
+
+    assert set(targets) == {active, waiting, later}
+    assert admin.post(targets[later]).ok
+    assert space.wait_finished(later)["status"]["state"] == "canceled"
+    assert [label(space.get(ACTIONS, each), "canceled") for each in (active, waiting)] == [None, None]
+
+
+def test_a_kill_shows_while_the_subject_is_paused(space, runner, admin, deploying):
+    subject, _, assignment = deploying
+    path = f"/subjects/{subject}"
+    space.wait(RUNS, assignment["run"], lambda run: "logToken" in run.get("status", {}))
+    assert admin.post(f"{path}/pause").ok
+    admin.page_with(path, "Paused")
+
+    assert admin.post(admin.buttons(path)["Kill"]).ok
+    admin.page_with(path, "deploy run Canceling")
+    assert list(admin.buttons(path)) == ["Resume"]
+    runner.finish(assignment, "lost")
+    assert "Canceling" not in admin.page_with(path, "deploy Canceled")
+
+
+def test_failing_counts_from_the_first_failure_and_lasts_through_retries(space, runner, admin, deploying):
+    subject, _, assignment = deploying
+
+    def failing():
+        return failing_condition(space.status(subject))
+
+    assert not failing()
+    fail_for_long(space, runner, assignment, statusMessage="localhost failed uri, Call it: refused")
+    ready, first = space.status(subject)["conditions"]
+    assert (first["reason"], first["message"]) == ("RunFailed", "localhost failed uri, Call it: refused")
+    left_rest, failed = (format_time(utc_now() - timedelta(hours=hours)) for hours in (9, 2))
+    conditions = [ready | {"lastTransitionTime": left_rest}, first | {"lastTransitionTime": failed}]
+    space.patch(SUBJECTS, subject, {"status": {"conditions": conditions}}, "status")
+
+    assert admin.post(f"/subjects/{subject}/retry").ok
+    again = runner.take()
+    page = text_of(admin.page_with(f"/subjects/{subject}", "for attempt"))
+    assert re.search("Call it: refused .* Failing for 2h", page)
+    runner.finish(again)
+    wait_for(lambda: not failing(), "the failure to pass")
+
+
+def test_an_action_of_an_unknown_type_makes_its_subject_failing(space, admin, governor):
+    subject = space.subject(governor)
+    action = space.action(subject, "deplyo")
+
+    assert "badge bad" in admin.page_with(f"/subjects?q={subject}", "Unknown action")
+    assert admin.post(f"/actions/{action}/cancel").ok
+    admin.page_with(f"/subjects?q={subject}", "Failing 0")
+
+
+def test_a_token_without_rights_is_not_told_that_all_is_well(control_plane, space, leader, admin):
+    stranger = Visitor(leader.url, token_that_may(control_plane, space.namespace, ["get"], ["nothing"]))
+
+    assert "Failing ? your token may not see that" in text_of(stranger.get("/").text)
+
+
+def test_output_that_was_cut_says_so(runner, admin, deploying):
+    run, attempt = name_of(deploying[2]["run"]), deploying[2]["attempt"]["id"]
+    beat = {"attempt": attempt, "log": "the end\n", "logOffset": 300_000}
+    assert runner.request("POST", f"/run/{run}/heartbeat", beat).ok
+
+    admin.page_with(f"/runs/{run}", "The first 300,000 characters were cut. the end")
+
+
+def test_the_root_leads_to_the_dashboard(leader):
+    assert requests.get(leader.url, allow_redirects=False).headers["Location"] == "/ui/"
 
 
 def test_the_list_is_searched_filtered_and_paged_with_failures_first(space, admin, governor):

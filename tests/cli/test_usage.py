@@ -8,7 +8,7 @@ import pytest
 
 from anarchy_operator.cli.main import cli
 from anarchy_operator.cli.play_output import unseen_part
-from anarchy_operator.insight.explain import FAILING_REASONS
+from anarchy_operator.governors.rules.readiness import FAILING_REASONS
 from tests.support.cluster import REPOSITORY
 from tests.support.command_line import invoke
 

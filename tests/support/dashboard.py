@@ -121,5 +121,6 @@ class Visitor:
 
     def buttons(self, path):
         """The path that each posts to, by its label."""
-        found = re.findall(r'data-post="/ui([^"]+)"[^>]*>(\w+)<', self.get(path).text)
+        heading = self.get(path).text.partition('id="timeline"')[0]
+        found = re.findall(r'data-post="/ui([^"]+)"[^>]*>(\w+)<', heading)
         return {label: html.unescape(target) for target, label in found}

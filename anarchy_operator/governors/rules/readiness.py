@@ -9,6 +9,22 @@ from anarchy_operator.resources.claim import Claim
 from anarchy_operator.resources.run import RETRY_STATES, Run
 from anarchy_operator.resources.times import format_time
 
+# These do not pass by waiting.
+FAILING_REASONS = frozenset(
+    {
+        "DeletionStalled",
+        "GovernorNotFound",
+        "InvalidAction",
+        "LockKeyMissing",
+        "RunFailed",
+        "RunnerNotFound",
+        "UnknownAction",
+        "UnknownCallback",
+        "WriteRefused",
+        "ClaimFailed",
+    }
+)
+
 
 def waiting_for(state: State, claim: Claim | None) -> Wait | None:
     """None means that the subject is Ready."""
@@ -22,6 +38,19 @@ def waiting_for(state: State, claim: Claim | None) -> Wait | None:
         return _wait_of_run(state, state.queue[0])
     action = next_action(state)
     return (action and _wait_of_action(state, action)) or _wait_of_deletion(state)
+
+
+def failure_of(state: State, wait: Wait | None) -> Wait | None:
+    """What is going wrong, also while a failed run is tried again or other work goes past it."""
+    run = next(iter(state.queue), None)
+    if wait and wait.reason in FAILING_REASONS - {"RunFailed"}:
+        return wait
+    if run and run.failures and not run.succeeded:
+        return Wait("RunFailed", str(run.result.get("statusMessage", "no message")))
+    for action in state.open_actions:
+        if not action.ignored and (found := obstacle(state, action)):
+            return Wait(found.reason, f"action {action.name} cannot run: {found.message}")
+    return wait if wait and wait.reason in FAILING_REASONS else None
 
 
 def rest_message(state: State) -> str:

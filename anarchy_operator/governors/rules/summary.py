@@ -4,12 +4,12 @@ from anarchy_operator.governors.rules.conclusion import unconcluded_run
 from anarchy_operator.governors.rules.deletion import deletion_record
 from anarchy_operator.governors.rules.events import event_record
 from anarchy_operator.governors.rules.eviction import is_started, started_since
-from anarchy_operator.governors.rules.readiness import rest_message, waiting_for
+from anarchy_operator.governors.rules.readiness import FAILING_REASONS, failure_of, rest_message, waiting_for
 from anarchy_operator.governors.rules.state import State, Wait
 from anarchy_operator.plays.steps import Edit, Step, edit_status, step
 from anarchy_operator.resources.action import Action
 from anarchy_operator.resources.claim import Claim
-from anarchy_operator.resources.conditions import shorten, with_ready
+from anarchy_operator.resources.conditions import shorten, with_failing, with_ready
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.times import format_precise_time, format_time
 
@@ -33,7 +33,7 @@ def report_wait(state: State, wait: Wait) -> Step | None:
     """Say why nothing more can be decided, and leave the rest of the status as it is."""
     subject = state.subject
     status = {"pendingActions": [], "runs": {"active": []}} | subject.status
-    status["conditions"] = with_ready(subject, False, wait.reason, wait.message, state.now)
+    status["conditions"] = _conditions(state, wait, wait if wait.reason in FAILING_REASONS else None)
     return step(wait.message, edit_status(subject, status))
 
 
@@ -42,11 +42,10 @@ def _summary(state: State, claim: Claim | None, wait: Wait | None) -> Edit | Non
     pending = [action for action in state.open_actions if action is not active][:LISTED_AT_MOST]
     # A result whose conclusion is held off by the ignore label keeps its claim until then.
     claim = claim or (state.claim if unconcluded_run(state) else None)
-    shown = wait or Wait("Idle", rest_message(state))
     status: Json = {
         "activeAction": _action_entry(active) if active else None,
         "claim": claim.to_json() if claim else None,
-        "conditions": with_ready(subject, wait is None, shown.reason, shown.message, state.now),
+        "conditions": _conditions(state, wait, failure_of(state, wait)),
         "deletion": deletion_record(subject),
         "pendingActions": [_action_entry(action) for action in pending],
         "runs": {"active": [run.ref for run in state.open_runs[:LISTED_AT_MOST]]},
@@ -54,6 +53,13 @@ def _summary(state: State, claim: Claim | None, wait: Wait | None) -> Edit | Non
         "supportedActions": state.governor.supported_actions,
     }
     return edit_status(subject, status | event_record(subject) | _last_attempt(state))
+
+
+def _conditions(state: State, wait: Wait | None, failure: Wait | None) -> list[Json]:
+    shown = wait or Wait("Idle", rest_message(state))
+    conditions = with_ready(state.subject, wait is None, shown.reason, shown.message, state.now)
+    reason, message = (failure.reason, failure.message) if failure else (None, "")
+    return with_failing(conditions, reason, message, state.now)
 
 
 def _started_timestamp(state: State) -> str | None:

@@ -1,7 +1,12 @@
 "use strict";
 
 const byId = (id) => document.getElementById(id);
+// Longer than a slow double click.
+const DOUBLE_CLICK_MS = 1200;
+const busyButtons = new Set();
 let refreshTimer, toastTimer, latestRefresh;
+
+const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
 function refreshIn(seconds) {
   clearTimeout(refreshTimer);
@@ -33,6 +38,7 @@ function show(page) {
   const following = !log || log.scrollHeight - log.scrollTop - log.clientHeight < 30;
   const scrolled = log?.scrollTop;
   morph(byId("main"), page.getElementById("main"));
+  busyButtons.forEach((id) => showBusy(id, true));
   document.title = page.title;
   // Moving a node takes its focus and its scroll position.
   if (focused.isConnected && focused !== document.activeElement) focused.focus({ preventScroll: true });
@@ -55,10 +61,25 @@ function tell(answer) {
   toastTimer = setTimeout(() => (toast.textContent = ""), answer.success ? 5000 : 15000);
 }
 
-async function press({ post: url, question }) {
-  if (question && !(await ask(question))) return;
+function showBusy(id, busy) {
+  const button = byId(id);
+  if (!button) return;
+  button.ariaBusy = busy ? "true" : null;
+  button.ariaDisabled = busy || !button.dataset.post ? "true" : null;
+}
+
+/** The button takes no other press until the page shows the outcome, so Pause cannot undo itself. */
+async function press({ id, dataset: { post: url, question } }, byPointer) {
+  if (busyButtons.has(id) || (question && !(await ask(question)))) return;
+  busyButtons.add(id);
+  showBusy(id, true);
+  const secondClickPast = pause(byPointer ? DOUBLE_CLICK_MS : 0);
   tell(await post(url));
-  refreshIn(0.2);
+  await pause(200);
+  await refresh();
+  await secondClickPast;
+  busyButtons.delete(id);
+  showBusy(id, false);
 }
 
 function search() {
@@ -73,8 +94,8 @@ function search() {
   refreshIn(0.15);
 }
 
-document.addEventListener("click", async ({ target }) => {
-  if (target.dataset.post) press(target.dataset);
+document.addEventListener("click", async ({ target, detail }) => {
+  if (target.dataset.post) press(target, detail > 0);
   if (target.id !== "sign-out") return;
   const answer = await post("/ui/logout");
   if (answer.success) location.assign("/ui/login");
