@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
 
+from anarchy_operator.execution.collection_versions import installed_collections, version_of
 from anarchy_operator.execution.engines.interface import Environment
 from anarchy_operator.execution.install_cache import Installation, InstallCache
 from anarchy_operator.execution.requirements import (
@@ -64,17 +65,25 @@ class Environments:
 
         def fill_galaxy(installation: Installation) -> None:
             announce("Galaxy requirements", installation)
-            install_galaxy(installation, requirements, _interpreter(python), self._inherited)
+            install_galaxy(installation, requirements, self._environment(python, None), self._inherited)
 
         python = galaxy = None
         if requirements.python:
             python = self._cache.get("python", [requirements.python, self._own], fill_python, stop)
         if requirements.roles or requirements.collections:
-            # Python requirements may bring another `ansible` package, and with it other collections.
-            bundled = [requirements.python, self._own] if requirements.collections else None
-            key = [requirements.roles, requirements.collections, bundled]
+            present = self._collections_beside(python) if requirements.collections else None
+            key = [requirements.roles, requirements.collections, present]
             galaxy = self._cache.get("galaxy", key, fill_galaxy, stop)
         return self._environment(python, galaxy) if python or galaxy else self.base
+
+    def existing(self, virtual_environment: Path) -> Environment:
+        """One that someone else has filled, and that sees the runner's packages."""
+        return self._environment(virtual_environment, None)
+
+    def _collections_beside(self, python: Path | None) -> list[object]:
+        """Names the collections that are there already, since ansible-galaxy leaves those out."""
+        loose = installed_collections(_configured_collections_path(self._environment(python, None)))
+        return [str(python), self._own, {name: version_of(folder) for name, folder in loose.items()}]
 
     @cached_property
     def _own(self) -> list[str]:
@@ -106,9 +115,24 @@ class Environments:
 
 
 def has_old_templating(environment: Environment) -> bool:
-    """Whether requirements brought an ansible-core before 2.19. The runner's own is never that old."""
+    """Whether its ansible-core is older than 2.19."""
+    versions = (found for folder in _site_packages(environment) for found in folder.glob("ansible_core-*"))
+    return next(versions, Path()).match("ansible_core-2.1[0-8].*")
+
+
+def collections_path(environment: Environment) -> list[Path]:
+    """Where its plays look for collections, in order."""
+    return [*_configured_collections_path(environment), *_site_packages(environment)]
+
+
+def _configured_collections_path(environment: Environment) -> list[Path]:
+    entries = environment.variables["ANSIBLE_COLLECTIONS_PATH"].split(os.pathsep)
+    return [Path(os.path.expandvars(entry)).expanduser() for entry in entries]
+
+
+def _site_packages(environment: Environment) -> list[Path]:
     folder = environment.variables.get("VIRTUAL_ENV")
-    return bool(folder and any(Path(folder).glob("lib/*/site-packages/ansible_core-2.1[0-8].*")))
+    return [*(Path(folder).glob("lib/*/site-packages") if folder else ()), *map(Path, sys.path)]
 
 
 def _interpreter(virtual_environment: Path | None) -> Path:

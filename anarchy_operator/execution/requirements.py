@@ -11,9 +11,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+from anarchy_operator.execution.engines.interface import Environment
 from anarchy_operator.execution.install_cache import Installation
 from anarchy_operator.resources.kinds import Json
 
+PYTHON_REQUIREMENTS = "pythonRequirements"
 _GIT_PREFIXES = ("git@", "git://", "ssh://")
 
 
@@ -39,8 +41,9 @@ class Requirements:
 
 
 def own_site_packages() -> list[str]:
+    """Each once: a script that lies in site-packages, as an installed runner.py does, adds it again."""
     known = {*site.getsitepackages(), site.getusersitepackages()}
-    return [entry for entry in sys.path if entry in known]
+    return [entry for entry in dict.fromkeys(reversed(sys.path)) if entry in known][::-1]
 
 
 def install_python(installation: Installation, text: str, variables: Mapping[str, str]) -> None:
@@ -58,19 +61,19 @@ def install_python(installation: Installation, text: str, variables: Mapping[str
     requirements.write_text(text + "\n", encoding="utf-8")
     options = ["--no-input", "--disable-pip-version-check", "--no-warn-conflicts", "--no-user", "--quiet"]
     command: list[str | Path] = [python, "-P", "-m", "pip", "install", *options, "-r", requirements]
-    installation.run("pythonRequirements", [*command, "--no-compile"], variables)
+    installation.run(PYTHON_REQUIREMENTS, [*command, "--no-compile"], variables)
     # Ansible never reads the bytecode of collections, and they are most of the `ansible` package.
     compiling = "import compileall, re, sys; compileall.compile_dir(sys.argv[1], rx=re.compile(sys.argv[2]))"
     command = [python, "-P", "-c", compiling, packages, "/ansible_(collections|test)/"]
-    installation.run("pythonRequirements", command, variables)
+    installation.run(PYTHON_REQUIREMENTS, command, variables)
     # Its URLs may hold credentials.
     requirements.unlink()
 
 
 def install_galaxy(
-    installation: Installation, requirements: Requirements, python: Path, variables: Mapping[str, str]
+    installation: Installation, requirements: Requirements, plays: Environment, variables: Mapping[str, str]
 ) -> None:
-    """Fill `roles/` and `collections/`. What `python` already has of a requirement is not fetched."""
+    """Fill `roles/` and `collections/`. A collection that `plays` already get as asked is not fetched."""
     folder = installation.folder
     file = folder / "requirements.yml"
     variables = {
@@ -78,13 +81,13 @@ def install_galaxy(
         **variables,
         "ANSIBLE_HOME": str(folder / "home"),
         "ANSIBLE_ROLES_PATH": str(folder / "roles"),
-        "ANSIBLE_COLLECTIONS_PATH": str(folder / "collections"),
+        "ANSIBLE_COLLECTIONS_PATH": f"{folder / 'collections'}:{plays.variables['ANSIBLE_COLLECTIONS_PATH']}",
         "ANSIBLE_NOCOLOR": "1",
     }
     for kind, entries in (("role", requirements.roles), ("collection", requirements.collections)):
         if entries:
             file.write_text(json.dumps({f"{kind}s": entries}))
-            command: list[str | Path] = [python, "-P", "-m", "ansible.cli.galaxy", kind, "install"]
+            command: list[str | Path] = [plays.python, "-P", "-m", "ansible.cli.galaxy", kind, "install"]
             installation.run(f"the {kind}s in ansibleGalaxyRequirements", [*command, "-r", file], variables)
     file.unlink()
 

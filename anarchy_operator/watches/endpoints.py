@@ -31,13 +31,13 @@ class Endpoints:
         if self._metrics and settings.watches_metrics_secure:
             self._metrics.tls = _self_signed()
 
-    def start(self, *, is_installing: Callable[[], bool]) -> None:
+    def start(self, *, waiting_for: Callable[[], str | None]) -> None:
         def probe(request: Handler) -> None:
             path = urlsplit(request.path).path.rstrip("/")
             if path not in ("/healthz", "/readyz"):
                 return request.answer(404, "Not found\n")
-            if path == "/readyz" and is_installing():
-                return request.answer(503, "Installing Ansible for the watches\n")
+            if path == "/readyz" and (cause := waiting_for()):
+                return request.answer(503, f"Waiting for {cause}\n")
             return request.answer(200, "ok")
 
         def metrics(request: Handler) -> None:

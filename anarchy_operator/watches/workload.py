@@ -30,6 +30,7 @@ from anarchy_operator.watches.standing import Key
 log = logging.getLogger(__name__)
 
 _CHECK_IN_SECONDS = 20.0
+_INSTALLATION = "the installation of Ansible for the watches"
 
 
 def read_project(settings: WatchSettings) -> list[Watch]:
@@ -71,16 +72,17 @@ class Watches:
         own_settings: WatchSettings,
         watches: list[Watch],
         endpoints: Endpoints,
-        install: Callable[[threading.Event], None] | None,
+        install: Callable[[threading.Event, Callable[[str], None]], None] | None,
         runners: RunnerDirectory,
     ) -> None:
-        """`install` provides the Ansible for the all-in-one runner. It ends early if its event is set."""
+        """`install` provides the Ansible for the all-in-one runner. It reports each failure, and retries."""
         self._client = client
         self._settings = settings
         self._own_settings = own_settings
         self._runners = runners
         self._endpoints = endpoints
         self._install = install
+        self._awaited_install = _INSTALLATION if install else None
         self._kinds = {
             watch.gvk: WatchedKind(client, runners.domain, watch, own_settings.watch_namespace)
             for watch in watches
@@ -96,18 +98,21 @@ class Watches:
     def start(self, loops: Loops) -> None:
         def install(loop: LoopContext) -> None:
             if self._install:
-                self._install(loop.stopping)
-                self._install = None
+                self._install(loop.stopping, note_failure)
+                self._awaited_install = None
+
+        def note_failure(failure: str) -> None:
+            self._awaited_install = f"{_INSTALLATION}. {failure}"
 
         self._endpoints.registries.append(self.registry)
-        self._endpoints.start(is_installing=lambda: self._install is not None)
+        self._endpoints.start(waiting_for=lambda: self._awaited_install)
         loops.start("install", install)
         for kind in self._kinds.values():
             kind.start(loops, self._on_change)
 
     def waiting_for(self) -> str | None:
-        if self._install:
-            return "the installation of Ansible for the watches"
+        if self._awaited_install:
+            return self._awaited_install
         unknown = (
             f"the discovery of {gvk}" for gvk, kind in self._kinds.items() if not kind.looked_up.is_set()
         )

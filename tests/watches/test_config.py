@@ -1,13 +1,6 @@
-import threading
-
 import pytest
 
 from anarchy_operator.errors import StartupError
-from anarchy_operator.execution.engines.interface import Environment
-from anarchy_operator.execution.install_cache import InstallError
-from anarchy_operator.execution.settings import SettingError
-from anarchy_operator.execution.watches.environment import provide, requirements_of
-from anarchy_operator.execution.watches.settings import read_watch_settings
 from anarchy_operator.kube.selectors import parse_selector
 from anarchy_operator.resources.manifests import ManifestError
 from anarchy_operator.watches.config import GVK, Finalizer, Watch, load_watches
@@ -178,44 +171,3 @@ def test_the_operators_settings():
     ]
     with pytest.raises(StartupError, match="WATCHES_LOG_EVENTS"):
         settings(WATCHES_LOG_EVENTS="some")
-
-
-def test_what_is_installed_for_a_project(tmp_path):
-    def wanted(**environment):
-        given = read_watch_settings({"WATCHES_FILE": str(tmp_path / "watches.yaml"), **environment})
-        return requirements_of(given).python.splitlines()
-
-    assert wanted() == ["ansible==11.*", "kubernetes", "jmespath"]
-    assert (wanted(WATCHES_ANSIBLE="10.7")[0], wanted(WATCHES_ANSIBLE="own")) == ("ansible==10.7.*", [])
-    (tmp_path / "requirements.txt").write_text("\ufeff# Ours\r\nnetaddr\r\n-r more.txt\r\n")
-    assert wanted(WATCHES_ANSIBLE="own") == wanted()[3:] == ["netaddr", f"-r {tmp_path}/more.txt"]
-    (tmp_path / "anarchy.py").touch()
-    assert len(wanted()) == 3
-    (tmp_path / "watches-requirements.txt").write_text("ansible-core==2.17.1")
-    assert wanted() == ["kubernetes", "jmespath", "ansible-core==2.17.1"]
-    with pytest.raises(SettingError, match=r"write ansible-core==2\.18"):
-        wanted(WATCHES_ANSIBLE="2.18")
-
-
-@pytest.mark.parametrize(
-    ("missing", "ansible", "with_requirements"),
-    [
-        ([], "ansible==11.*", True),
-        (["ansible==11.*"], None, True),
-        (["netaddr"], "ansible==11.*", False),
-        (["ansible==11.*", "netaddr"], None, False),
-    ],
-)
-def test_only_what_cannot_be_installed_is_given_up(tmp_path, caplog, missing, ansible, with_requirements):
-    class Index:
-        def get(self, requirements, stop, report):
-            if absent := set(missing) & set(requirements.python.splitlines()):
-                raise InstallError(f"There is no {min(absent)}")
-            return Environment(tmp_path, {"ANSIBLE_ROLES_PATH": "", "ANSIBLE_COLLECTIONS_PATH": ""})
-
-    (tmp_path / "requirements.txt").write_text("netaddr")
-    asked = read_watch_settings({"WATCHES_FILE": str(tmp_path / "watches.yaml")})
-    _, given = provide(Index(), asked, threading.Event())
-
-    assert (given.ansible, bool(given.requirements)) == (ansible, with_requirements)
-    assert [message.rpartition("There is no ")[2] for message in caplog.messages] == missing

@@ -1,4 +1,7 @@
-"""The Ansible that watches run on. As a program, it installs it for an image."""
+"""The Ansible that watches run on: the one that was asked for, or an error. Never a stand-in.
+
+As a program, it installs that Ansible for an image, and prints the path of its Python.
+"""
 
 import json
 import logging
@@ -8,61 +11,74 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from anarchy_operator.execution.collection_versions import unmet_collections
 from anarchy_operator.execution.engines.interface import Environment
-from anarchy_operator.execution.environments import BUILT_IN, Environments
+from anarchy_operator.execution.environments import BUILT_IN, Environments, collections_path
 from anarchy_operator.execution.folders import cache_folder
 from anarchy_operator.execution.install_cache import InstallError, InstallStopped
-from anarchy_operator.execution.requirements import Requirements
+from anarchy_operator.execution.requirements import PYTHON_REQUIREMENTS, Requirements
 from anarchy_operator.execution.settings import SettingError
-from anarchy_operator.execution.watches.settings import (
-    OWN_ANSIBLE,
-    WatchSettings,
-    artifacts_folder,
-    read_watch_settings,
-)
+from anarchy_operator.execution.watches.settings import WatchSettings, artifacts_folder, read_watch_settings
 
 log = logging.getLogger(__name__)
 
 _NAMES_ANSIBLE = re.compile(r"(?im)^ansible([-_]core)?\s*([<>=~!;@#]|$)")
 _OTHER_FILE = re.compile(r"^(-[rc]|--requirement|--constraint)[ =]*(?!\w+://)(\S+)")
+_FIRST_RETRY_SECONDS = 5.0
+_LONGEST_RETRY_SECONDS = 300.0
 
 
-def provide(
-    environments: Environments, settings: WatchSettings, stop: threading.Event
-) -> tuple[Environment, WatchSettings]:
-    """The environment asked for or, with a warning, the nearest to it; and the settings that give it."""
-    # Either part may be the one that cannot be installed, so each is tried without the other.
-    choices = [
-        replace(settings, ansible=ansible, requirements=requirements)
-        for requirements in (settings.requirements, None)
-        for ansible in (settings.ansible, None)
-    ]
-    errors: dict[WatchSettings, InstallError] = {}
-    for choice in dict.fromkeys(choices):
-        try:
-            found = environments.get(requirements_of(choice), stop, lambda _: None)
-        except InstallError as error:
-            errors[choice] = error
-            continue
-        if choice.ansible != settings.ansible:
+class ProjectEnvironment:
+    """The environment of a project's plays. An installation that failed is tried again by the next `get`."""
+
+    def __init__(self, environments: Environments, settings: WatchSettings) -> None:
+        self._environments = environments
+        self._settings = settings
+        self._found: Environment | None = None
+
+    def get(self, stop: threading.Event, report: Callable[[str], None] = lambda _: None) -> Environment:
+        """Install what is missing, telling `report` so. Raises `InstallError` or `InstallStopped`."""
+        if not self._found:
+            self._found = _for_project(self._install(stop, report), self._settings.project)
+        return self._found
+
+    def warn_of_unmet_collections(self, environment: Environment) -> None:
+        file = self._settings.project / "requirements.yml"
+        if unmet := list(unmet_collections(file, collections_path(environment))):
             log.warning(
-                "Watches will run on the operator's own Ansible, not on %s. %s",
-                settings.ansible,
-                errors[settings],
+                "Plays do not get what %s asks for: %s. Run: ansible-galaxy collection install --force -r %s",
+                *(file, "; ".join(unmet), file),
             )
-        if choice.requirements != settings.requirements:
-            error_alone = errors[replace(settings, ansible=None)]
-            log.warning("Watches will run without %s. %s", settings.requirements, error_alone)
-        return _for_project(found, settings.project), choice
-    raise errors[settings]
+
+    def _install(self, stop: threading.Event, report: Callable[[str], None]) -> Environment:
+        settings = self._settings
+        if settings.built_in:
+            return self._environments.existing(settings.built_in)
+        try:
+            return self._environments.get(requirements_of(settings), stop, report)
+        except InstallError as error:
+            raise InstallError(_failure(settings, error)) from None
 
 
-def installer_for_child() -> Callable[[threading.Event], None]:
-    """For the operator, ahead of its all-in-one runner. Raises SettingError for what would stop that."""
+def _failure(settings: WatchSettings, error: InstallError) -> str:
+    wanted = " and ".join(str(each) for each in (settings.ansible, settings.requirements) if each)
+    ways_out = {
+        "WATCHES_ANSIBLE=own to play them on the operator's own, stricter Ansible": settings.ansible,
+        f"WATCHES_REQUIREMENTS={os.devnull} to do without that file": settings.requirements,
+    }
+    advice = ", or ".join(way for way, applies in ways_out.items() if applies)
+    cause = str(error).removeprefix(f"Could not install {PYTHON_REQUIREMENTS}: ")
+    return f"Could not install {wanted} for the watches. Mend the cause, or set {advice}.\n{cause}"
+
+
+def installer_for_child() -> Callable[[threading.Event, Callable[[str], None]], None]:
+    """For the operator, ahead of its all-in-one runner. Raises SettingError for what would stop that.
+
+    The installer returns once it has succeeded or its event is set. It reports each failure.
+    """
     settings, configured = read_watch_settings(os.environ), os.environ.get("ANARCHY_CACHE_DIR", "").strip()
     if not settings:
         raise SettingError("WATCHES_FILE must be set")
@@ -72,20 +88,33 @@ def installer_for_child() -> Callable[[threading.Event], None]:
     except OSError as error:
         raise SettingError(f"ANARCHY_CACHE_DIR: no usable cache folder: {error}") from None
 
-    def install(stop: threading.Event) -> None:
-        with tempfile.TemporaryDirectory() as scratch, suppress(InstallStopped):
-            _, achieved = provide(_environments(cache, scratch, os.environ), settings, stop)
-            # The runner inherits these, and need not try again what has failed here.
-            if achieved.ansible != settings.ansible:
-                os.environ["WATCHES_ANSIBLE"] = OWN_ANSIBLE
-            if achieved.requirements != settings.requirements:
-                os.environ["WATCHES_REQUIREMENTS"] = os.devnull
+    def install(stop: threading.Event, report_failure: Callable[[str], None]) -> None:
+        delay = _FIRST_RETRY_SECONDS
+        while not stop.is_set():
+            try:
+                _install_into(cache, settings, os.environ, stop)
+            except InstallStopped:
+                return
+            except InstallError as error:
+                log.error("Not ready; trying again in %gs. %s", delay, error)
+                report_failure(str(error))
+                stop.wait(delay)
+                delay = min(2 * delay, _LONGEST_RETRY_SECONDS)
+            else:
+                return
 
     return install
 
 
-def _environments(cache: Path, scratch: str, environ: Mapping[str, str]) -> Environments:
-    return Environments(cache=cache, scratch=Path(scratch), source=Path.cwd(), inherited=dict(environ))
+def _install_into(
+    cache: Path, settings: WatchSettings, environ: Mapping[str, str], stop: threading.Event
+) -> Path:
+    """Returns the environment's Python."""
+    with tempfile.TemporaryDirectory() as scratch:
+        environments = Environments(
+            cache=cache, scratch=Path(scratch), source=Path.cwd(), inherited=dict(environ)
+        )
+        return ProjectEnvironment(environments, settings).get(stop).python
 
 
 def requirements_of(settings: WatchSettings) -> Requirements:
@@ -122,13 +151,9 @@ def _for_project(environment: Environment, project: Path) -> Environment:
 
 
 def main() -> None:
-    """A build must fail rather than fall back."""
     try:
         if settings := read_watch_settings(os.environ):
-            with tempfile.TemporaryDirectory() as scratch:
-                _environments(BUILT_IN, scratch, os.environ).get(
-                    requirements_of(settings), threading.Event(), print
-                )
+            print(_install_into(BUILT_IN, settings, os.environ, threading.Event()))
     except (InstallError, SettingError) as error:
         sys.exit(str(error))
 

@@ -8,16 +8,17 @@ import sys
 import tempfile
 import threading
 from collections.abc import Mapping
-from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
 
-from anarchy_operator.execution.engines.interface import Engine, Environment, Outcome, Play
+from anarchy_operator.execution.engines.interface import Engine, Outcome, Play
 from anarchy_operator.execution.environments import has_old_templating
 from anarchy_operator.execution.folders import remove_tree, write_private
+from anarchy_operator.execution.install_cache import InstallError, InstallStopped
 from anarchy_operator.execution.output import PlayOutput, error_in
 from anarchy_operator.execution.plugins.exchange import EXCHANGE_VARIABLE, Exchange
 from anarchy_operator.execution.watches.artifacts import ObjectFolders, run_artifacts
+from anarchy_operator.execution.watches.environment import ProjectEnvironment
 from anarchy_operator.execution.watches.liaison import Liaison
 from anarchy_operator.execution.watches.proxy import Proxy, Session
 from anarchy_operator.execution.watches.record import ReconcileRecord
@@ -35,7 +36,7 @@ class WatchPlayer:
     def __init__(
         self,
         engine: Engine,
-        environment: Future[Environment],
+        environment: ProjectEnvironment,
         proxy: Proxy,
         liaison: Liaison,
         folders: ObjectFolders,
@@ -54,9 +55,12 @@ class WatchPlayer:
     def play(self, assignment: WatchAssignment, output: PlayOutput, stop: threading.Event) -> Result | None:
         watch = assignment["watch"]
         with self._liaison.playing_for(watch["term"]):
-            while not self._environment.done():
-                if stop.wait(0.05):
-                    return None
+            try:
+                self._environment.get(stop)
+            except InstallStopped:
+                return None
+            except InstallError as error:
+                return Result(rc=_NOT_STARTED, status="failed", statusMessage=output.clean(str(error)))
             # The kubeconfig, and whatever kubectl caches under its name, last only as long as the run.
             private = Path(tempfile.mkdtemp(prefix="play-", dir=self._scratch))
             try:
@@ -80,7 +84,7 @@ class WatchPlayer:
         watch, run, environment = (
             assignment["watch"],
             assignment["run"]["metadata"]["name"],
-            self._environment.result(),
+            self._environment.get(stop),
         )
         record, session = ReconcileRecord(run, watch, output), self._session(assignment)
         output.masker.add([session.secret])

@@ -1,6 +1,7 @@
 """The runner's settings for watches. What concerns a single run comes from the operator."""
 
 import re
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,8 @@ from anarchy_operator.execution.settings import SettingError
 OWN_ANSIBLE = "own"
 # The `ansible` package that has ansible-core 2.18, as Operator SDK's image does.
 _DEFAULT_ANSIBLE = "11"
+# The base image has a virtual environment here, which a project's Dockerfile fills.
+_BUILT_IN = Path(sys.prefix, "share/anarchy/watches")
 _DEFAULT_ARTIFACTS = Path("/tmp/ansible-operator/runner")
 
 
@@ -21,6 +24,8 @@ class WatchSettings:
     # A pip requirement, or None for the runner's own Ansible.
     ansible: str | None
     requirements: Path | None
+    # A virtual environment to play in as it is, in place of those two.
+    built_in: Path | None
     artifacts: Path
     proxy_port: int
     metrics_port: int
@@ -39,10 +44,12 @@ def read_watch_settings(environ: Mapping[str, str]) -> WatchSettings | None:
         return int(text)
 
     project = Path(given["WATCHES_FILE"]).absolute().parent
+    asks_to_install = given.keys() & {"WATCHES_ANSIBLE", "WATCHES_REQUIREMENTS"}
     return WatchSettings(
         project=project,
         ansible=_ansible(given.get("WATCHES_ANSIBLE", _DEFAULT_ANSIBLE)),
         requirements=_requirements(given.get("WATCHES_REQUIREMENTS"), project),
+        built_in=_BUILT_IN.resolve() if _BUILT_IN.exists() and not asks_to_install else None,
         artifacts=Path(given.get("WATCHES_ARTIFACTS_DIR", _DEFAULT_ARTIFACTS)).absolute(),
         proxy_port=port("WATCHES_PROXY_PORT", 8888),
         metrics_port=port("WATCHES_USER_METRICS_PORT", 5050),

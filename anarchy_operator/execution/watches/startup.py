@@ -3,15 +3,15 @@
 import logging
 import threading
 from collections.abc import Mapping
-from concurrent.futures import Future
 from pathlib import Path
 
 from anarchy_operator.execution.client import OperatorClient
-from anarchy_operator.execution.engines.interface import Engine, Environment
+from anarchy_operator.execution.engines.interface import Engine
 from anarchy_operator.execution.environments import Environments
+from anarchy_operator.execution.install_cache import InstallError
 from anarchy_operator.execution.settings import SettingError
 from anarchy_operator.execution.watches.artifacts import ObjectFolders
-from anarchy_operator.execution.watches.environment import provide
+from anarchy_operator.execution.watches.environment import ProjectEnvironment
 from anarchy_operator.execution.watches.liaison import Liaison
 from anarchy_operator.execution.watches.player import WatchPlayer
 from anarchy_operator.execution.watches.proxy import Proxy
@@ -42,14 +42,16 @@ def start_watches(
     except OSError as error:
         log.warning("Plays cannot report metrics on port %d: %s", settings.metrics_port, error.strerror)
     liaison.start()
-    environment: Future[Environment] = Future()
+    environment = ProjectEnvironment(environments, settings)
 
     def prepare() -> None:
         try:
-            environment.set_result(provide(environments, settings, threading.Event())[0])
-        except Exception as error:
-            environment.set_exception(error)
-        engine.prepare(environment.result())
+            found = environment.get(threading.Event())
+        except InstallError as error:
+            log.error("%s", error)
+        else:
+            environment.warn_of_unmet_collections(found)
+            engine.prepare(found)
 
     threading.Thread(target=prepare, name="prepare", daemon=True).start()
     return WatchPlayer(engine, environment, proxy, liaison, folders, scratch=scratch, inherited=inherited)

@@ -1,0 +1,108 @@
+"""A project gets the Ansible and the collections that it asked for, or a clear error."""
+
+import json
+import sys
+import threading
+
+import pytest
+import requests
+
+from anarchy_operator.execution.collection_versions import unmet_collections
+from anarchy_operator.execution.environments import Environments
+from anarchy_operator.execution.requirements import own_site_packages
+from anarchy_operator.execution.settings import SettingError
+from anarchy_operator.execution.watches import settings
+from anarchy_operator.execution.watches.environment import ProjectEnvironment, requirements_of
+from anarchy_operator.execution.watches.settings import read_watch_settings
+from tests.support.waiting import wait_for
+from tests.watches.sites import Site
+
+
+def test_what_is_installed_for_a_project(tmp_path):
+    def wanted(**environment):
+        given = read_watch_settings({"WATCHES_FILE": str(tmp_path / "watches.yaml"), **environment})
+        return requirements_of(given).python.splitlines()
+
+    assert wanted() == ["ansible==11.*", "kubernetes", "jmespath"]
+    assert (wanted(WATCHES_ANSIBLE="10.7")[0], wanted(WATCHES_ANSIBLE="own")) == ("ansible==10.7.*", [])
+    (tmp_path / "requirements.txt").write_text("\ufeff# Ours\r\nnetaddr\r\n-r more.txt\r\n")
+    assert wanted(WATCHES_ANSIBLE="own") == wanted()[3:] == ["netaddr", f"-r {tmp_path}/more.txt"]
+    (tmp_path / "anarchy.py").touch()
+    assert len(wanted()) == 3
+    (tmp_path / "watches-requirements.txt").write_text("ansible-core==2.17.1")
+    assert wanted() == ["kubernetes", "jmespath", "ansible-core==2.17.1"]
+    with pytest.raises(SettingError, match=r"write ansible-core==2\.18"):
+        wanted(WATCHES_ANSIBLE="2.18")
+
+
+def test_an_operator_that_cannot_install_is_not_ready_and_says_why_until_it_can(control_plane, tmp_path):
+    with Site(control_plane, tmp_path) as site:
+        site.watch("[{group: GROUP, version: v1, kind: Plain, role: .}]")
+        (site.project / "requirements.txt").write_text("not-in-any-index")
+        (site.project / "requirements.yml").write_text("collections: ['kubernetes.core:0.1.0']")
+        offline = {"PIP_NO_INDEX": "1", "ANARCHY_CACHE_DIR": str(tmp_path / "cache")}
+        operator = site.start(site.grant(), wait=False, **offline)
+
+        wait_for(lambda: "Not ready" in operator.log, "the installation to fail", 120)
+        answer = requests.get(f"http://{operator.probes}/readyz", timeout=10)
+        assert answer.status_code == 503
+        wanted = f"ansible==11.* and {site.project}/requirements.txt"
+        for part in (wanted, "WATCHES_ANSIBLE=own", "No matching distribution"):
+            assert part in answer.text
+            assert part in operator.log
+        assert requests.get(f"http://{operator.probes}/healthz", timeout=10).status_code == 200
+
+        (site.project / "requirements.txt").write_text("ansible-core>=2")
+        wait_for(operator.readiness, "the next try", 120)
+        wait_for(lambda: "kubernetes.core 0.1.0 is asked for, but plays get" in operator.log, "the warning")
+        assert len(list(tmp_path.glob("cache/python-*/"))) == 1
+
+
+def test_the_operator_and_an_installed_runner_name_the_same_environment(monkeypatch):
+    before = own_site_packages()
+    monkeypatch.setattr(sys, "path", [before[-1], *sys.path])
+    assert own_site_packages() == before
+
+
+def test_the_base_images_environment_is_used_as_it_is_unless_another_is_asked_for(tmp_path, monkeypatch):
+    monkeypatch.setattr(settings, "_BUILT_IN", tmp_path)
+    (tmp_path / "requirements.txt").write_text("not-in-any-index")
+    variables = {"WATCHES_FILE": str(tmp_path / "watches.yaml")}
+    environments = Environments(cache=tmp_path, scratch=tmp_path, source=tmp_path, inherited={})
+
+    found = ProjectEnvironment(environments, read_watch_settings(variables)).get(threading.Event())
+
+    assert found.python == tmp_path / "bin/python"
+    assert read_watch_settings(variables | {"WATCHES_ANSIBLE": "10"}).built_in is None
+
+
+@pytest.mark.parametrize(
+    ("entry", "complaint"),
+    [
+        ("a.b", None),
+        ("{name: a.b, version: 1.10.0}", None),
+        ("{name: a.b, version: '>=1.2.0, <2.0.0,!=1.3.0'}", None),
+        ("{name: a.b, version: '*'}", None),
+        ("'a.b:==1.10.0'", None),
+        ("{name: a.checkout, version: '=0.5.0'}", None),
+        ("{name: 'https://git.example/a.git', type: git, version: main}", None),
+        ("{name: b.tgz, type: file}", None),
+        ("{name: a.b, version: 6.2.0}", "a.b 6.2.0 is asked for, but plays get 1.10.0 from"),
+        ("'a.b:>=2'", "a.b >=2 is asked for, but plays get 1.10.0 from"),
+        ("{name: a.checkout, version: 0.4.0}", "a.checkout 0.4.0 is asked for, but plays get 0.5.0 from"),
+        ("a.absent", "a.absent is not installed"),
+    ],
+)
+def test_collections_are_judged_by_the_first_on_the_path(tmp_path, entry, complaint):
+    for name, text in {
+        "first/ansible_collections/a/b/MANIFEST.json": json.dumps({"collection_info": {"version": "1.10.0"}}),
+        "second/ansible_collections/a/b/MANIFEST.json": json.dumps({"collection_info": {"version": "6.2.0"}}),
+        "second/ansible_collections/a/checkout/galaxy.yml": "version: 0.5.0",
+        "requirements.yml": f"\ufeff---\r\ncollections:\r\n- {entry}\r\n",
+    }.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+
+    unmet = unmet_collections(tmp_path / "requirements.yml", [tmp_path / "first", tmp_path / "second"])
+
+    assert [each.partition(" /")[0] for each in unmet] == ([complaint] if complaint else [])
