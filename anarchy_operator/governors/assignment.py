@@ -35,11 +35,12 @@ def assignment(state: State, run: Run, layers: Layers, attempt: Attempt, callbac
     if timeout := state.governor.timeout(handler):
         attempt["playTimeout"] = timeout.total_seconds()
     metadata = {key: value for key, value in run.metadata.items() if key != "managedFields"}
+    spec = {key: value for key, value in run.spec.items() if key != "vars"}
     answer = Assignment(
         handler=handler | {"vars": layers["handler"].over(as_mapping(handler.get("vars")))},
         governor=_with_secrets(state.governor, layers["governor"]),
         subject=_with_secrets(state.subject, layers["subject"]) | {"vars": layers["subject"].over(snapshot)},
-        run=run.raw | {"metadata": metadata},
+        run=run.raw | {"metadata": metadata, "spec": spec | {"handler": run.handler}},
         attempt=attempt,
         secretVars={name: paths for name, layer in layers.items() if (paths := layer.paths)},
     )

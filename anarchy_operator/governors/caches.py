@@ -7,7 +7,7 @@ from anarchy_operator.resources.action import Action
 from anarchy_operator.resources.domain import Domain
 from anarchy_operator.resources.governor import Governor
 from anarchy_operator.resources.kinds import JOB, LEASE, Json
-from anarchy_operator.resources.run import Run
+from anarchy_operator.resources.run import Run, handler_in
 from anarchy_operator.resources.subject import Subject
 from anarchy_operator.resources.view import as_mapping
 
@@ -28,8 +28,9 @@ def _slim_run(run: Json) -> Json:
     spec = as_mapping(run.get("spec"))
     _without(spec.get("subject"), "vars", "apiVersion", "kind", "namespace")
     _without(spec.get("action"), "apiVersion", "kind", "namespace")
-    _without(spec.get("handler"), "vars")
-    _without(spec, "governor")
+    spec["handler"] = handler_in(spec)
+    _without(spec["handler"], "vars")
+    _without(spec, "governor", "vars")
     _without(as_mapping(run.get("status")).get("result"), "ansibleRun", "output")
     return run
 

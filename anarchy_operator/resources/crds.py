@@ -1,4 +1,4 @@
-"""The CustomResourceDefinitions of the five kinds."""
+"""The CustomResourceDefinitions of Anarchy's kinds."""
 
 import json
 
@@ -49,19 +49,26 @@ _RUNNER_STATUS = {
     "pendingRuns": "The first 100 runs that wait for a slot.",
     "lastScaleUpTimestamp": "When pods were last added.",
 }
+_COMMUNE_STATUS = {
+    "conditions": "Ready says whether the namespace has its operator and pools, and otherwise why not.",
+    "image": "The image that they were last given.",
+    "observedGeneration": "The generation that the conditions are about.",
+    "resources": "The accounts, Role, Service, Deployment and pools that the commune keeps.",
+}
 
 
 def crds(domain: Domain) -> list[Json]:
     def label(name: str) -> str:
         return ".metadata.labels." + name.replace(".", r"\.")
 
-    governor_columns = {"Ready": f"{_READY}.status", "Message": f"{_READY}.message"}
+    ready_columns = {"Ready": f"{_READY}.status", "Message": f"{_READY}.message"}
     subject_columns = {
         "Governor": ".spec.governor",
         "Current State": ".spec.vars.current_state",
         "Desired State": ".spec.vars.desired_state",
         "Ready": f"{_READY}.status",
         "Reason": f"{_READY}.reason",
+        "Delete": ".metadata.deletionTimestamp",
     }
     action_columns = {
         "Governor": ".spec.governorRef.name",
@@ -79,13 +86,20 @@ def crds(domain: Domain) -> list[Json]:
         "Event": label(domain.event_label),
         "Runner": label(domain.runner_label),
     }
-    runner_columns = {"Ready": f"{_READY}.status", "Message": f"{_READY}.message"}
+    runner_columns = {"Min": ".spec.minReplicas", "Max": ".spec.maxReplicas", **ready_columns}
+    commune = _crd(domain.communes, "acom", specs.CommuneSpec, _COMMUNE_STATUS, ready_columns)
+    commune["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["envVars"] = {
+        "type": "object",
+        "description": "Has no effect, as in Anarchy v0.25. Use spec.envVars.",
+        "additionalProperties": {"type": "string"},
+    }
     return [
-        _crd(domain.governors, "agov", specs.GovernorSpec, _GOVERNOR_STATUS, governor_columns),
+        _crd(domain.governors, "agov", specs.GovernorSpec, _GOVERNOR_STATUS, ready_columns),
         _crd(domain.subjects, "asub", specs.SubjectSpec, _SUBJECT_STATUS, subject_columns),
         _crd(domain.actions, "aact", specs.ActionSpec, _ACTION_STATUS, action_columns),
         _crd(domain.runs, "arun", specs.RunSpec, _RUN_STATUS, run_columns),
         _crd(domain.runners, "apool", specs.RunnerSpec, _RUNNER_STATUS, runner_columns),
+        commune,
     ]
 
 

@@ -15,6 +15,8 @@ class Domain:
         self.runs = Kind(name, "v1", "AnarchyRun", "anarchyruns")
         self.runners = Kind(name, "v1", "AnarchyRunner", "anarchyrunners")
         self.kinds = (self.governors, self.subjects, self.actions, self.runs, self.runners)
+        # Not among the kinds above, which are those that an operator needs.
+        self.communes = Kind(name, "v1", "AnarchyCommune", "anarchycommunes")
 
         self.action_label = f"{name}/action"
         self.canceled_label = f"{name}/canceled"

@@ -30,6 +30,22 @@ class RunState(StrEnum):
 FINISHED_STATES = frozenset({RunState.CANCELED, RunState.SUCCESSFUL})
 RETRY_STATES = frozenset({RunState.FAILED, RunState.LOST})
 _STATES = frozenset(RunState)
+_CAUSE_VARIABLES = {
+    HandlerType.EVENT: "anarchy_event_name",
+    HandlerType.CALLBACK: "anarchy_action_callback_name",
+}
+
+
+def handler_in(spec: Json) -> Json:
+    """A run's handler. Early releases gave it no type, and left the cause to be read from `spec.vars`."""
+    handler = as_mapping(spec.get("handler"))
+    if "type" in handler:
+        return handler
+    variables = as_mapping(spec.get("vars")) | as_mapping(handler.get("vars"))
+    for handler_type, variable in _CAUSE_VARIABLES.items():
+        if variable in variables:
+            return {"type": handler_type.value, "name": variables[variable], "vars": variables}
+    return {"type": HandlerType.ACTION.value, "vars": variables}
 
 
 class Run(Work):
@@ -39,7 +55,7 @@ class Run(Work):
         self.finished = self.state in FINISHED_STATES
         self.action_name: str | None = as_mapping(self.spec.get("action")).get("name")
         self.sequence = as_count(self.annotations.get(domain.sequence_annotation))
-        self.handler: Json = as_mapping(self.spec.get("handler"))
+        self.handler: Json = handler_in(self.spec)
 
     @property
     def subject_name(self) -> str:

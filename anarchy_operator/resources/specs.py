@@ -204,13 +204,18 @@ class ActionSpec(WithVars):
     """The subject's governor. Set by the operator."""
 
 
-class RunSubject(Reference):
+class RunReference(Reference):
+    name: str = ""
+    """The object's name."""
+
+
+class RunSubject(RunReference):
     vars: FreeForm | None = None
     """The subject's variables when the run was created."""
 
 
 class RunHandler(Spec):
-    type: Literal["subjectEvent", "action", "actionCallback"]
+    type: Literal["subjectEvent", "action", "actionCallback"] | None = None
     """What caused the run."""
     name: str | None = None
     """The event's or callback's name."""
@@ -221,14 +226,16 @@ class RunHandler(Spec):
 class RunSpec(Spec):
     """One play of one handler, retried until it succeeds. The operator creates these."""
 
-    governor: Reference | None = None
+    governor: RunReference | None = None
     """The subject's governor."""
     subject: RunSubject
     """The subject that the play is for."""
-    action: Reference | None = None
+    action: RunReference | None = None
     """The action that the run belongs to, if any."""
-    handler: RunHandler
-    """Which of the governor's handlers to play."""
+    handler: RunHandler | None = None
+    """Which of the governor's handlers to play. Without it, the action's."""
+    vars: FreeForm | None = None
+    """Where early releases kept what is now handler.vars."""
 
 
 class RunnerSpec(Spec):
@@ -256,3 +263,51 @@ class RunnerSpec(Spec):
     """The longest time between two looks at a backlog. Defaults to 1m."""
     token: str | None = None
     """The pool's token, as older releases kept it. Prefer the Secret that the operator makes."""
+
+
+class Quantities(Spec):
+    cpu: Annotated[str | int, _TEXT_OR_NUMBER] | None = None
+    """Such as 500m."""
+    memory: Annotated[str | int, _TEXT_OR_NUMBER] | None = None
+    """Such as 512Mi."""
+
+
+class Resources(Spec):
+    limits: Quantities | None = None
+    """The most that a pod may use."""
+    requests: Quantities | None = None
+    """What is reserved for a pod."""
+
+
+class CommunePool(Spec):
+    min_replicas: int | None = None
+    """The fewest pods. Defaults to 1; 0 lets the pool sleep while there is no work."""
+    max_replicas: int | None = None
+    """The most pods."""
+    concurrency: Positive | None = None
+    """How many plays each pod runs at once."""
+    resources: Resources | None = None
+    """The resources of each pod."""
+    run_limit: int | None = None
+    """Replace a pod after this many runs."""
+    consecutive_failure_limit: int | None = None
+    """Replace a pod after this many failed runs in a row."""
+    scale_up_threshold: int | None = None
+    """Add pods while pending runs minus idle slots exceed this."""
+    scale_up_delay: Interval | None = None
+    """The least time between two scale-ups."""
+    scale_down_delay: Interval | None = None
+    """How long a pod is idle before it is removed."""
+    scaling_check_interval: Interval | None = None
+    """The longest time between two looks at a backlog."""
+
+
+class CommuneSpec(Spec):
+    """An operator and its runner pools, for the namespace that this object is in."""
+
+    mode: Literal["scaled-out", "all-in-one"] | None = None
+    """Whether plays run in pools of pods (the default) or in the operator's pod."""
+    env_vars: dict[str, str] | None = None
+    """The operator's settings, by the name of their environment variable."""
+    runners: dict[str, CommunePool] | None = None
+    """The runner pools, by name. There is always one named default."""

@@ -535,6 +535,9 @@ spec:
     - name: Reason
       type: string
       jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Delete
+      type: string
+      jsonPath: .metadata.deletionTimestamp
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
@@ -870,8 +873,6 @@ spec:
                   uid:
                     type: string
                     description: The object's UID.
-                required:
-                - name
                 type: object
                 description: The subject's governor.
               subject:
@@ -895,8 +896,6 @@ spec:
                     type: object
                     description: The subject's variables when the run was created.
                     x-kubernetes-preserve-unknown-fields: true
-                required:
-                - name
                 type: object
                 description: The subject that the play is for.
               action:
@@ -916,19 +915,17 @@ spec:
                   uid:
                     type: string
                     description: The object's UID.
-                required:
-                - name
                 type: object
                 description: The action that the run belongs to, if any.
               handler:
                 properties:
                   type:
-                    description: What caused the run.
                     enum:
                     - subjectEvent
                     - action
                     - actionCallback
                     type: string
+                    description: What caused the run.
                   name:
                     type: string
                     description: The event's or callback's name.
@@ -937,13 +934,15 @@ spec:
                     description: Variables that describe the cause, such as a callback's
                       data.
                     x-kubernetes-preserve-unknown-fields: true
-                required:
-                - type
                 type: object
-                description: Which of the governor's handlers to play.
+                description: Which of the governor's handlers to play. Without it,
+                  the action's.
+              vars:
+                type: object
+                description: Where early releases kept what is now handler.vars.
+                x-kubernetes-preserve-unknown-fields: true
             required:
             - subject
-            - handler
             type: object
           status:
             type: object
@@ -997,6 +996,12 @@ spec:
     subresources:
       status: {}
     additionalPrinterColumns:
+    - name: Min
+      type: string
+      jsonPath: .spec.minReplicas
+    - name: Max
+      type: string
+      jsonPath: .spec.maxReplicas
     - name: Ready
       type: string
       jsonPath: .status.conditions[?(@.type=="Ready")].status
@@ -1090,3 +1095,156 @@ spec:
                 description: When pods were last added.
                 x-kubernetes-preserve-unknown-fields: true
             x-kubernetes-preserve-unknown-fields: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: anarchycommunes.anarchy.gpte.redhat.com
+spec:
+  group: anarchy.gpte.redhat.com
+  scope: Namespaced
+  names:
+    kind: AnarchyCommune
+    plural: anarchycommunes
+    singular: anarchycommune
+    shortNames:
+    - acom
+    categories:
+    - anarchy
+  versions:
+  - name: v1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].message
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: An operator and its runner pools, for the namespace that this
+          object is in.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+            properties:
+              name:
+                type: string
+                maxLength: 63
+          spec:
+            description: An operator and its runner pools, for the namespace that
+              this object is in.
+            properties:
+              mode:
+                enum:
+                - scaled-out
+                - all-in-one
+                type: string
+                description: Whether plays run in pools of pods (the default) or in
+                  the operator's pod.
+              envVars:
+                type: object
+                description: The operator's settings, by the name of their environment
+                  variable.
+                additionalProperties:
+                  type: string
+              runners:
+                type: object
+                description: The runner pools, by name. There is always one named
+                  default.
+                additionalProperties:
+                  properties:
+                    minReplicas:
+                      type: integer
+                      description: The fewest pods. Defaults to 1; 0 lets the pool
+                        sleep while there is no work.
+                    maxReplicas:
+                      type: integer
+                      description: The most pods.
+                    concurrency:
+                      minimum: 1
+                      type: integer
+                      description: How many plays each pod runs at once.
+                    resources:
+                      properties:
+                        limits:
+                          properties:
+                            cpu:
+                              x-kubernetes-int-or-string: true
+                              description: Such as 500m.
+                            memory:
+                              x-kubernetes-int-or-string: true
+                              description: Such as 512Mi.
+                          type: object
+                          description: The most that a pod may use.
+                        requests:
+                          properties:
+                            cpu:
+                              x-kubernetes-int-or-string: true
+                              description: Such as 500m.
+                            memory:
+                              x-kubernetes-int-or-string: true
+                              description: Such as 512Mi.
+                          type: object
+                          description: What is reserved for a pod.
+                      type: object
+                      description: The resources of each pod.
+                    runLimit:
+                      type: integer
+                      description: Replace a pod after this many runs.
+                    consecutiveFailureLimit:
+                      type: integer
+                      description: Replace a pod after this many failed runs in a
+                        row.
+                    scaleUpThreshold:
+                      type: integer
+                      description: Add pods while pending runs minus idle slots exceed
+                        this.
+                    scaleUpDelay:
+                      x-kubernetes-int-or-string: true
+                      description: The least time between two scale-ups.
+                    scaleDownDelay:
+                      x-kubernetes-int-or-string: true
+                      description: How long a pod is idle before it is removed.
+                    scalingCheckInterval:
+                      x-kubernetes-int-or-string: true
+                      description: The longest time between two looks at a backlog.
+                  type: object
+            type: object
+          status:
+            type: object
+            description: What the operator has observed. Keys that it does not know
+              are kept.
+            properties:
+              conditions:
+                description: Ready says whether the namespace has its operator and
+                  pools, and otherwise why not.
+                x-kubernetes-preserve-unknown-fields: true
+              image:
+                description: The image that they were last given.
+                x-kubernetes-preserve-unknown-fields: true
+              observedGeneration:
+                description: The generation that the conditions are about.
+                x-kubernetes-preserve-unknown-fields: true
+              resources:
+                description: The accounts, Role, Service, Deployment and pools that
+                  the commune keeps.
+                x-kubernetes-preserve-unknown-fields: true
+            x-kubernetes-preserve-unknown-fields: true
+          envVars:
+            type: object
+            description: Has no effect, as in Anarchy v0.25. Use spec.envVars.
+            additionalProperties:
+              type: string

@@ -12,11 +12,16 @@ from tests.shipping.source import copy_source
 from tests.support.cluster import REPOSITORY
 
 
-def pins(name):
+def applies(requirement, python):
+    versions = {"python_version": python, "python_full_version": f"{python}.0"}
+    return not requirement.marker or requirement.marker.evaluate(versions)
+
+
+def pins(name, python):
     lines = (line.partition("#")[0].strip() for line in (REPOSITORY / name).read_text().splitlines())
     requirements = [Requirement(line) for line in lines if line]
     assert not [each for each in requirements if each.url]
-    return {each.name: next(iter(each.specifier)).version for each in requirements}
+    return {each.name: next(iter(each.specifier)).version for each in requirements if applies(each, python)}
 
 
 def is_met(requirement, locked):
@@ -28,18 +33,21 @@ def is_met(requirement, locked):
     ("lock", "extra", "left_out"),
     [("requirements.txt", "image", {"py-rattler"}), ("requirements-dev.txt", "dev", set())],
 )
-def test_the_lock_satisfies_pyproject_and_names_no_index(lock, extra, left_out):
+@pytest.mark.parametrize("python", ["3.11", "3.12"])
+def test_the_lock_satisfies_pyproject_and_names_no_index(lock, extra, left_out, python):
     project = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]
-    locked = pins(lock)
+    locked = pins(lock, python)
     wanted = map(Requirement, project["dependencies"] + project["optional-dependencies"][extra])
 
-    unmet = {each.name for each in wanted if not is_met(each, locked)}
+    unmet = {each.name for each in wanted if applies(each, python) and not is_met(each, locked)}
     assert unmet == left_out, "run `make lock`"
     assert "://" not in (REPOSITORY / lock).read_text()
 
 
-def test_the_tests_run_with_the_versions_that_the_image_gets():
-    image, tested = pins("requirements.txt"), pins("requirements-dev.txt")
+@pytest.mark.parametrize(("python", "ansible"), [("3.11", "2.19."), ("3.12", "2.20.")])
+def test_the_tests_run_with_the_versions_that_the_image_gets(python, ansible):
+    image, tested = pins("requirements.txt", python), pins("requirements-dev.txt", python)
+    assert image["ansible-core"].startswith(ansible)
     assert {name for name in image if image[name] != tested.get(name)} == {"dumb-init"}
 
 

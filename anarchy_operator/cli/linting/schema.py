@@ -18,6 +18,7 @@ SPECS: dict[str, type[specs.Spec]] = {
     "AnarchyAction": specs.ActionSpec,
     "AnarchyRun": specs.RunSpec,
     "AnarchyRunner": specs.RunnerSpec,
+    "AnarchyCommune": specs.CommuneSpec,
 }
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
 _PLAINER = {
