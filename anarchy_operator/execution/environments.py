@@ -114,12 +114,6 @@ class Environments:
         return Environment(_interpreter(python), variables)
 
 
-def has_old_templating(environment: Environment) -> bool:
-    """Whether its ansible-core is older than 2.19."""
-    versions = (found for folder in _site_packages(environment) for found in folder.glob("ansible_core-*"))
-    return next(versions, Path()).match("ansible_core-2.1[0-8].*")
-
-
 def collections_path(environment: Environment) -> list[Path]:
     """Where its plays look for collections, in order."""
     return [*_configured_collections_path(environment), *_site_packages(environment)]

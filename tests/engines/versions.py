@@ -15,6 +15,7 @@ from anarchy_operator.execution.engines.warm.internals import TESTED_VERSIONS
 from anarchy_operator.local.binaries import install_once
 
 VERSIONS = [f"{major}.{minor}" for major, minor in TESTED_VERSIONS]
+SUITES = [Path(__file__).parent, Path(__file__).parents[1] / "execution/test_untrusted.py"]
 OUR_PACKAGES = Path(sysconfig.get_path("purelib"))
 
 
@@ -48,7 +49,7 @@ def passes(core, options):
         python = make_environment(Path(folder), core)
         print(f"ansible-core {core}", flush=True)
         variables = {**os.environ, "ANARCHY_TEST_PYTHON": str(python), "ANARCHY_TEST_ANSIBLE": core}
-        command = [sys.executable, "-m", "pytest", "-q", Path(__file__).parent, *options]
+        command = [sys.executable, "-m", "pytest", "-q", *SUITES, *options]
         return subprocess.run(command, env=variables).returncode == 0
 
 

@@ -3,7 +3,6 @@ import json
 
 import pytest
 
-from anarchy_operator.execution.governors.variables import play_variables
 from tests.support.scripted_operator import POOL_TOKEN, assignment, name_of
 
 TEMPLATE = "{{ 7*7 }}"
@@ -146,16 +145,7 @@ def test_a_key_of_callback_data_is_never_a_template(play):
     """)
     work["run"]["spec"]["handler"]["vars"] = {"anarchy_action_callback_data": {TEMPLATE: 1}}
 
-    assert '7*7 }}"' in play(work)["output"]
-
-
-def test_keys_are_defused_for_an_ansible_that_would_template_them():
-    work = assignment()
-    work["run"]["spec"]["handler"]["vars"] = {"anarchy_action_callback_data": [{"{{{%{#{a}": 1}]}
-
-    variables = play_variables(work, {}, keys_are_safe=False)
-
-    assert variables["anarchy_action_callback_data"] == [{"{ { { %{ #{a}": 1}]
+    assert f'"key {TEMPLATE}"' in play(work)["output"]
 
 
 def test_mark_unsafe_covers_all_that_a_subject_or_action_supplies(play):

@@ -14,7 +14,6 @@ from anarchy_operator.errors import Refusal
 from anarchy_operator.execution.watches.ownership import Address
 from anarchy_operator.execution.watches.player import inventory
 from anarchy_operator.execution.watches.snake_case import snake_case, snake_case_keys
-from anarchy_operator.execution.watches.variables import extra_vars
 from anarchy_operator.watches import conditions
 from anarchy_operator.watches.durations import parse_duration
 from anarchy_operator.watches.standing import Standing
@@ -78,37 +77,6 @@ def test_snake_case_keeps_every_other_character_and_undoes_camel_case():
         ]
         snake = "_".join(words)
         assert snake_case(words[0] + "".join(map(str.title, words[1:]))) == snake_case(snake) == snake
-
-
-def variables(spec, **play):
-    obj = {
-        "apiVersion": "v1",
-        "kind": "Node",
-        "metadata": {"name": "a", "uid": "1"},
-        "status": {"s": "{{ 1 }}"},
-    }
-    defaults = {
-        "object": obj | ({"spec": spec} if spec else {}),
-        "snakeCase": True,
-        "markUnsafe": False,
-        "vars": {},
-    }
-    return extra_vars(defaults | play, keys_are_safe=False)
-
-
-def test_meta_gives_way_and_the_status_is_never_a_template():
-    plain = variables(None)
-    assert plain["meta"] == plain["ansible_operator_meta"] == {"name": "a", "namespace": ""}
-    assert (plain["__node_spec"], plain["__node"]["status"]) == ({}, {"s": {"__ansible_unsafe": "{{ 1 }}"}})
-    assert variables({"meta": 1})["meta"] == 1
-    assert variables({"meta": 1}, vars={"meta": 2})["meta"] == 2
-    assert variables({"ansibleOperatorMeta": 1})["ansible_operator_meta"] == plain["meta"]
-
-
-def test_mark_unsafe_also_keeps_keys_and_connection_variables_from_running_code():
-    marked = variables({"ansiblePythonInterpreter": "x", "ansibleNote": {"{{a}}": "b"}}, markUnsafe=True)
-    assert "ansible_python_interpreter" not in marked
-    assert marked["ansible_note"] == {"{ {a}}": {"__ansible_unsafe": "b"}}
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import cast
 
 from anarchy_operator.execution.engines.interface import Engine, Environment, Outcome, Play
-from anarchy_operator.execution.environments import Environments, has_old_templating
+from anarchy_operator.execution.environments import Environments
 from anarchy_operator.execution.folders import remove_tree, write_private
 from anarchy_operator.execution.governors.record import PlayRecord
 from anarchy_operator.execution.governors.variables import assignment_secrets, play_variables
@@ -18,6 +18,7 @@ from anarchy_operator.execution.output import PlayOutput, error_in
 from anarchy_operator.execution.plugins.exchange import EXCHANGE_VARIABLE, Context, Exchange
 from anarchy_operator.execution.requirements import Requirements
 from anarchy_operator.execution.settings import Identity
+from anarchy_operator.execution.untrusted import variables_file
 from anarchy_operator.protocol import Assignment, Attempt, Result
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.times import format_interval, format_time, utc_now
@@ -72,12 +73,8 @@ class GovernorPlayer:
         if self._playbooks.is_dir():
             (directory / "project/playbooks").symlink_to(self._playbooks)
         _write_json(directory / "project/playbook.json", _playbook(assignment))
-        variables = play_variables(
-            assignment,
-            self._runner_variables(attempt, directory / "output"),
-            keys_are_safe=not has_old_templating(environment),
-        )
-        _write_json(directory / "inventory/group_vars/all.json", variables)
+        variables = play_variables(assignment, self._runner_variables(attempt, directory / "output"))
+        write_private(directory / "inventory/group_vars/all.yml", variables_file(variables))
         python = shlex.quote(str(environment.python))
         (directory / "inventory/hosts").write_text(
             f"localhost ansible_connection=local ansible_python_interpreter={python}\n"

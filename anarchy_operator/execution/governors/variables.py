@@ -1,9 +1,9 @@
-"""The variables that a play sees, with everything that must never be a template marked unsafe."""
+"""The variables that a play sees, with everything that must never be a template marked as data."""
 
 from collections.abc import Iterator
 from typing import Any
 
-from anarchy_operator.execution.unsafe import KeyPath, defuse_keys, escape, unsafe
+from anarchy_operator.execution.untrusted import Data, KeyPath, entries, with_data_at, without_settings
 from anarchy_operator.protocol import Assignment, VarLayer
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.masking import secret_strings
@@ -12,33 +12,28 @@ _CALLBACK_VARS = ("anarchy_action_callback_name", "anarchy_action_callback_data"
 _PREVIOUS_STATE = "anarchy_subject_previous_state"
 
 
-def play_variables(assignment: Assignment, runner_variables: Json, *, keys_are_safe: bool) -> Json:
-    """The content of `group_vars/all`, as JSON for Ansible to read."""
+def play_variables(assignment: Assignment, runner_variables: Json) -> Json:
     secrets = assignment.get("secretVars") or {}
     distrust = bool(_at(assignment["governor"], ["spec", "markUnsafe"]))
 
     def protect(source: Json, layer: VarLayer, *, wholly: bool) -> Json:
         paths = [[*place, *path] for place in (["vars"], ["spec", "vars"]) for path in secrets.get(layer, [])]
-        return _protect(_with_shortcuts(source), [["spec"], ["vars"]] if wholly else paths)
+        return _protect(source, [["spec"], ["vars"]] if wholly else paths)
 
     governor = protect(assignment["governor"], "governor", wholly=False)
     subject = protect(assignment["subject"], "subject", wholly=distrust)
     action = protect(found, "action", wholly=distrust) if (found := assignment.get("action")) else None
-    run = _protect(_with_shortcuts(assignment["run"]), [["spec"]] if distrust else _data_in_run())
-    if not keys_are_safe:
-        subject, action, run = defuse_keys([subject, action, run])
-    handler_vars = escape(assignment["handler"].get("vars") or {}, secrets.get("handler", []))
-
-    supplied = {**subject["vars"], **(action["vars"] if action else {})}
-    if distrust:
-        # Connection variables such as ansible_python_interpreter run code without any template.
-        supplied = {name: value for name, value in supplied.items() if not name.startswith("ansible_")}
+    run = _protect(assignment["run"], [["spec"], ["vars"]] if distrust else _data_in_run())
+    supplied = {
+        **entries(subject["vars"]),
+        **entries(_at(action, ["vars"])),
+        **entries(_at(run, ["spec", "handler", "vars"])),
+    }
     return {
-        **governor["vars"],
-        **handler_vars,
-        **supplied,
-        **(_at(run, ["spec", "handler", "vars"]) or {}),
-        **unsafe(runner_variables | _names(assignment)),
+        **entries(governor["vars"]),
+        **entries(with_data_at({**(assignment["handler"].get("vars") or {})}, secrets.get("handler", []))),
+        **(without_settings(supplied) if distrust else supplied),
+        **entries(Data(runner_variables | _names(assignment))),
         "anarchy_governor": governor,
         "anarchy_subject": subject,
         "anarchy_run": run,
@@ -105,11 +100,11 @@ def _data_in_run() -> list[KeyPath]:
 
 
 def _protect(resource: Json, paths: list[KeyPath]) -> Json:
-    protected: Json = escape(resource, [["metadata"], ["status"], *paths])
+    protected: Json = with_data_at(_with_shortcuts(resource), [["metadata"], ["status"], *paths])
     return protected
 
 
 def _at(value: Any, path: KeyPath) -> Any:
     for key in path:
-        value = value.get(key) if isinstance(value, dict) else None
+        value = entries(value).get(key)
     return value

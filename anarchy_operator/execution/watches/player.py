@@ -12,11 +12,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from anarchy_operator.execution.engines.interface import Engine, Outcome, Play
-from anarchy_operator.execution.environments import has_old_templating
 from anarchy_operator.execution.folders import remove_tree, write_private
 from anarchy_operator.execution.install_cache import InstallError, InstallStopped
 from anarchy_operator.execution.output import PlayOutput, error_in
 from anarchy_operator.execution.plugins.exchange import EXCHANGE_VARIABLE, Exchange
+from anarchy_operator.execution.untrusted import variables_file
 from anarchy_operator.execution.watches.artifacts import ObjectFolders, run_artifacts
 from anarchy_operator.execution.watches.environment import ProjectEnvironment
 from anarchy_operator.execution.watches.liaison import Liaison
@@ -90,10 +90,10 @@ class WatchPlayer:
         output.masker.add([session.secret])
         output.masker.learn(watch["object"])
         try:
-            variables = extra_vars(watch, keys_are_safe=not has_old_templating(environment))
+            variables = extra_vars(watch)
         except ValueError as error:
             return Result(rc=1, status="failed", statusMessage=str(error), ansibleRun=dict(record.summary()))
-        write_private(folder / "env/extravars", json.dumps(variables))
+        write_private(folder / "env/extravars", variables_file(variables))
         kubeconfig = str(private / "kubeconfig")
         play = Play(
             environment=environment,

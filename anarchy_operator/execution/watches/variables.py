@@ -2,16 +2,11 @@
 
 import re
 
-from anarchy_operator.execution.unsafe import defuse_keys, escape, unsafe
+from anarchy_operator.execution.untrusted import Data, entries, without_settings
 from anarchy_operator.execution.watches.snake_case import snake_case_keys
 from anarchy_operator.protocol import ObjectId, WatchPlay
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.view import as_mapping
-
-# Connection variables such as ansible_python_interpreter run code without any template.
-_STEERS_ANSIBLE = re.compile(
-    r"ansible_(\w+_interpreter|connection|host|executable|(become|su|sudo|ssh|scp|sftp|shell|remote|async)(_\w+)?)"
-)
 
 
 def id_of(obj: Json) -> ObjectId:
@@ -22,29 +17,17 @@ def id_of(obj: Json) -> ObjectId:
     )
 
 
-def extra_vars(play: WatchPlay, *, keys_are_safe: bool) -> Json:
-    """As JSON for Ansible to read. Raises ValueError for a spec that cannot be converted."""
+def extra_vars(play: WatchPlay) -> Json:
+    """Raises ValueError for a spec that cannot be converted."""
     obj, own = play["object"], id_of(play["object"])
     spec = as_mapping(obj.get("spec"))
     parameters = snake_case_keys(spec) if play["snakeCase"] else spec
-    if play["markUnsafe"]:
-        parameters = {
-            name: value for name, value in parameters.items() if not _STEERS_ANSIBLE.fullmatch(name)
-        }
-        parameters, obj, spec = unsafe(
-            [parameters, obj, spec] if keys_are_safe else defuse_keys([parameters, obj, spec])
-        )
-    else:
-        data = {key: obj[key] for key in ("metadata", "status") if key in obj}
-        obj = escape(obj, []) | unsafe(data if keys_are_safe else defuse_keys(data), only_templates=True)
-        parameters, spec = escape([parameters, spec], [])
     whole = re.sub("[.-]", "_", f"_{own.group}_{own.kind.lower()}")
-    meta = unsafe({"name": own.name, "namespace": own.namespace}, only_templates=True)
-    return {
-        "meta": meta,
-        **parameters,
-        "ansible_operator_meta": meta,
-        whole: obj,
-        f"{whole}_spec": spec,
-        **play["vars"],
-    }
+    unconverted: Json = {whole: obj, f"{whole}_spec": spec}
+    if play["markUnsafe"]:
+        supplied = entries(Data(without_settings(parameters) | unconverted))
+    else:
+        data = {key: Data(obj[key], sparingly=True) for key in ("metadata", "status") if key in obj}
+        supplied = parameters | unconverted | {whole: obj | data}
+    meta = Data({"name": own.name, "namespace": own.namespace}, sparingly=True)
+    return {**supplied, "ansible_operator_meta": meta, **play["vars"]}

@@ -1,0 +1,107 @@
+"""The one policy for values that must stay data, and the file that hands a play its variables.
+
+The file is YAML in which each such string has the tag `!unsafe`. A tag is syntax, so no value or key can
+imitate or break it. In JSON, Ansible's marks are keys, which data can hold too, and Ansible answers a
+malformed mark by reading the file again as YAML, with no marks at all.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import yaml
+
+KeyPath = list[str]
+
+# How a governor or an object, being JSON, spells a tagged string where templates are allowed.
+_AUTHORS_TAGS = {"__ansible_unsafe": "!unsafe", "__ansible_vault": "!vault"}
+# Settings such as ansible_python_interpreter and ansible_facts_modules run code without any template.
+_SETTING_PREFIXES = ("ansible_", "_ansible_", "inventory_hostname", "inventory_dir", "inventory_file")
+# JSON cannot start like this. Ansible's errors quote the first 120 characters of a line, here all blank.
+_START = "---".ljust(128)
+_ONE_LINE = 2**31 - 1
+_LITERALS = yaml.representer.SafeRepresenter()
+_RESOLVER: Any = yaml.resolver.Resolver()
+
+
+@dataclass(frozen=True)
+class Data:
+    """No string within this value, and no key, is a template."""
+
+    value: Any
+    # On ansible-core 2.18 the mark spreads to all that a play makes of a string. This spares plain text.
+    sparingly: bool = False
+
+
+def with_data_at(value: Any, paths: list[KeyPath]) -> Any:
+    if [] in paths:
+        return Data(value)
+    if not (paths and isinstance(value, dict)):
+        return value
+    return {
+        key: with_data_at(item, [path[1:] for path in paths if path[0] == key]) for key, item in value.items()
+    }
+
+
+def entries(mapping: Any) -> dict[str, Any]:
+    """Those of a mapping, each of them data if the mapping is."""
+    if isinstance(mapping, Data):
+        return {key: replace(mapping, value=item) for key, item in entries(mapping.value).items()}
+    return mapping if isinstance(mapping, dict) else {}
+
+
+def without_settings(variables: Mapping[str, Any]) -> dict[str, Any]:
+    """What someone who must not run code may make top-level variables."""
+    return {name: value for name, value in variables.items() if not name.startswith(_SETTING_PREFIXES)}
+
+
+def variables_file(variables: Mapping[str, Any]) -> str:
+    text: str = yaml.emit(_events(dict(variables)), Dumper=yaml.CSafeDumper, width=_ONE_LINE)
+    return _START + text
+
+
+def _events(root: Any) -> Iterator[yaml.Event]:
+    """With a stack of its own, since data may be nested deeper than Python recurses."""
+    yield from (yaml.StreamStartEvent(), yaml.DocumentStartEvent())
+    pending: list[tuple[Any, Data | None]] = [(root, None)]
+    while pending:
+        value, within = pending.pop()
+        match value:
+            case yaml.Event():
+                yield value
+            case Data():
+                pending.append((value.value, value))
+            case str():
+                yield _text(value, "!unsafe" if within and _needs_mark(value, within) else None)
+            case dict() if not within and (tagged := _authors_tagged_text(value)):
+                yield tagged
+            case dict():
+                yield yaml.MappingStartEvent(None, None, True, flow_style=True)
+                pending.append((yaml.MappingEndEvent(), None))
+                for key, item in reversed(value.items()):
+                    pending += [(item, within), (key, item if isinstance(item, Data) else within)]
+            case list():
+                yield yaml.SequenceStartEvent(None, None, True, flow_style=True)
+                pending.append((yaml.SequenceEndEvent(), None))
+                pending += [(item, within) for item in reversed(value)]
+            case _:
+                yield yaml.ScalarEvent(None, None, (True, False), _LITERALS.represent_data(value).value)
+    yield from (yaml.DocumentEndEvent(), yaml.StreamEndEvent())
+
+
+def _needs_mark(text: str, within: Data) -> bool:
+    return not within.sparingly or "{" in text or text.startswith("#jinja2")
+
+
+def _authors_tagged_text(mapping: dict[str, Any]) -> yaml.Event | None:
+    for key, tag in _AUTHORS_TAGS.items():
+        if len(mapping) == 1 and isinstance(mapping.get(key), str):
+            return _text(mapping[key], tag)
+    return None
+
+
+def _text(text: str, tag: str | None) -> yaml.Event:
+    # Since 2.19 a tagged "42" or "no" is read as a number or a boolean. Such a text is no template anyway.
+    if tag and _RESOLVER.resolve(yaml.ScalarNode, text, (True, False)) != _RESOLVER.DEFAULT_SCALAR_TAG:
+        tag = None
+    return yaml.ScalarEvent(None, tag, (False, tag is None), text, style='"')
