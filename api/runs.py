@@ -4,7 +4,7 @@ import threading
 
 from flask import Blueprint, Flask, Response, g, jsonify, request
 
-from anarchy_operator.controller.runner_desk import RunnerDesk
+from anarchy_operator.controller.runner_requests import RunnerRequests
 from anarchy_operator.errors import Refusal, Unavailable
 from anarchy_operator.protocol import FEATURES_HEADER, SLOT_HEADER
 from anarchy_operator.resources.kinds import Json
@@ -38,9 +38,9 @@ def limit_polls(app: Flask) -> None:
             places.release()
 
 
-def _desk() -> RunnerDesk:
+def _runner() -> RunnerRequests:
     bearer = bearer_token()
-    return RunnerDesk(current_operator(), current_term(), bearer)
+    return RunnerRequests(current_operator(), current_term(), bearer)
 
 
 @blueprint.get("/run")
@@ -49,45 +49,45 @@ def poll() -> Response:
         raise Refusal("poll with GET")
     slot = request.headers.get(SLOT_HEADER, "")[:_LONGEST_SLOT_ID]
     features = frozenset(request.headers.get(FEATURES_HEADER, "").replace(",", " ").split())
-    return jsonify(_desk().poll(slot, features, caller_is_connected))
+    return jsonify(_runner().poll(slot, features, caller_is_connected))
 
 
 @blueprint.delete("/run")
 def leave() -> Json:
-    _desk().leave()
+    _runner().leave()
     return {"success": True}
 
 
 @blueprint.post("/run/<name>")
 def report(name: str) -> Json:
-    desk = _desk()
+    runner = _runner()
     body = parse_body(bodies.Report, MAX_RESULT)
-    desk.report(name, body.attempt, body.result.to_json())
+    runner.report(name, body.attempt, body.result.to_json())
     return {"success": True}
 
 
 @blueprint.post("/run/<name>/heartbeat")
 def heartbeat(name: str) -> Json:
-    desk = _desk()
+    runner = _runner()
     body = parse_body(bodies.Heartbeat, MAX_RESULT)
-    desk.heartbeat(name, body.attempt, body.log, body.log_offset)
+    runner.heartbeat(name, body.attempt, body.log, body.log_offset)
     return {"success": True}
 
 
 @blueprint.patch("/run/subject/<name>")
 def update_subject(name: str) -> Json:
-    desk = _desk()
+    runner = _runner()
     update = parse_body(bodies.Update, MAX_BODY).patch.to_update(current_operator().runners.directory.domain)
-    return {"success": True, "result": desk.update_subject(name, update)}
+    return {"success": True, "result": runner.update_subject(name, update)}
 
 
 @blueprint.post("/run/subject/<name>/actions")
 def schedule_action(name: str) -> Json:
-    desk = _desk()
+    runner = _runner()
     body = parse_body(bodies.Schedule, MAX_BODY)
     if not body.action and not body.cancel:
         raise Refusal("give an action to schedule, or types to cancel")
-    action = desk.schedule_action(
+    action = runner.schedule_action(
         name, body.action or None, body.call_number, body.due, body.cancel or [], body.vars or {}
     )
     return {"success": True, "result": action}

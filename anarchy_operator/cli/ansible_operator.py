@@ -10,7 +10,7 @@ import click
 from anarchy_operator.cli.common import Command, Failure
 from anarchy_operator.errors import StartupError
 from anarchy_operator.execution.limits import DEFAULT_SLOTS
-from anarchy_operator.watches.durations import parse_duration
+from anarchy_operator.resources.durations import parse_duration
 
 _DEFAULTS = {
     "WATCHES_FILE": "./watches.yaml",

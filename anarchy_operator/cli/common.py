@@ -37,7 +37,7 @@ class Failure(click.ClickException):
 
 
 @dataclass(frozen=True)
-class Target:
+class ClusterChoice:
     """Where the user points us."""
 
     namespace: str | None = None
@@ -59,10 +59,10 @@ class Target:
         return shlex.join(word for option, value in given.items() if value for word in (option, value))
 
 
-def current_target() -> Target:
+def current_cluster() -> ClusterChoice:
     """The options of the command that is running, or being completed."""
     given = click.get_current_context().params
-    return Target(given.get("namespace"), given.get("context"), given.get("kubeconfig"))
+    return ClusterChoice(given.get("namespace"), given.get("context"), given.get("kubeconfig"))
 
 
 def current_domain() -> Domain:
@@ -80,7 +80,7 @@ def cluster_options(command: Command) -> Command:
         *args: Any, namespace: str | None, context: str | None, kubeconfig: str | None, **kwargs: Any
     ) -> Any:
         try:
-            return command(*args, client=Target(namespace, context, kubeconfig).connect(), **kwargs)
+            return command(*args, client=ClusterChoice(namespace, context, kubeconfig).connect(), **kwargs)
         except KubeError as error:
             raise Failure(printable(str(error))) from error
 

@@ -9,8 +9,8 @@ import click
 from anarchy_operator.cli.common import (
     EXIT_NOT_FOUND,
     Failure,
+    current_cluster,
     current_domain,
-    current_target,
     did_you_mean,
     printable,
 )
@@ -133,7 +133,7 @@ def complete_action_type(context: click.Context, parameter: click.Parameter, sta
 
 def _complete(context: click.Context, start: str, read: Callable[[KubeClient], list[str]]) -> list[str]:
     with suppress(KubeError, Failure), context.scope():
-        names = read(current_target().connect().within(_COMPLETION_SECONDS))
+        names = read(current_cluster().connect().within(_COMPLETION_SECONDS))
         return [name for name in names if name.startswith(start) and name.isprintable()]
     return []
 

@@ -27,7 +27,7 @@ _WORTH_SAYING = 0.7
 _COLLECTION_SECONDS = 2
 
 
-class Watches:
+class Informers:
     """Informers that last as long as a `with` block, which Ctrl-C ends quietly."""
 
     def __init__(self, client: KubeClient) -> None:
@@ -73,14 +73,16 @@ class Watches:
 class SubjectWatch:
     """A subject and, if asked for, its actions and runs."""
 
-    def __init__(self, watches: Watches, client: KubeClient, subject: Subject, *, work: bool = True) -> None:
+    def __init__(
+        self, informers: Informers, client: KubeClient, subject: Subject, *, work: bool = True
+    ) -> None:
         domain, namespace, selector = subject.domain, subject.namespace, family_selector(subject)
-        self._watches = watches
+        self._informers = informers
         self._first = subject
         self._governor = read_governor(client, subject)
-        self._subjects = watches.add(domain.subjects, namespace, name=subject.name)
+        self._subjects = informers.add(domain.subjects, namespace, name=subject.name)
         kinds = (domain.actions, domain.runs) if work else ()
-        self._work = [watches.add(kind, namespace, selector=selector) for kind in kinds]
+        self._work = [informers.add(kind, namespace, selector=selector) for kind in kinds]
         self._departed: dict[str, list[Json]] = {kind.name: [] for kind in kinds}
         for informer in self._work:
             informer.subscribe(self._keep_departed)
@@ -99,7 +101,7 @@ class SubjectWatch:
         """Once the subject is gone: its actions and runs as they were last, which no read could tell now."""
         deadline = time.monotonic() + _COLLECTION_SECONDS
         while any(map(len, self._work)) and time.monotonic() < deadline:
-            self._watches.wait(deadline - time.monotonic())
+            self._informers.wait(deadline - time.monotonic())
         actions, runs = (each.all() + self._departed[each.kind.name] for each in self._work)
         return state_of(self._first, self._governor, actions, runs)
 
@@ -117,7 +119,7 @@ class SubjectWatch:
             if now >= deadline:
                 message = f"Timed out. {state.subject.name}: {one_line(standing(state.subject).message)}"
                 raise Failure(printable(message), EXIT_TIMED_OUT)
-            self._watches.wait(min(pace, deadline - now, self._say_at - now))
+            self._informers.wait(min(pace, deadline - now, self._say_at - now))
         return state
 
     def _keep_departed(self, old: Json | None, new: Json | None) -> None:

@@ -7,7 +7,7 @@ import click
 
 from anarchy_operator.cli.common import Failure, cluster_options, current_domain, printable
 from anarchy_operator.cli.finding import Found, complete_subject, find, noun, subject_of
-from anarchy_operator.cli.following import SubjectWatch, Watches
+from anarchy_operator.cli.following import Informers, SubjectWatch
 from anarchy_operator.cli.play_output import PACE, PlayPrinter, has_ended, is_playing
 from anarchy_operator.cli.watched_log import print_watched_log
 from anarchy_operator.governors.rules.state import State
@@ -78,7 +78,7 @@ def follow_plays(
         printer.catch_up(runs_of(now))
         return is_over(now)
 
-    with Watches(client) as watches:
+    with Informers(client) as watches:
         watch = SubjectWatch(watches, client, subject)
         over = watch.until(print_until_over, patience, pace=PACE)
         last = over or watch.remains()

@@ -18,7 +18,7 @@ from anarchy_operator.cli.common import (
     wait_options,
 )
 from anarchy_operator.cli.finding import complete_action_type, complete_subject, find_subject
-from anarchy_operator.cli.following import SubjectWatch, Watches
+from anarchy_operator.cli.following import Informers, SubjectWatch
 from anarchy_operator.cli.logs import follow_plays
 from anarchy_operator.cli.operator_link import note_missing_operator
 from anarchy_operator.cli.play_output import PlayPrinter
@@ -115,7 +115,7 @@ def _await_finish(
 
     if follow:
         return follow_plays(client, subject, PlayPrinter(client), runs_of, is_over, patience)
-    with Watches(client) as watches:
+    with Informers(client) as watches:
         watch = SubjectWatch(watches, client, subject)
         return watch.until(is_over, patience) or watch.remains()
 

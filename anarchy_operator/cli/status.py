@@ -19,7 +19,7 @@ from anarchy_operator.cli.common import (
     printable,
     selector_option,
 )
-from anarchy_operator.cli.following import Watches
+from anarchy_operator.cli.following import Informers
 from anarchy_operator.cli.operator_link import service_name
 from anarchy_operator.cli.overview import Overview, fitted
 from anarchy_operator.insight.explain import Standing
@@ -60,7 +60,7 @@ def status(
     if not watch:
         _print(overview(objects), output, all_namespaces, nothing)
         return
-    with Watches(client) as watches:
+    with Informers(client) as watches:
         narrowing: dict[Kind, Json] = {
             domain.subjects: {"selector": selector},
             LEASE: {"name": service_name()},
@@ -103,7 +103,7 @@ def _warn(warning: str) -> None:
     click.secho(f"Warning: {printable(one_line(warning))}", fg="yellow", err=True)
 
 
-def _frames(watches: Watches, overview: Callable[[], Overview]) -> Iterator[Overview]:
+def _frames(watches: Informers, overview: Callable[[], Overview]) -> Iterator[Overview]:
     while True:
         started = time.monotonic()
         yield overview()

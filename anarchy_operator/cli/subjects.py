@@ -18,7 +18,7 @@ from anarchy_operator.cli.common import (
     wait_options,
 )
 from anarchy_operator.cli.finding import Found, complete_governor, complete_subject, find, for_each
-from anarchy_operator.cli.following import SubjectWatch, Watches
+from anarchy_operator.cli.following import Informers, SubjectWatch
 from anarchy_operator.cli.operator_link import note_missing_operator
 from anarchy_operator.governors.rules.state import State
 from anarchy_operator.insight.explain import is_at_rest, standing, state_words
@@ -193,7 +193,7 @@ def _await_each(
         return
     deadline = time.monotonic() + patience
     for subject in subjects:
-        with Watches(client) as watches:
+        with Informers(client) as watches:
             last = SubjectWatch(watches, client, subject, work=False).until(done, deadline - time.monotonic())
         if not last and goal != "gone":
             raise Failure(f"{subject.name} was deleted before it was {goal}.")

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 import click
 import urllib3
 
-from anarchy_operator.cli.common import Failure, cluster_options, current_target, note
+from anarchy_operator.cli.common import Failure, cluster_options, current_cluster, note
 from anarchy_operator.cli.operator_link import API_PORT, bearer_token, local_url, service_name
 from anarchy_operator.kube.client import KubeClient
 
@@ -73,7 +73,7 @@ def _port_forward(client: KubeClient, port: int | None) -> Iterator[tuple[str, I
     if not program:
         raise Failure("Forwarding a port to the operator needs kubectl or oc, and neither is on the PATH.")
     command = [program, "port-forward", f"service/{service_name()}", f"{port or ''}:{API_PORT}"]
-    command += ["--address", "127.0.0.1", *shlex.split(current_target().options), "-n", client.namespace]
+    command += ["--address", "127.0.0.1", *shlex.split(current_cluster().options), "-n", client.namespace]
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True) as process:
         try:
             assert process.stdout

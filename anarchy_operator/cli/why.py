@@ -8,8 +8,8 @@ import click
 from anarchy_operator.cli.common import (
     EXIT_FAILING,
     cluster_options,
+    current_cluster,
     current_domain,
-    current_target,
     note,
     output_option,
     print_structured,
@@ -47,7 +47,7 @@ def why(client: KubeClient, name: str, output: str | None) -> None:
     except Forbidden:
         note("You may not read its actions and runs, so some details are missing.")
         state = state_of(subject, read_governor(client, subject), [], [])
-    found = explain.why(state, operator_leads=not lacks_operator(client), options=current_target().options)
+    found = explain.why(state, operator_leads=not lacks_operator(client), options=current_cluster().options)
     if output:
         details = {"facts": [{"label": label, "text": text} for label, text in found.facts]}
         hints = {"hints": [asdict(hint) for hint in found.hints]}

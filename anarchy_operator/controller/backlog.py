@@ -51,7 +51,7 @@ class Tally(Generic[Fact]):
                 self._facts[name] = fact
 
 
-class Standing(NamedTuple):
+class SubjectReason(NamedTuple):
     governor: str
     # That of the Ready condition, `Paused`, or `New` before the first look at the subject.
     reason: str
@@ -63,7 +63,7 @@ class Deletion(NamedTuple):
     governor: str
 
 
-class Appointment(NamedTuple):
+class DueAction(NamedTuple):
     due: datetime
     subject: str
 
@@ -71,17 +71,15 @@ class Appointment(NamedTuple):
 class Backlog:
     def __init__(self, caches: Caches) -> None:
         self._caches = caches
-        self.subjects = Tally(caches.subjects, self._standing)
+        self.subjects = Tally(caches.subjects, self._reason)
         self._deletions = Tally(caches.subjects, self._deletion)
-        self._appointments = Tally(caches.actions, self._appointment)
+        self._due_actions = Tally(caches.actions, self._due_action)
 
     def overdue_actions(self, now: datetime) -> Counter[str]:
         """By governor: the actions that should have got a run by now, unless their subject is paused."""
         cutoff = now - OVERDUE_AFTER
-        standings = self.subjects.facts()
-        late = (
-            standings.get(subject) for due, subject in self._appointments.facts().values() if due < cutoff
-        )
+        reasons = self.subjects.facts()
+        late = (reasons.get(subject) for due, subject in self._due_actions.facts().values() if due < cutoff)
         return Counter(each.governor for each in late if each and each.reason != "Paused")
 
     def deletions(self) -> list[Deletion]:
@@ -91,9 +89,9 @@ class Backlog:
         cutoff = now - STUCK_AFTER
         return Counter(each.governor for each in self.deletions() if each.stalled or each.since < cutoff)
 
-    def _standing(self, raw: Json) -> Standing:
+    def _reason(self, raw: Json) -> SubjectReason:
         subject = Subject(self._caches.domain, raw)
-        return Standing(subject.governor_name, reason_of(subject))
+        return SubjectReason(subject.governor_name, reason_of(subject))
 
     def _deletion(self, raw: Json) -> Deletion | None:
         since = as_time(raw["metadata"].get("deletionTimestamp"))
@@ -102,11 +100,11 @@ class Backlog:
         subject = Subject(self._caches.domain, raw)
         return Deletion(since, reason_of(subject) == "DeletionStalled", subject.governor_name)
 
-    def _appointment(self, raw: Json) -> Appointment | None:
+    def _due_action(self, raw: Json) -> DueAction | None:
         action = Action(self._caches.domain, raw)
         if action.finished or action.ignored or not action.owed_run or not action.after:
             return None
-        return Appointment(max(action.after, action.created), action.subject_name)
+        return DueAction(max(action.after, action.created), action.subject_name)
 
 
 def reason_of(subject: Subject) -> str:

@@ -18,7 +18,7 @@ from anarchy_operator.governors.rules.admission import WAITING_FOR_LOCK
 from anarchy_operator.governors.workload import Governors
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.plays.dispatcher import Dispatcher
-from anarchy_operator.plays.term import Term, Workload
+from anarchy_operator.plays.term import Component, Term
 from anarchy_operator.plays.work import Hold, Observer, Offer
 from anarchy_operator.resources.action import Action
 from anarchy_operator.resources.governor import Governor
@@ -33,7 +33,7 @@ _OUTCOMES = ("successful", "failed", "lost")
 class Replica(Protocol):
     client: KubeClient
     governors: Governors | None
-    workloads: list[Workload]
+    components: list[Component]
 
     @property
     def term(self) -> Term | None: ...
@@ -42,7 +42,7 @@ class Replica(Protocol):
 
 
 class Metrics(Observer, Collector):
-    """Make it before the replica starts, and tell it of each term before the workloads."""
+    """Make it before the replica starts, and tell it of each term before the components."""
 
     def __init__(self, replica: Replica) -> None:
         self._replica = replica
@@ -127,7 +127,7 @@ def _gauge(name: str, meaning: str, labels: str, values: Mapping[tuple[str, ...]
 def _health(replica: Replica, *, leading: bool) -> Iterator[Metric]:
     healthy: dict[tuple[str, ...], float] = {}
     cached: Counts[tuple[str, ...]] = Counts()
-    for informer in (informer for workload in replica.workloads for informer in workload.informers):
+    for informer in (informer for component in replica.components for informer in component.informers):
         key = (informer.kind.resource,)
         healthy[key] = min(healthy.get(key, 1), informer.healthy)
         cached[key] += len(informer)
@@ -160,10 +160,10 @@ def _queue(dispatcher: Dispatcher, governors: list[Governor]) -> Iterator[Metric
 
 
 def _backlog(backlog: Backlog, governors: list[Governor]) -> Iterator[Metric]:
-    now, standings = utc_now(), backlog.subjects.counts()
-    subjects: dict[tuple[str, ...], float] = {tuple(key): count for key, count in standings.items()}
+    now, reasons = utc_now(), backlog.subjects.counts()
+    subjects: dict[tuple[str, ...], float] = {tuple(key): count for key, count in reasons.items()}
     yield _gauge("subjects", "Subjects, by what they wait for.", "governor reason", subjects)
-    locked_out = {key.governor: count for key, count in standings.items() if key.reason == WAITING_FOR_LOCK}
+    locked_out = {key.governor: count for key, count in reasons.items() if key.reason == WAITING_FOR_LOCK}
     for name, meaning, counts in (
         ("overdue_actions", "Actions without a run a minute after their time.", backlog.overdue_actions(now)),
         ("stuck_deletions", "Deletions that have stalled or taken an hour.", backlog.stuck_deletions(now)),

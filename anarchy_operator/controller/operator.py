@@ -10,13 +10,13 @@ from typing import Protocol
 from prometheus_client import CollectorRegistry
 
 from anarchy_operator.controller.metrics import Metrics
-from anarchy_operator.controller.unopposed import Unopposed
+from anarchy_operator.controller.no_election import NoElection
 from anarchy_operator.governors.workload import Governors
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.election import Election
 from anarchy_operator.kube.events import EventRecorder
 from anarchy_operator.kube.loops import LoopContext, Loops
-from anarchy_operator.plays.term import Term, Workload, catch_up
+from anarchy_operator.plays.term import Component, Term, catch_up
 from anarchy_operator.pools.directory import RunnerDirectory
 from anarchy_operator.pools.workload import Runners
 from anarchy_operator.resources.kinds import Json, Kind
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 _SLOW_START_SECONDS = 10
 
 
-class WatchedKinds(Workload, Protocol):
+class WatchedKinds(Component, Protocol):
     """What the dashboard and the metrics see of a watches file."""
 
     @property
@@ -62,42 +62,42 @@ class Operator:
         self.governors = Governors(client, settings, self.runners.directory) if has_crds else None
         self.watches = watches(self.runners.directory) if watches else None
         # Runners come last: none may poll before the claims from earlier are known.
-        self.workloads: list[Workload] = [*filter(None, [self.governors, self.watches]), self.runners]
+        self.components: list[Component] = [*filter(None, [self.governors, self.watches]), self.runners]
         # Per process, since a pod can hold two workers for a moment.
         identity = f"{settings.own_name}_{secrets.token_hex(4)}"
         self.election = (
             self._election(identity)
             if has_crds or settings.leader_elect
-            else Unopposed(identity, self._lead, self._stand_by)
+            else NoElection(identity, self._lead, self._stand_by)
         )
         self.metrics = Metrics(self)
         self._loops = Loops()
         self._events = EventRecorder(client, "anarchy")
         self._term: Term | None = None
-        self._in_office = threading.Event()
+        self._term_ready = threading.Event()
         self._stopping = False
 
     @property
     def term(self) -> Term | None:
         """The current term, if this replica leads and is ready to serve runners."""
         term = self._term
-        return term if self._in_office.is_set() and self.election.leading else None
+        return term if self._term_ready.is_set() and self.election.leading else None
 
     def leader_url(self) -> str | None:
         url = (self.election.leader_data() or {}).get("url")
         return None if self.election.leading or url == self.settings.peer_url else url
 
     def await_term(self, timeout: float) -> Term | None:
-        """A replica that has just been elected needs a moment to take office."""
+        """A replica that has just been elected needs a moment to start its term."""
         if self.election.leading:
-            self._in_office.wait(timeout)
+            self._term_ready.wait(timeout)
         return self.term
 
     def waiting_for(self) -> str | None:
         """Why this replica is not ready. A standby is."""
         if self._stopping:
             return "its shutdown"
-        return next(filter(None, (workload.waiting_for() for workload in self.workloads)), None)
+        return next(filter(None, (component.waiting_for() for component in self.components)), None)
 
     def stalled(self) -> list[str]:
         term = self._term
@@ -105,8 +105,8 @@ class Operator:
 
     def start(self) -> None:
         self._events.start(self._loops)
-        for workload in self.workloads:
-            workload.start(self._loops)
+        for component in self.components:
+            component.start(self._loops)
         self._loops.start("start-up", self._stand_when_ready)
 
     def drain(self) -> None:
@@ -151,14 +151,14 @@ class Operator:
     def _lead(self) -> None:
         term = self._term = Term(self._events, lambda: self.election.leading)
         if self.election.has_waited:
-            catch_up([informer for workload in self.workloads for informer in workload.informers])
+            catch_up([informer for component in self.components for informer in component.informers])
         self.metrics.lead(term)
-        for workload in self.workloads:
-            workload.lead(term)
-        self._in_office.set()
+        for component in self.components:
+            component.lead(term)
+        self._term_ready.set()
 
     def _stand_by(self) -> None:
-        self._in_office.clear()
+        self._term_ready.clear()
         if term := self._term:
             term.dispatcher.close()
             term.loops.stop(timeout=2)

@@ -35,7 +35,7 @@ from anarchy_operator.settings import Settings
 log = logging.getLogger(__name__)
 
 
-class Plays:
+class SubjectPlays:
     def __init__(
         self,
         reconciler: Reconciler,

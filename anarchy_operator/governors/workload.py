@@ -5,7 +5,7 @@ from anarchy_operator.governors.callbacks import Callbacks
 from anarchy_operator.governors.cleanup import Cleanup
 from anarchy_operator.governors.governor_loop import GovernorLoop
 from anarchy_operator.governors.job_loop import JobLoop
-from anarchy_operator.governors.plays import Plays
+from anarchy_operator.governors.plays import SubjectPlays
 from anarchy_operator.governors.reconciler import Reconciler
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.informer import Informer
@@ -44,7 +44,7 @@ class Governors:
             caches,
             term,
             self._runners.pool_names,
-            lambda reconciler: Plays(reconciler, client, caches, term.events, settings),
+            lambda reconciler: SubjectPlays(reconciler, client, caches, term.events, settings),
         )
 
         def on_runner(old: Json | None, new: Json | None) -> None:

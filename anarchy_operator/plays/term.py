@@ -34,8 +34,8 @@ class Term:
             raise Deposed("this replica no longer leads")
 
 
-class Workload(Protocol):
-    """Something that the operator serves."""
+class Component(Protocol):
+    """A part of the operator that keeps caches on every replica, and decides on the leader."""
 
     @property
     def informers(self) -> list[Informer]: ...

@@ -9,10 +9,10 @@ from pathlib import Path, PosixPath
 from typing import Any, NamedTuple, TypeVar
 
 from anarchy_operator.kube.selectors import parse_selector
+from anarchy_operator.resources.durations import parse_duration
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.manifests import Document, ManifestError, read_documents
 from anarchy_operator.watches.content import Content, Finder
-from anarchy_operator.watches.durations import parse_duration
 
 T = TypeVar("T")
 

@@ -7,11 +7,11 @@ from collections.abc import Hashable
 
 from anarchy_operator.kube.selectors import parse_selector
 from anarchy_operator.resources.domain import Domain
+from anarchy_operator.resources.durations import parse_duration
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.view import View, as_mapping
 from anarchy_operator.watches.conditions import OWN_TYPES, conditions_of
 from anarchy_operator.watches.config import Watch
-from anarchy_operator.watches.durations import parse_duration
 
 _PREFIXES = ("ansible.sdk.operatorframework.io/", "ansible.operator-sdk/")
 

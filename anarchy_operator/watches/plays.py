@@ -12,12 +12,12 @@ from anarchy_operator.plays.term import Term
 from anarchy_operator.plays.work import Hold, LiveLog
 from anarchy_operator.protocol import Attempt, WatchAssignment, WatchPlay
 from anarchy_operator.resources.claim import Claim
+from anarchy_operator.resources.durations import parse_duration
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.view import as_count, as_mapping
 from anarchy_operator.watches import conditions
 from anarchy_operator.watches.config import GVK
 from anarchy_operator.watches.dependents import Dependents
-from anarchy_operator.watches.durations import parse_duration
 from anarchy_operator.watches.metrics import WatchMetrics
 from anarchy_operator.watches.objects import Watched
 from anarchy_operator.watches.reconciler import Reconciler

@@ -10,11 +10,11 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from anarchy_operator.errors import StartupError
+from anarchy_operator.resources.durations import parse_duration
 from anarchy_operator.resources.runner import DEFAULT_RUNNER
 from anarchy_operator.resources.validation import problems_in
 from anarchy_operator.settings import BindAddress, NameList
 from anarchy_operator.watches.config import GVK
-from anarchy_operator.watches.durations import parse_duration
 
 log = logging.getLogger(__name__)
 

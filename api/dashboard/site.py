@@ -118,7 +118,7 @@ def _add_headers(response: Response) -> Response:
 
 def _page_variables() -> dict[str, object]:
     operator = current_operator()
-    informers = (informer for workload in operator.workloads for informer in workload.informers)
+    informers = (informer for each in operator.components for informer in each.informers)
     return {
         "viewer": g.get("viewer"),
         "csrf_token": g.get("csrf_token", ""),

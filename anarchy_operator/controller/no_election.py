@@ -7,7 +7,7 @@ from anarchy_operator.kube.errors import KubeError
 from anarchy_operator.kube.loops import Loops
 
 
-class Unopposed:
+class NoElection:
     """Leads from `start` until `resign`."""
 
     def __init__(

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from anarchy_operator.controller.operator import Operator
 from anarchy_operator.errors import ClaimGone, Denied, Refusal
-from anarchy_operator.governors.plays import Plays
+from anarchy_operator.governors.plays import SubjectPlays
 from anarchy_operator.governors.rules.scheduling import ScheduleCall
 from anarchy_operator.governors.rules.subject_update import SubjectUpdate
 from anarchy_operator.plays.dispatcher import Poll
@@ -20,7 +20,7 @@ from anarchy_operator.resources.masking import Masker
 _LONGEST_HEARTBEAT_INTERVAL = 5.0
 
 
-class RunnerDesk:
+class RunnerRequests:
     """For one request, whose bearer token is checked on construction."""
 
     def __init__(self, operator: Operator, term: Term, bearer: str) -> None:
@@ -97,12 +97,12 @@ class RunnerDesk:
             self._caller.pod, lambda hold: hold.claim.run == run and attempt in (None, hold.claim.attempt)
         )
 
-    def _hold_of_subject(self, name: str) -> tuple[Hold, Plays]:
+    def _hold_of_subject(self, name: str) -> tuple[Hold, SubjectPlays]:
         caller = self._caller
         hold = self._dispatcher.find(
             caller.pod, lambda hold: hold.key == name and caller.attempt in (None, hold.claim.attempt)
         )
-        if not hold or not isinstance(plays := hold.group.source, Plays):
+        if not hold or not isinstance(plays := hold.group.source, SubjectPlays):
             raise Refusal(f"this runner holds no run of subject {name}")
         return hold, plays
 
