@@ -10,6 +10,7 @@ from anarchy_operator.cli.main import cli
 
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from pathlib import Path
 
     from anarchy_operator.controller.operator import Operator
     from anarchy_operator.settings import Settings
@@ -25,8 +26,8 @@ def serve(*, with_governors: bool = True) -> None:
 
     settings = Settings.read(os.environ)
     configure_logging(settings.log_level, settings.log_format)
-    if os.environ.get("WATCHES_FILE", "").strip():
-        server.serve(settings, _with_watches(settings, with_governors))
+    if settings.watches_file:
+        server.serve(settings, _with_watches(settings, settings.watches_file, with_governors))
         return
     client = preflight.connect(settings)
     preflight.check_installation(client, settings)
@@ -34,18 +35,16 @@ def serve(*, with_governors: bool = True) -> None:
     server.serve(settings, lambda: Operator(client, settings))
 
 
-def _with_watches(settings: "Settings", with_governors: bool) -> "Callable[[], Operator]":
+def _with_watches(settings: "Settings", file: "Path", with_governors: bool) -> "Callable[[], Operator]":
     from anarchy_operator.controller import preflight
     from anarchy_operator.controller.operator import Operator
     from anarchy_operator.errors import StartupError
     from anarchy_operator.execution.settings import SettingError
     from anarchy_operator.execution.watches.environment import installer_for_child
-    from anarchy_operator.watches.endpoints import Endpoints
-    from anarchy_operator.watches.settings import WatchSettings
     from anarchy_operator.watches.workload import Watches, read_project
+    from api.sdk_ports import SdkPorts
 
-    own_settings = WatchSettings.read(os.environ)
-    project = read_project(own_settings)
+    project = read_project(file, settings)
     try:
         install = installer_for_child() if settings.anarchy_running_all_in_one else None
     except SettingError as error:
@@ -53,12 +52,12 @@ def _with_watches(settings: "Settings", with_governors: bool) -> "Callable[[], O
     client = preflight.connect(settings)
     has_crds = preflight.check_beside_watches(client, settings, with_governors=with_governors)
     client.close()
-    endpoints = Endpoints(client, own_settings)
-    watches = partial(Watches, client, settings, own_settings, project, endpoints, install)
+    ports = SdkPorts(settings)
+    watches = partial(Watches, client, settings, project, install)
 
     def make_operator() -> Operator:
         operator = Operator(client, settings, has_crds=has_crds, watches=watches)
-        endpoints.registries.append(operator.metrics.registry)
+        ports.serve(operator)
         return operator
 
     return make_operator

@@ -1,9 +1,12 @@
 """The operator's settings, each named after its environment variable. Times are in seconds."""
 
+import logging
 import re
+import shlex
 import socket
 from collections.abc import Mapping
-from typing import Annotated, Literal, Self
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -11,15 +14,22 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    TypeAdapter,
     ValidationError,
     model_validator,
 )
 
 from anarchy_operator.errors import StartupError
 from anarchy_operator.resources.domain import DEFAULT_DOMAIN
+from anarchy_operator.resources.durations import parse_duration
 from anarchy_operator.resources.names import label_value
+from anarchy_operator.resources.runner import DEFAULT_RUNNER
 from anarchy_operator.resources.times import parse_interval
 from anarchy_operator.resources.validation import problems_in
+
+log = logging.getLogger(__name__)
+
+MAX_VERBOSITY = 7
 
 
 def _matching(pattern: str, example: str) -> AfterValidator:
@@ -38,6 +48,15 @@ def _bind_address(text: str) -> str:
     return f"{host or '0.0.0.0'}:{port}"
 
 
+def _split_arguments(text: str) -> list[str]:
+    enclosed = len(text) > 1 and text[0] == text[-1] == "'"
+    return shlex.split(text[1:-1] if enclosed else text)
+
+
+Count = Annotated[int, Field(ge=1)]
+Verbosity = Annotated[int, Field(ge=0, le=MAX_VERBOSITY)]
+GoBool = Annotated[bool, BeforeValidator(lambda text: text.lower() in ("true", "t", "1"))]
+LogEvents = Annotated[Literal["tasks", "everything", "nothing"], BeforeValidator(str.lower)]
 Seconds = Annotated[float, BeforeValidator(lambda value: parse_interval(value).total_seconds())]
 Period = Annotated[Seconds, Field(gt=0)]
 BindAddress = Annotated[str, AfterValidator(_bind_address)]
@@ -63,7 +82,7 @@ class Settings(BaseModel):
     pod_name: str = Field(default_factory=socket.gethostname)
     pod_ip: str | None = None
     runner_image: str | None = None
-    runner_concurrency: Annotated[int, Field(ge=1)] | None = None
+    runner_concurrency: Count | None = None
 
     run_timeout: Period = 4 * 3600
     poll_timeout: Period = 30
@@ -81,10 +100,31 @@ class Settings(BaseModel):
     lease_retry_period: Period = 2
 
     kube_qps: Annotated[float, Field(gt=0)] = 300
-    reconcile_workers: Annotated[int, Field(ge=1)] = 4
+    reconcile_workers: Count = 4
 
     log_level: LogLevel = "INFO"
     log_format: Literal["text", "json"] = "text"
+
+    watches_file: Path | None = None
+    # Empty for all.
+    watch_namespace: NameList = frozenset()
+    watches_runner: str = DEFAULT_RUNNER
+    watches_reconcile_period: Annotated[float, BeforeValidator(parse_duration)] = 10 * 3600
+    watches_max_concurrent: Count | None = None
+    watches_verbosity: Verbosity = 2
+    watches_ansible_args: Annotated[list[str], BeforeValidator(_split_arguments)] = []
+    watches_log_events: LogEvents = "tasks"
+    watches_inject_owner_ref: bool = True
+    watches_mark_unsafe: bool = False
+    watches_probe_bind: BindAddress | None = None
+    watches_metrics_bind: BindAddress | None = None
+    watches_metrics_secure: bool = False
+    watches_metrics_require_rbac: bool = False
+    ansible_debug_logs: GoBool = False
+    openshift_build_commit: str = "unknown"
+
+    # For the variables that are named after a kind, and those that a watches file names.
+    environment: Mapping[str, str] = Field({}, repr=False)
 
     @classmethod
     def read(cls, environment: Mapping[str, str]) -> Self:
@@ -93,17 +133,36 @@ class Settings(BaseModel):
         if "HOSTNAME" in given:
             given.setdefault("POD_NAME", given["HOSTNAME"])
         try:
-            return cls.model_validate(given)
+            return cls.model_validate({**given, "ENVIRONMENT": given})
         except ValidationError as error:
             raise StartupError("Bad setting: " + "; ".join(map(str, problems_in(error)))) from None
 
     @model_validator(mode="after")
-    def _check_lease_times(self) -> Self:
+    def _check_combinations(self) -> Self:
+        if self.watches_metrics_require_rbac and not self.watches_metrics_secure:
+            raise ValueError("--metrics-require-rbac needs --metrics-secure, or tokens would go unencrypted")
         if not self.lease_retry_period < self.lease_renew_deadline < self.lease_duration:
             raise ValueError(
                 "LEASE_RETRY_PERIOD must be shorter than LEASE_RENEW_DEADLINE, and that than LEASE_DURATION"
             )
         return self
+
+    def max_concurrent_of(self, kind: str, group: str) -> int | None:
+        own = self._for_kind(kind, group, Count, "MAX_CONCURRENT_RECONCILES", "WORKER")
+        return own or self.watches_max_concurrent
+
+    def verbosity_of(self, kind: str, group: str) -> int:
+        own = self._for_kind(kind, group, Verbosity, "ANSIBLE_VERBOSITY")
+        return self.watches_verbosity if own is None else own
+
+    def _for_kind(self, kind: str, group: str, allowed: Any, *prefixes: str) -> int | None:
+        names = (f"{prefix}_{kind}_{group}".upper().replace(".", "_") for prefix in prefixes)
+        for name in filter(self.environment.__contains__, names):
+            try:
+                return TypeAdapter[int](allowed).validate_python(self.environment[name])
+            except ValidationError as error:
+                log.warning("Ignoring %s: %s", name, error.errors()[0]["msg"])
+        return None
 
     def leader_lease(self, own_namespace: str) -> tuple[str, str]:
         """Its namespace and name."""

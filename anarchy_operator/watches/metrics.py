@@ -1,6 +1,5 @@
 """The metrics that Operator SDK's dashboards and alerts expect."""
 
-import os
 from collections.abc import Iterable, Iterator
 from importlib import metadata
 
@@ -16,14 +15,14 @@ _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300
 
 
 class WatchMetrics(Collector):
-    def __init__(self, kinds: Iterable[WatchedKind]) -> None:
+    def __init__(self, kinds: Iterable[WatchedKind], commit: str) -> None:
         self._kinds = list(kinds)
         self.registry = registry = CollectorRegistry(auto_describe=True)
         self.users = UserMetrics(registry)
         build = Gauge(
             "ansible_operator_build_info", "The operator's build.", ["commit", "version"], registry=registry
         )
-        build.labels(os.environ.get("OPENSHIFT_BUILD_COMMIT", "unknown"), _version()).set(1)
+        build.labels(commit, _version()).set(1)
         self._results = Gauge(
             "ansible_operator_reconcile_result",
             "Final status writes, by their result.",

@@ -15,13 +15,13 @@ from anarchy_operator.resources.claim import Claim
 from anarchy_operator.resources.durations import parse_duration
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.view import as_count, as_mapping
+from anarchy_operator.settings import MAX_VERBOSITY, Settings
 from anarchy_operator.watches import conditions
 from anarchy_operator.watches.config import GVK
 from anarchy_operator.watches.dependents import Dependents
 from anarchy_operator.watches.metrics import WatchMetrics
 from anarchy_operator.watches.objects import Watched
 from anarchy_operator.watches.reconciler import Reconciler
-from anarchy_operator.watches.settings import MAX_VERBOSITY, WatchSettings
 from anarchy_operator.watches.standing import Key, Run, Standing
 
 log = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ class Plays:
         dependents: Dependents,
         term: Term,
         term_id: str,
-        settings: WatchSettings,
+        settings: Settings,
         metrics: WatchMetrics,
     ) -> None:
         self._reconciler = reconciler
@@ -48,7 +48,9 @@ class Plays:
         self._term_id = term_id
         self._settings = settings
         self._metrics = metrics
-        self._verbosities: Mapping[GVK, int] = {gvk: settings.verbosity(gvk) for gvk in reconciler.kinds}
+        self._verbosities: Mapping[GVK, int] = {
+            gvk: settings.verbosity_of(gvk.kind, gvk.group) for gvk in reconciler.kinds
+        }
         self._outputs_lock = threading.Lock()
         self._outputs: OrderedDict[str, LiveLog] = OrderedDict()
 

@@ -1,9 +1,11 @@
 """Everything that serves watches, put together."""
 
 import logging
+import os
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from anarchy_operator.errors import ClaimGone, StartupError, Unavailable
 from anarchy_operator.kube.client import KubeClient
@@ -18,13 +20,11 @@ from anarchy_operator.resources.manifests import ManifestError
 from anarchy_operator.settings import Settings
 from anarchy_operator.watches.config import GVK, Watch, load_watches
 from anarchy_operator.watches.dependents import Dependents
-from anarchy_operator.watches.endpoints import Endpoints
 from anarchy_operator.watches.kinds import WatchedKind
 from anarchy_operator.watches.metrics import WatchMetrics
 from anarchy_operator.watches.plays import Plays
 from anarchy_operator.watches.reconciler import Reconciler
 from anarchy_operator.watches.roll_call import RollCall
-from anarchy_operator.watches.settings import WatchSettings
 from anarchy_operator.watches.standing import Key
 
 log = logging.getLogger(__name__)
@@ -33,10 +33,10 @@ _CHECK_IN_SECONDS = 20.0
 _INSTALLATION = "the installation of Ansible for the watches"
 
 
-def read_project(settings: WatchSettings) -> list[Watch]:
+def read_project(path: Path, settings: Settings) -> list[Watch]:
     """The watches, once their warnings are logged."""
     try:
-        watches, warnings = load_watches(settings.watches_file, settings.environment)
+        watches, warnings = load_watches(path, settings.environment)
     except ManifestError as error:
         raise StartupError(str(error)) from None
     for warning in warnings:
@@ -69,25 +69,21 @@ class Watches:
         self,
         client: KubeClient,
         settings: Settings,
-        own_settings: WatchSettings,
         watches: list[Watch],
-        endpoints: Endpoints,
         install: Callable[[threading.Event, Callable[[str], None]], None] | None,
         runners: RunnerDirectory,
     ) -> None:
         """`install` provides the Ansible for the all-in-one runner. It reports each failure, and retries."""
         self._client = client
         self._settings = settings
-        self._own_settings = own_settings
         self._runners = runners
-        self._endpoints = endpoints
         self._install = install
         self._awaited_install = _INSTALLATION if install else None
         self._kinds = {
-            watch.gvk: WatchedKind(client, runners.domain, watch, own_settings.watch_namespace)
+            watch.gvk: WatchedKind(client, runners.domain, watch, settings.watch_namespace)
             for watch in watches
         }
-        self.metrics = WatchMetrics(self._kinds.values())
+        self.metrics = WatchMetrics(self._kinds.values(), settings.openshift_build_commit)
         self.registry = self.metrics.registry
         self._office: _Office | None = None
 
@@ -104,8 +100,6 @@ class Watches:
         def note_failure(failure: str) -> None:
             self._awaited_install = f"{_INSTALLATION}. {failure}"
 
-        self._endpoints.registries.append(self.registry)
-        self._endpoints.start(waiting_for=lambda: self._awaited_install)
         loops.start("install", install)
         for kind in self._kinds.values():
             kind.start(loops, self._on_change)
@@ -119,17 +113,18 @@ class Watches:
         return next(unknown, None) or unsynced(self.informers)
 
     def lead(self, term: Term) -> None:
-        settings, own = self._settings, self._own_settings
-        roll_call = RollCall(term, self._runners, own.watches_runner, settings.claim_timeout)
-        reconciler = Reconciler(self._kinds, term, roll_call, self.metrics, own.watches_reconcile_period)
-        dependents = Dependents(self._client, own.watch_namespace, term.loops, reconciler.poke)
-        plays = Plays(reconciler, dependents, term, roll_call.term_id, own, self.metrics)
+        settings = self._settings
+        roll_call = RollCall(term, self._runners, settings.watches_runner, settings.claim_timeout)
+        reconciler = Reconciler(self._kinds, term, roll_call, self.metrics, settings.watches_reconcile_period)
+        dependents = Dependents(self._client, settings.watch_namespace, term.loops, reconciler.poke)
+        plays = Plays(reconciler, dependents, term, roll_call.term_id, settings, self.metrics)
         groups = {
             gvk: Group(
                 str(gvk),
                 plays,
-                pool=own.watches_runner,
-                max_running=own.max_concurrent(gvk, all_in_one=settings.anarchy_running_all_in_one),
+                pool=settings.watches_runner,
+                max_running=settings.max_concurrent_of(gvk.kind, gvk.group)
+                or (os.cpu_count() if settings.anarchy_running_all_in_one else None),
                 feature=WATCHES_FEATURE,
             )
             for gvk in self._kinds

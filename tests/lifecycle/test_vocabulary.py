@@ -6,7 +6,7 @@ from datetime import UTC, date, datetime, timedelta
 
 import pytest
 
-from anarchy_operator.governors.rules.attempts import backoff
+from anarchy_operator.governors.rules.attempts import BACKOFF
 from anarchy_operator.resources.names import child_name, label_value
 from anarchy_operator.resources.times import format_interval, parse_interval, resolve_after
 
@@ -14,7 +14,7 @@ NOW = datetime(2026, 1, 2, 3, 4, 5, tzinfo=UTC)
 
 
 def test_backoff_doubles_to_256_seconds_and_then_is_ten_minutes():
-    seconds = [backoff(failures).total_seconds() for failures in (*range(1, 11), 10_000)]
+    seconds = [BACKOFF.after(failures) for failures in (*range(1, 11), 10_000)]
     assert seconds == [1, 2, 4, 8, 16, 32, 64, 128, 256, 600, 600]
 
 

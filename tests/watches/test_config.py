@@ -3,9 +3,9 @@ import pytest
 from anarchy_operator.errors import StartupError
 from anarchy_operator.kube.selectors import parse_selector
 from anarchy_operator.resources.manifests import ManifestError
+from anarchy_operator.settings import Settings
 from anarchy_operator.watches.config import GVK, Finalizer, Watch, load_watches
 from anarchy_operator.watches.content import Content
-from anarchy_operator.watches.settings import WatchSettings
 
 ENTRY = "- version: v1\n  kind: Thing\n  role: main\n"
 THING = GVK("my-app.example.com", "v1", "Thing")
@@ -146,14 +146,14 @@ def test_a_bad_file_names_the_entry_and_the_cause(load, text, message):
 
 
 def settings(**environment):
-    return WatchSettings.read({"WATCHES_FILE": "watches.yaml", **environment})
+    return Settings.read({"WATCHES_FILE": "watches.yaml", **environment})
 
 
 def test_variables_named_after_a_kind_beat_the_flags():
     def limit(**environment):
         named = {f"{name}_THING_MY-APP_EXAMPLE_COM": text for name, text in environment.items()}
         given = settings(WATCHES_MAX_CONCURRENT="3", **named)
-        return given.max_concurrent(THING, all_in_one=True), given.verbosity(THING)
+        return given.max_concurrent_of(THING.kind, THING.group), given.verbosity_of(THING.kind, THING.group)
 
     assert limit() == limit(WORKER="0", ANSIBLE_VERBOSITY="8") == (3, 2)
     assert limit(WORKER="5", ANSIBLE_VERBOSITY="0") == (5, 0)

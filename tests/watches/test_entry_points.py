@@ -10,26 +10,25 @@ from anarchy_operator.cli.ansible_operator import ansible_operator
 from anarchy_operator.execution.install_cache import InstallCache
 from anarchy_operator.execution.watches.settings import read_watch_settings
 from anarchy_operator.settings import Settings
-from anarchy_operator.watches.settings import WatchSettings
 from tests.support.cluster import REPOSITORY
 
 
 @pytest.fixture
 def run(monkeypatch):
-    """The operator's, the watches' and the runner's settings under these flags."""
+    """The operator's and the runner's settings under these flags."""
 
     def run(flags="", **variables):
         monkeypatch.setattr(os, "environ", variables)
         ansible_operator.main(["run", *flags.split()], obj=lambda **_: None, standalone_mode=False)
-        return Settings.read(variables), WatchSettings.read(variables), read_watch_settings(variables)
+        return Settings.read(variables), read_watch_settings(variables)
 
     return run
 
 
 def test_the_defaults_are_operator_sdks(run):
-    operator, watches, runner = run(OPERATOR_NAME="Not a Lease's name")
-    assert (watches.watches_file.name, watches.watches_verbosity) == ("watches.yaml", 2)
-    assert (watches.watches_probe_bind, watches.watches_metrics_bind) == ("0.0.0.0:6789", "0.0.0.0:8443")
+    operator, runner = run(OPERATOR_NAME="Not a Lease's name")
+    assert (operator.watches_file.name, operator.watches_verbosity) == ("watches.yaml", 2)
+    assert (operator.watches_probe_bind, operator.watches_metrics_bind) == ("0.0.0.0:6789", "0.0.0.0:8443")
     assert (runner.proxy_port, runner.metrics_port) == (8888, 5050)
     assert str(runner.artifacts) == "/tmp/ansible-operator/runner"
     assert (operator.leader_elect, operator.lease_duration, operator.lease_renew_deadline) == (False, 15, 10)
@@ -44,12 +43,12 @@ def test_flags_old_and_new_beat_variables(run):
         --proxy-port=9999 --ansible-roles-path=/r --ansible-collections-path=/c --zap-log-level=2
         --zap-stacktrace-level=panic --ansible-log-events=Everything
     """
-    operator, watches, runner = run(flags, OPERATOR_NAME="other", ANSIBLE_ROLES_PATH="/other")
+    operator, runner = run(flags, OPERATOR_NAME="other", ANSIBLE_ROLES_PATH="/other")
     assert (operator.leader_elect, operator.leader_election_id) == (True, "a.b")
     assert (operator.leader_election_namespace, operator.lease_renew_deadline) == ("c", 5)
-    assert (watches.watches_probe_bind, watches.watches_metrics_bind) == (None, "0.0.0.0:8080")
-    assert (watches.watches_reconcile_period, watches.watches_log_events) == (0, "everything")
-    assert watches.watches_max_concurrent == operator.runner_concurrency == 9
+    assert (operator.watches_probe_bind, operator.watches_metrics_bind) == (None, "0.0.0.0:8080")
+    assert (operator.watches_reconcile_period, operator.watches_log_events) == (0, "everything")
+    assert operator.watches_max_concurrent == operator.runner_concurrency == 9
     assert (runner.proxy_port, operator.log_level) == (9999, "DEBUG")
     assert (os.environ["ANSIBLE_ROLES_PATH"], os.environ["ANSIBLE_COLLECTIONS_PATH"]) == ("/r", "/c")
 

@@ -3,6 +3,7 @@
 from datetime import timedelta
 
 from anarchy_operator.governors.rules.state import State
+from anarchy_operator.plays.backoff import Backoff
 from anarchy_operator.plays.steps import Edit, Step, edit_metadata, edit_status, edit_status_keys, step
 from anarchy_operator.resources.claim import Claim
 from anarchy_operator.resources.kinds import POD, Json
@@ -10,13 +11,8 @@ from anarchy_operator.resources.run import Run, RunState
 from anarchy_operator.resources.times import format_time
 
 _ROUNDING_UP = timedelta(microseconds=999_999)
-_DOUBLINGS = 9
-_LONGEST_BACKOFF = timedelta(minutes=10)
-
-
-def backoff(failures: int) -> timedelta:
-    """1, 2, 4 … 256 seconds, then ten minutes."""
-    return timedelta(seconds=2 ** (failures - 1)) if failures <= _DOUBLINGS else _LONGEST_BACKOFF
+# 1, 2, 4 … 256 seconds, then ten minutes.
+BACKOFF = Backoff(1, 600, doublings=8)
 
 
 def record_loss(state: State) -> Step | None:
@@ -59,7 +55,11 @@ def end_attempt(state: State, result: Json, *, retry_at_once: bool = False) -> S
     if result["status"] != RunState.SUCCESSFUL:
         status["failures"] = failures = run.failures + 1
         # Only the first time, since the play itself may be what kills its pod.
-        wait = timedelta() if retry_at_once and failures == 1 else backoff(failures) + _ROUNDING_UP
+        wait = (
+            timedelta()
+            if retry_at_once and failures == 1
+            else timedelta(seconds=BACKOFF.after(failures)) + _ROUNDING_UP
+        )
         status["retryAfter"] = format_time(state.now + wait)
     return step(f"storing the {result['status']} result of run {run.name}", Edit(run, {("status",): status}))
 

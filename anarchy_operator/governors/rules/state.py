@@ -8,6 +8,7 @@ from functools import cached_property
 from math import inf
 
 from anarchy_operator.plays.steps import Reread, RereadRuns
+from anarchy_operator.plays.waits import Wait as Wait
 from anarchy_operator.resources.action import Action
 from anarchy_operator.resources.claim import Claim, Loss
 from anarchy_operator.resources.domain import Domain
@@ -15,14 +16,6 @@ from anarchy_operator.resources.governor import Governor
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.run import Run
 from anarchy_operator.resources.subject import Subject
-
-
-@dataclass(frozen=True)
-class Wait:
-    """What something waits for: a reason for programs and a message for people."""
-
-    reason: str
-    message: str
 
 
 @dataclass(frozen=True)

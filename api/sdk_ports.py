@@ -1,0 +1,96 @@
+"""The probe and metrics ports that an Operator SDK Deployment expects, served by the API's own views."""
+
+import os
+import socket
+import threading
+
+from flask import Flask, Response
+from werkzeug.serving import WSGIRequestHandler, generate_adhoc_ssl_context, make_server
+
+from anarchy_operator.controller.operator import Operator
+from anarchy_operator.errors import Denied, StartupError, Unauthenticated
+from anarchy_operator.settings import Settings
+from api import health, metrics
+from api.errors import error_response
+from api.inputs import bearer_token, current_operator
+
+
+class SdkPorts:
+    """Binds at once, so that a taken port ends the start. gunicorn cannot give just one port TLS."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._probes = _listen(settings.watches_probe_bind, "health probes")
+        self._metrics = _listen(settings.watches_metrics_bind, "metrics")
+
+    def serve(self, operator: Operator) -> None:
+        if self._probes:
+            _serve(self._probes, probe_app(operator))
+        if self._metrics:
+            app = _app("metrics", operator)
+            app.get("/metrics")(metrics.scrape)
+            if operator.settings.watches_metrics_require_rbac:
+                app.before_request(_require_rbac)
+            _serve(self._metrics, app, secure=operator.settings.watches_metrics_secure)
+
+
+def probe_app(operator: Operator) -> Flask:
+    app = _app("probes", operator)
+
+    def probe(path: str) -> Response:
+        (health.healthz if path.startswith("healthz") else health.readyz)()
+        return Response("ok", content_type="text/plain")
+
+    # controller-runtime also serves each of its checks by name.
+    for path in ("healthz", "healthz/healthz", "healthz/ping", "readyz", "readyz/readyz"):
+        app.get(f"/{path}", defaults={"path": path}, strict_slashes=False, endpoint=path)(probe)
+    return app
+
+
+def _app(name: str, operator: Operator) -> Flask:
+    app = Flask(name, static_folder=None)
+    app.extensions["anarchy"] = operator
+    app.register_error_handler(Exception, error_response)
+    return app
+
+
+def _require_rbac() -> None:
+    client, path = current_operator().client, "/apis/authentication.k8s.io/v1/tokenreviews"
+    review = client.request("POST", path, body={"spec": {"token": bearer_token()}})["status"]
+    if not review.get("authenticated"):
+        raise Unauthenticated("Kubernetes does not accept that token")
+    user, path = review["user"], "/apis/authorization.k8s.io/v1/subjectaccessreviews"
+    spec = {"user": user["username"], **{key: user.get(key) for key in ("uid", "groups", "extra")}}
+    spec["nonResourceAttributes"] = {"path": "/metrics", "verb": "get"}
+    if not client.request("POST", path, body={"spec": spec})["status"]["allowed"]:
+        raise Denied(f"{user['username']} may not get /metrics")
+
+
+def _listen(address: str | None, purpose: str) -> socket.socket | None:
+    if not address:
+        return None
+    host, _, port = address.rpartition(":")
+    both = host == "0.0.0.0" and socket.has_dualstack_ipv6()
+    family = socket.AF_INET6 if both or host.startswith("[") else socket.AF_INET
+    place = "" if both else host.strip("[]"), int(port)
+    try:
+        return socket.create_server(place, family=family, dualstack_ipv6=both)
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error
+        raise StartupError(f"Cannot listen on {address} for {purpose}: {reason}") from None
+
+
+class _QuietHandler(WSGIRequestHandler):
+    timeout = 30
+
+    def log(self, type: str, message: str, *args: object) -> None:
+        pass
+
+
+def _serve(bound: socket.socket, app: Flask, *, secure: bool = False) -> None:
+    host, port = bound.getsockname()[:2]
+    server = make_server(host, port, app, threaded=True, request_handler=_QuietHandler, fd=bound.fileno())
+    if secure:
+        # The handshake happens on the connection's thread, where a slow client holds up nobody.
+        tls = server.ssl_context = generate_adhoc_ssl_context()
+        server.socket = tls.wrap_socket(server.socket, server_side=True, do_handshake_on_connect=False)
+    threading.Thread(target=server.serve_forever, args=(3600,), name=app.name, daemon=True).start()
