@@ -30,88 +30,88 @@ log = logging.getLogger(__name__)
 # How long the operator may be down before someone else can take an action's lock.
 _DURATION = 3600
 _RENEW_AFTER = _DURATION / 4
+_WORKERS = 4
 
 
 class ActionLocks:
-    """`mutex` is the admission's: nothing here may happen between a plan and its grant."""
+    """Each Lease is written by one thread at a time, and no write holds up another Lease."""
 
     def __init__(
         self,
         client: KubeClient,
         caches: Caches,
         term: Term,
-        mutex: "threading.RLock",
         is_granted: Callable[[str], bool],
         on_change: Callable[[], None],
     ) -> None:
         self._client = client
         self._caches = caches
         self._term = term
-        self._mutex = mutex
         self._is_granted = is_granted
         self._on_change = on_change
         self._seen: dict[str, Observation] = {}
+        self._seen_lock = threading.RLock()
         self._queue: WorkQueue[str] = WorkQueue()
 
     def start(self) -> None:
         self._term.follow(self._caches.locks, self._on_lease)
         for lease in self._caches.locks.all():
             self._queue.add(lease["metadata"]["name"])
-        self._term.loops.consume("locks", self._queue, self._tend)
+        self._term.loops.consume("locks", self._queue, self._tend, _WORKERS)
 
     def holder(self, lock: str) -> str | None:
         return self._holder(self._observe(lease_name(lock)))
 
     def acquire(self, applicant: Applicant) -> bool:
-        """All of its locks or none."""
-        for lock in applicant.locks:
+        """False if someone else has one of its locks. Those it took are released once its grant is gone."""
+        return all(self._acquire(lock, applicant) for lock in applicant.locks)
+
+    def _acquire(self, lock: str, applicant: Applicant) -> bool:
+        with self._queue.exclusive(lease_name(lock)):
             # Read before it is judged: if it changes in between, the write fails.
             lease = self._caches.locks.get(lease_name(lock))
-            holder = self.holder(lock)
-            if holder == applicant.holder:
-                continue
-            if holder or not self._write(self._claimed(lease, lock, applicant.holder, _data(applicant))):
-                self.review(applicant.holder)
-                return False
-        return True
+            if holder := self.holder(lock):
+                return holder == applicant.holder
+            return self._write(self._claimed(lease, lock, applicant.holder, _data(applicant)))
 
     def restore(self, applicant: Applicant) -> None:
         """Have the Leases of an action in progress made again, if they were deleted while nobody led."""
         for lock in applicant.locks:
             name = lease_name(lock)
-            if not self._observe(name):
-                self._seen[name] = Observation(
-                    self._claimed(None, lock, applicant.holder, _data(applicant)), 0
-                )
-                self._queue.add(name)
+            with self._seen_lock:
+                if not self._observe(name):
+                    lease = self._claimed(None, lock, applicant.holder, _data(applicant))
+                    self._seen[name] = Observation(lease, 0)
+                    self._queue.add(name)
 
     def review(self, holder: str) -> None:
         for lease in self._caches.locks.by_index("holder", holder):
             self._queue.add(lease["metadata"]["name"])
 
     def _observe(self, name: str) -> Observation | None:
-        seen = observe(self._seen.get(name), self._caches.locks.get(name), time.monotonic())
-        if seen:
-            self._seen[name] = seen
-        return seen
+        with self._seen_lock:
+            seen = observe(self._seen.get(name), self._caches.locks.get(name), time.monotonic())
+            if seen:
+                self._seen[name] = seen
+            return seen
 
     def _holder(self, seen: Observation | None) -> str | None:
         holder = holder_of(seen.lease) if seen else None
         return holder if seen and holder and (_is_action(holder) or seen.free_in(time.monotonic())) else None
 
     def _tend(self, name: str) -> float | None:
-        with self._mutex:
+        with self._seen_lock:
             seen = self._observe(name)
             holder = self._holder(seen)
-            if seen and holder:
-                if _is_action(holder):
-                    return self._keep_or_release(LockRecord.of(seen.lease), holder)
-                return seen.free_in(time.monotonic())
             # While an expired Lease is there, forgetting it would start its time afresh.
-            if not self._caches.locks.get(name):
+            if not holder and not self._caches.locks.get(name):
                 self._seen.pop(name, None)
+        if not seen or not holder:
             self._on_change()
             return None
+        if _is_action(holder):
+            return self._keep_or_release(LockRecord.of(seen.lease), holder)
+        return seen.free_in(time.monotonic())
 
     def _keep_or_release(self, record: LockRecord, holder: str) -> float:
         lease = self._caches.locks.get(record.lease_name)
@@ -119,7 +119,8 @@ class ActionLocks:
             return 0
         if not self._is_needed(holder):
             if not lease:
-                del self._seen[record.lease_name]
+                with self._seen_lock:
+                    del self._seen[record.lease_name]
             elif self._write(released(lease)):
                 log.info("Released lock %s of %s", record.name, holder)
             return 0
@@ -130,13 +131,15 @@ class ActionLocks:
         return 0
 
     def _is_needed(self, holder: str) -> bool:
+        # Asked first: a grant ends only after the action's status says that it has started.
+        is_granted = self._is_granted(holder)
         name = holder.split("/")[1]
         if not self._caches.action(name):
             self._caches.actions.refresh(name)
         action = self._caches.action(name)
         if not action or lock_holder(action) != holder or action.finished or action.deleting:
             return False
-        return action.started or self._is_granted(holder)
+        return action.started or is_granted
 
     def _claimed(self, lease: Json | None, lock: str, holder: str, data: Json) -> Json:
         namespace, now = self._client.namespace, utc_now()

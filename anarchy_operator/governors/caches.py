@@ -1,5 +1,6 @@
 """The caches of governors, subjects, actions and runs, and of the locks and Jobs that actions use."""
 
+from anarchy_operator.governors.deleted_governors import DeletedGovernors
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.informer import Informer
 from anarchy_operator.kube.lease_record import LOCK_LABEL, holder_of
@@ -72,9 +73,15 @@ class Caches:
             transform=lambda job: job | {"spec": {}},
         )
         self.informers = [self.governors, self.subjects, self.actions, self.runs, self.locks, self.jobs]
+        self._deleted_governors = DeletedGovernors(self.governors, self.subjects)
 
     def governor(self, name: str) -> Governor | None:
         raw = self.governors.get(name)
+        return Governor(self.domain, raw) if raw else None
+
+    def governor_of(self, subject: Subject) -> Governor | None:
+        """Its governor, also if the two were deleted together."""
+        raw = self.governors.get(subject.governor_name) or self._deleted_governors.kept_for(subject.raw)
         return Governor(self.domain, raw) if raw else None
 
     def subject(self, name: str) -> Subject | None:

@@ -80,9 +80,9 @@ class Callbacks:
         subject = caches.subject(action.subject_name)
         if not subject:
             raise Missing(f"subject {action.subject_name} of action {action.name} does not exist")
-        if not caches.governor(subject.governor_name):
+        if not caches.governor_of(subject):
             caches.governors.refresh(subject.governor_name)
-        governor = caches.governor(subject.governor_name)
+        governor = caches.governor_of(subject)
         if not governor:
             raise Missing(f"governor {subject.governor_name} does not exist")
         return subject, governor

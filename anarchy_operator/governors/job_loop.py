@@ -71,7 +71,7 @@ class JobLoop:
     def _report(self, job: View, action: Action) -> None:
         """The run comes first, then the note on the Job that outlives it. So each is made once."""
         subject = self._caches.subject(action.subject_name)
-        governor = self._caches.governor(subject.governor_name) if subject else None
+        governor = self._caches.governor_of(subject) if subject else None
         if not subject or not governor:
             raise NotFound(f"the subject or the governor of action {action.name} does not exist")
         reported = job.annotations.get(job.domain.reported_annotation, "").split()

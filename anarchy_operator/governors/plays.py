@@ -13,7 +13,12 @@ from anarchy_operator.governors.rules.decide import advance, decide, is_governed
 from anarchy_operator.governors.rules.queue import ready_run
 from anarchy_operator.governors.rules.scheduling import ScheduleCall, schedule, scheduled_action
 from anarchy_operator.governors.rules.state import State
-from anarchy_operator.governors.rules.subject_update import SubjectUpdate, update_spec, update_status
+from anarchy_operator.governors.rules.subject_update import (
+    SubjectUpdate,
+    mark_as_stored,
+    update_spec,
+    update_status,
+)
 from anarchy_operator.governors.rules.summary import claim_run
 from anarchy_operator.governors.turn import SubjectGone, Turn
 from anarchy_operator.governors.var_secrets import SecretReader, SecretRefused
@@ -28,6 +33,7 @@ from anarchy_operator.resources.conditions import shorten
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.masking import Masker
 from anarchy_operator.resources.run import Run
+from anarchy_operator.resources.subject import Subject
 from anarchy_operator.resources.trimming import trim_result
 from anarchy_operator.service_urls import CallbackUrls
 from anarchy_operator.settings import Settings
@@ -141,7 +147,10 @@ class SubjectPlays:
         with self._call(key, claim) as turn:
             # The status first: whoever acts on a new state var expects the details to be there.
             turn.commit(lambda state: update_status(state, update), after=_catch_up)
-            turn.commit(lambda state: update_spec(state, update), after=_catch_up)
+            if before := turn.commit(lambda state: update_spec(state, update), after=_catch_up):
+                stored = Subject(before.domain, turn.last_stored)
+                if stored.marked_hash != before.subject.marked_hash:
+                    turn.finish_off(lambda state: mark_as_stored(state, stored))
             return turn.state().subject.raw
 
     def schedule_action(self, key: str, claim: Claim, call: ScheduleCall) -> Json | None:

@@ -100,7 +100,7 @@ class Reconciler:
         except SubjectGone:
             self._baselines.pop(name, None)
             self._setbacks.pop(name, None)
-            self.admission.settled(name, None)
+            self.admission.withdraw(name)
             self._track(name)
             return None
         except KubeError as error:
@@ -169,7 +169,7 @@ class Reconciler:
         return State(
             utc_now(),
             subject,
-            caches.governor(subject.governor_name),
+            caches.governor_of(subject),
             caches.actions_of(name),
             caches.runs_of(name, views),
             baseline=self._baselines.get(name),

@@ -47,6 +47,9 @@ class Turn:
         self._reread: set[Reread | RereadRuns] = set()
         self._verdicts: dict[str, Verdict] = {}
         self._may_yield = False
+        self.last_write: Write | None = None
+        # The answer to the last write that succeeded.
+        self.last_stored: Json = {}
 
     def state(self) -> State:
         state = self._read(self._name)
@@ -60,11 +63,12 @@ class Turn:
             self.take(state, step)
         return state
 
-    def commit(self, rule: Rule, *, after: Rule = decide) -> None:
-        """Take the rule's step once, from a state in which `after` has nothing to do."""
+    def commit(self, rule: Rule, *, after: Rule = decide) -> State | None:
+        """Take the rule's step once, from a state in which `after` has nothing to do. Returns that state."""
         while step := rule(state := self.settle(after)):
             if self.take(state, step):
-                return
+                return state
+        return None
 
     def take(self, state: State, step: Step) -> bool:
         """False if the state turned out to be stale."""
@@ -87,12 +91,20 @@ class Turn:
             self._events.emit(state.subject.raw, step.notice.reason, step.because, warning=warning)
         return True
 
+    def finish_off(self, rule: Rule) -> None:
+        """Take the rule's steps however late it is, since the last write must not stand alone."""
+        while step := rule(state := self.state()):
+            self._may_yield = False
+            self.take(state, step)
+
     def check_time(self) -> None:
         if time.monotonic() > self._deadline:
             raise OutOfTime(f"subject {self._name} is busy")
 
     def write(self, write: Write) -> Json:
-        return self._writer.write(write)
+        self.last_write = write
+        self.last_stored = self._writer.write(write)
+        return self.last_stored
 
     def _answer(self, state: State, question: Question) -> None:
         if isinstance(question, Admit):

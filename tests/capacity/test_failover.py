@@ -51,3 +51,22 @@ def test_nothing_is_evicted_for_a_subject_that_only_the_cache_still_has(
 
             fleet.wait_capacity(governor, {"subjects": {"count": 2, "limit": 2}})
             assert [name_of(subject) for subject in space.list(SUBJECTS)] == ["a", "b"]
+
+
+def test_a_slow_lease_holds_up_only_its_own_action(installation, control_plane, tmp_path):
+    space = installation.space
+    with FaultProxy(control_plane) as proxy:
+        kubeconfig = proxy.kubeconfig(space.namespace, tmp_path / "proxied")
+        with installation.replica(KUBECONFIG=str(kubeconfig), RECONCILE_WORKERS="1"):
+            fleet = Fleet(installation)
+            governor = fleet.governor(actions={"work": {"locks": [{"name": "db", "keyVar": "account"}]}})
+            stall = proxy.stall(
+                match=lambda request: request.resource == "leases" and b"slow" in request.body
+            )
+            slow = fleet.wait_told(fleet.ask(governor, account="slow"), "store the Lease of db/slow")
+            behind = fleet.wait_told(fleet.ask(governor, account="slow"), f"held by action/{slow}")
+            other = fleet.ask(governor, account="quick")
+            assert fleet.play() == other
+            assert fleet.started([slow, behind]) == []
+            stall.end()
+            assert [fleet.play(), fleet.play()] == [slow, behind]

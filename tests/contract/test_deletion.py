@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.space import ACTIONS, GOVERNORS, RUNS, SUBJECTS, D, label, name_of
+from tests.support.space import ACTIONS, GOVERNORS, RUNS, SUBJECTS, D, label, name_of, unique
 from tests.support.waiting import wait_for
 
 WAITS = {"finishOnSuccessfulRun": False, "callbackHandlers": {"done": {}}}
@@ -24,14 +24,38 @@ def test_without_a_delete_handler_the_subject_goes_at_once(space, governor):
     assert space.delete(SUBJECTS, subject) is None
 
 
-@pytest.mark.parametrize("missing", ["handler", "governor"])
-def test_it_goes_once_the_handler_or_the_governor_has(space, subject, missing):
+def test_it_goes_once_the_handler_has(space, subject):
     name = space.get(SUBJECTS, subject)["spec"]["governor"]
-    if missing == "governor":
-        space.delete(GOVERNORS, name)
-    else:
-        space.patch(GOVERNORS, name, {"spec": {"subjectEventHandlers": {"delete": None}}})
+    space.patch(GOVERNORS, name, {"spec": {"subjectEventHandlers": {"delete": None}}})
     space.delete(SUBJECTS, subject)
+    space.wait_gone(SUBJECTS, subject)
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["governor first", "subject first"])
+def test_deleted_along_with_its_governor_it_is_still_destroyed(space, subject, runner, operator, order):
+    governor = space.get(SUBJECTS, subject)["spec"]["governor"]
+    for kind, name in [(GOVERNORS, governor), (SUBJECTS, subject)][::order]:
+        space.delete(kind, name)
+    assert space.get(GOVERNORS, governor) is None
+
+    delete = runner.take()
+    teardown = runner.schedule(subject, "teardown")
+    runner.finish(delete)
+    runner.play()
+    assert space.callback(operator.url, teardown, "done").ok
+    assert label(runner.play(finishAction={})["run"], "event") == "done"
+    space.wait_gone(SUBJECTS, subject)
+
+
+def test_without_its_governor_the_deletion_waits_until_that_is_back(space, subject, runner, governor):
+    absent = unique("governor")
+    space.patch(SUBJECTS, subject, {"spec": {"governor": absent}})
+    space.wait_reason(subject, "GovernorNotFound")
+    space.delete(SUBJECTS, subject)
+    assert f"anarchy delete --force {subject}" in space.wait_reason(subject, "GovernorNotFound")["message"]
+
+    governor("delete", name=absent)
+    assert label(runner.play()["run"], "event") == "delete"
     space.wait_gone(SUBJECTS, subject)
 
 

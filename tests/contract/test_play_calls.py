@@ -104,3 +104,16 @@ def test_a_replayed_play_schedules_no_second_copy(space, runner, playing, subjec
     # The first call canceled what the second had made, so that one alone is made again.
     assert label(space.get(ACTIONS, first[1]), "canceled") == ""
     assert {name_of(each) for each in space.actions(subject) if label(each, "canceled") is None} == set(again)
+
+
+@pytest.mark.parametrize("value", [2**64 - 1, -(2**63) - 1, 10**30, "\ud800"], ids=ascii)
+def test_a_skipped_update_is_skipped_however_kubernetes_stores_its_values(space, governor, runner, value):
+    subject = space.subject(governor("create", "update"))
+    create = runner.take()
+    for time in range(2):
+        variables = {"value": value, "time": time}
+        answer = runner.update(subject, spec={"vars": variables}, skip_update_processing=True)
+        assert answer.json()["result"]["spec"]["vars"] != variables
+    runner.finish(create)
+    space.wait_ready(subject)
+    assert [label(run, "event") for run in space.runs(subject)] == ["create"]

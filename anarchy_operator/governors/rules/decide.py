@@ -26,6 +26,11 @@ Rule = Callable[[State], Step | None]
 
 def _await_governor(state: State) -> Step | None:
     message = f"governor {state.subject.governor_name} does not exist"
+    if deletion.awaits_governor(state.subject):
+        message += (
+            ", so the deletion waits for its delete handler. Apply the governor again, "
+            f"or give up with `anarchy delete --force {state.subject.name}`"
+        )
     return summary.report_wait(state, Wait("GovernorNotFound", message))
 
 

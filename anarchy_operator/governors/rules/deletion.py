@@ -32,9 +32,16 @@ def release_unhandled(state: State) -> Step | None:
     if state.known_governor:
         has_handler = state.governor.event_handler("delete") is not None
         return None if has_handler else release(state, "its governor has no delete handler")
+    if awaits_governor(state.subject):
+        return None
     name = state.subject.governor_name
     question = state.unconfirmed(Reread(state.domain.governors.name, name))
     return step(f"checking that governor {name} is gone", question) or release(state, "its governor is gone")
+
+
+def awaits_governor(subject: Subject) -> bool:
+    """Whether its deletion needs a handler. Anarchy v0.25's other finalizer says nothing: all had it."""
+    return subject.deleting and subject.domain.subject_finalizer in subject.finalizers
 
 
 def fire_delete(state: State) -> Step | None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from anarchy_operator.governors.rules.actions import next_action
 from anarchy_operator.governors.rules.conclusion import unconcluded_run
-from anarchy_operator.governors.rules.deletion import is_held
+from anarchy_operator.governors.rules.deletion import awaits_governor, is_held
 from anarchy_operator.governors.rules.events import create_is_owed, update_is_owed
 from anarchy_operator.governors.rules.state import State
 
@@ -15,7 +15,8 @@ def preview(state: State) -> Iterator[str]:
     if subject.ignored:
         yield "are ignored, and stay as they are"
     elif not state.known_governor:
-        yield "have no governor, and are released at once" if is_held(subject) else "wait for their governor"
+        released = is_held(subject) and not awaits_governor(subject)
+        yield "have no governor, and are released at once" if released else "wait for their governor"
     elif is_held(subject):
         has_handler = state.governor.event_handler("delete") is not None
         yield "carry on with their deletion" if has_handler else "have no delete handler, and are released"

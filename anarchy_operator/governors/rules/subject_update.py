@@ -3,11 +3,12 @@
 from dataclasses import dataclass, field
 
 from anarchy_operator.governors.rules.state import State
-from anarchy_operator.plays.steps import Edit, Step, Values, metadata_values, step
+from anarchy_operator.plays.steps import Edit, Step, Values, edit_metadata, metadata_values, step
 from anarchy_operator.resources.conditions import READY, ready_condition
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.merging import deep_merge, merge_patch
 from anarchy_operator.resources.names import spec_hash
+from anarchy_operator.resources.subject import Subject
 
 
 @dataclass(frozen=True)
@@ -48,3 +49,12 @@ def update_status(state: State, update: SubjectUpdate) -> Step | None:
         status["conditions"] = [ready, *theirs]
     edit = Edit(subject, {("status",): status}) if status != subject.status else None
     return step("a play updates the subject's status", edit)
+
+
+def mark_as_stored(state: State, stored: Subject) -> Step | None:
+    """Correct the hash of a skipped update. Kubernetes rounds huge numbers, and admission may edit a spec."""
+    subject = state.subject
+    if (subject.spec_hash, subject.marked_hash) != (stored.spec_hash, stored.marked_hash):
+        return None
+    mark = {state.domain.spec_hash_annotation: stored.spec_hash}
+    return step("marking the spec as Kubernetes stored it", edit_metadata(subject, annotations=mark))
