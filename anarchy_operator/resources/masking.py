@@ -8,15 +8,13 @@ from contextlib import suppress
 from typing import Any
 
 from anarchy_operator.resources.kinds import Json
+from anarchy_operator.resources.spellings import SecretFinder
+from anarchy_operator.resources.view import as_mapping
 
 MASK = "********"
-# Anything shorter turns up in ordinary text, where masking it would show what it is.
-SHORTEST_SECRET = 8
 DIRECTIVES = ("continueAction", "finishAction", "deleteSubject")
 
 _DEEPEST = 100
-# Up to this many spellings, searching a text for each is quicker than looking up each place in the text.
-_FEW = 200
 _SECRET_FIELDS = ("data", "stringData")
 # `k8s` takes the kind as one argument, and the rest of the object as another.
 _DEFINITIONS = ("definition", "resource_definition", "inline")
@@ -43,32 +41,23 @@ def secret_strings(value: object) -> Iterator[str]:
 
 
 class Masker:
-    """Masks the secrets of one run. It learns more as it goes, so it is for one thread at a time."""
+    """Masks the secrets of one run, and learns more of them as it goes, from any thread."""
 
     def __init__(self, secrets: Iterable[str]) -> None:
-        self._spellings: set[str] = set()
-        self._lengths_by_start: dict[str, set[int]] = {}
+        self._finder = SecretFinder()
         self.add(secrets)
 
     def add(self, secrets: Iterable[str]) -> None:
         for secret in secrets:
-            for spelling in _spellings(secret):
-                self._spellings.add(spelling)
-                self._lengths_by_start.setdefault(spelling[:SHORTEST_SECRET], set()).add(len(spelling))
+            if secret != MASK:
+                self._finder.add(secret)
 
     def learn(self, value: object) -> None:
         """From now on also mask the data of every Secret, and every callback token, within `value`."""
         self.add(_secrets_within(value))
 
     def text(self, text: str) -> str:
-        if len(text) < SHORTEST_SECRET:
-            return text
-        pieces, position = [], 0
-        for start, end in sorted(self._spans(text)):
-            if start >= position:
-                pieces += [text[position:start], MASK]
-            position = max(position, end)
-        return "".join([*pieces, text[position:]])
+        return self._words([text])[0]
 
     def value(self, value: Any, depth: int = 0) -> Any:
         """A masked copy of any JSON. Keys and the names of Kubernetes objects stay."""
@@ -77,11 +66,13 @@ class Masker:
         match value:
             case str():
                 return self.text(value)
+            case list() if all(isinstance(item, str) for item in value):
+                return self._words(value)
             case list():
                 return [self.value(item, depth + 1) for item in value]
             case dict():
                 return self._mapping(value, depth)
-            case int() | float() if str(value) in self._spellings:
+            case int() | float() if str(value) in self._finder:
                 return MASK
         return value
 
@@ -93,14 +84,26 @@ class Masker:
         _restore_record_fields(result.get("ansibleRun"), masked.get("ansibleRun"), ("plays", "tasks"))
         return masked
 
-    def _spans(self, text: str) -> Iterator[tuple[int, int]]:
-        if len(self._spellings) <= _FEW:
-            yield from (span for secret in self._spellings if secret in text for span in _find(secret, text))
-            return
-        for start in range(len(text) - SHORTEST_SECRET + 1):
-            for length in self._lengths_by_start.get(text[start : start + SHORTEST_SECRET], ()):
-                if text[start : start + length] in self._spellings:
-                    yield start, start + length
+    def _words(self, words: list[str]) -> list[str]:
+        """A secret may run across them, as in a command's arguments or the lines of its output."""
+        spans = self._finder.spans(" ".join(words))[::-1]
+        if not spans:
+            return list(words)
+        masked, offset = [], 0
+        for word in words:
+            pieces, position = [], 0
+            while spans and spans[-1][0] < offset + len(word):
+                start, end = (place - offset for place in spans[-1])
+                pieces += [word[position : max(start, 0)], MASK]
+                position = end
+                if end > len(word):
+                    break
+                spans.pop()
+            masked.append("".join([*pieces, word[position:]]))
+            offset += len(word) + 1
+            if spans and spans[-1][1] <= offset:
+                spans.pop()
+        return masked
 
     def _mapping(self, mapping: Json, depth: int) -> Json:
         masked = {key: self.value(item, depth + 1) for key, item in mapping.items()}
@@ -110,24 +113,6 @@ class Masker:
         for secret in _secret_objects(mapping, masked):
             _blank(secret)
         return masked
-
-
-def _spellings(secret: str) -> Iterator[str]:
-    """The ways in which Ansible prints a value: as it is, escaped, in base64, and line by line."""
-    if len(secret) < SHORTEST_SECRET:
-        return
-    yield base64.b64encode(secret.encode(errors="replace")).decode()
-    for part in {secret, *(line.strip() for line in secret.splitlines())}:
-        if len(part) >= SHORTEST_SECRET:
-            for once in {part, json.dumps(part)[1:-1], repr(part)[1:-1]}:
-                yield from (once, json.dumps(once)[1:-1], json.dumps(once, ensure_ascii=False)[1:-1])
-
-
-def _find(secret: str, text: str) -> Iterator[tuple[int, int]]:
-    start = text.find(secret)
-    while start >= 0:
-        yield start, start + len(secret)
-        start = text.find(secret, start + len(secret))
 
 
 def _secret_objects(mapping: Json, copy: Json) -> list[Json]:
@@ -148,10 +133,12 @@ def _secrets_within(value: object) -> Iterator[str]:
             case dict():
                 pending.extend(item.values())
                 yield from secret_strings(item.get("callbackToken"))
+                if item.get("kind") == "TokenRequest":
+                    yield from secret_strings(as_mapping(item.get("status")).get("token"))
                 for secret in _secret_objects(item, item):
                     yield from _secret_data(secret)
             # The output of `kubectl get secret -o json`, or an HTTP body.
-            case str() if item.startswith("{") and '"Secret' in item:
+            case str() if item.startswith("{") and ('"Secret' in item or '"TokenRequest"' in item):
                 with suppress(ValueError, RecursionError):
                     pending.append(json.loads(item))
             # The same with `-o yaml`, or a rendered template.
@@ -173,8 +160,14 @@ def _secret_data(secret: Json) -> Iterator[str]:
     for encoded in secret_strings(secret.get("data")):
         if encoded != MASK:
             yield encoded
-            with suppress(ValueError):
-                yield base64.b64decode(encoded, validate=True).decode()
+            with suppress(ValueError, RecursionError):
+                yield (text := base64.b64decode(encoded, validate=True).decode())
+                # Such as .dockerconfigjson, of which a play would use one part.
+                if text.startswith("{"):
+                    yield from secret_strings(json.loads(text))
+    # It also holds the values that are too short to be masked on their own.
+    annotations = as_mapping(as_mapping(secret.get("metadata")).get("annotations"))
+    yield from secret_strings(annotations.get(_LAST_APPLIED))
 
 
 def _blank(secret: Json) -> None:

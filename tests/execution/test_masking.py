@@ -1,6 +1,11 @@
 import base64
 import copy
+import html
+import itertools
 import json
+import re
+import shlex
+from urllib.parse import quote, quote_plus
 
 import pytest
 import yaml
@@ -34,24 +39,80 @@ def test_overlapping_secrets_leave_no_part(masker):
     assert masker("abcdefgh", "abcdefgh-and-more").text("abcdefgh-and-more") == MASK
 
 
+def as_go_writes_json(text):
+    return re.sub("[&<>]", lambda match: f"\\u{ord(match[0]):04x}", json.dumps(text, ensure_ascii=False))
+
+
+# Each can be applied to the outcome of another.
+QUOTINGS = [
+    json.dumps,
+    repr,
+    as_go_writes_json,
+    shlex.quote,
+    re.escape,
+    lambda text: json.dumps(text, ensure_ascii=False),
+    lambda text: json.dumps(text.split()),
+    lambda text: json.dumps(text.splitlines(), indent=4),
+    lambda text: yaml.dump(text, width=10),
+    lambda text: yaml.dump(text, width=10, default_style='"'),
+    lambda text: yaml.dump(text.split()),
+]
+ENCODINGS = [
+    str,
+    quote,
+    quote_plus,
+    html.escape,
+    encode,
+    lambda text: repr(text.encode()),
+    lambda text: text.encode().hex(),
+    lambda text: base64.encodebytes(text.encode()).decode(),
+    *(lambda text, user=user: encode(f"{user}:{text}\n") for user in ("a", "ab", "abc")),
+]
+
+
 @pytest.mark.parametrize(
-    "spell",
+    "secret",
     [
-        json.dumps,
-        repr,
-        encode,
-        lambda text: json.dumps(text, ensure_ascii=False),
-        lambda text: json.dumps(json.dumps(text)),
-        lambda text: json.dumps(text.splitlines()),
+        "Tr0ub4dor&3-horse-battery",
+        "correct horse battery staple, and more of the same until the line is folded",
+        "s3cret \"é\" one\n  s3cret \\ 'two' <ключ>",
+        "p@ss w0rd",
+        "!#$^&*()<>",
     ],
 )
-def test_the_ways_in_which_a_secret_gets_printed(masker, spell):
-    secret = "s3cret \"é\" one\n  s3cret \\ 'two'"
+def test_no_encoding_or_splitting_leaves_a_word_of_a_secret(masker, secret):
+    mask = masker(secret).text
+    for encoding, first, second in itertools.product(ENCODINGS, [str, *QUOTINGS], [str, *QUOTINGS[:3]]):
+        masked = mask(f"before {second(first(encoding(secret)))} after")
 
-    masked = masker(secret).text(spell(secret))
+        assert masked.startswith("before ") and masked.endswith(" after")
+        # What stays is quoting, and what base64 mixed with the text around the secret.
+        left = re.sub(r"\\+n|[\s\\'\",.\[\]-]", "", masked[7:-6]).split(MASK)
+        assert len(left) > 1 and all(len(part) <= 6 for part in left), masked
 
-    assert MASK in masked
-    assert "s3cret" not in masked
+
+def test_a_secret_is_masked_across_the_items_of_a_list(masker):
+    words = ["true", "--password=correct", "horse", "", "battery!", "correct", "horse", "x"]
+
+    assert masker("correct horse  battery").value({"cmd": words}) == {
+        "cmd": ["true", f"--password={MASK}", MASK, MASK, f"{MASK}!", "correct", "horse", "x"]
+    }
+    assert masker("ends with a space ").value(["ends with a space", "next"]) == [MASK, "next"]
+
+
+def test_a_secret_that_looks_like_escapes_is_masked(masker):
+    secret = r"a%41b\new&amp;"
+
+    for spelling in (secret, quote(secret), json.dumps(secret)[1:-1]):
+        assert masker(secret).text(spelling) == MASK
+
+
+def test_the_parts_of_a_secrets_json_and_a_requested_token_are_masked():
+    masker = Masker([])
+    masker.learn({"kind": "Secret", "data": {"config": encode('{"auths": {"password": "inner-s3cret"}}')}})
+    masker.learn({"kind": "TokenRequest", "status": {"token": "issued-token"}})
+
+    assert masker.text("inner-s3cret issued-token") == f"{MASK} {MASK}"
 
 
 def test_keys_names_structure_and_directives_stay():

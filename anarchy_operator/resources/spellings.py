@@ -1,0 +1,152 @@
+"""Finds secrets in a text, however they were escaped, quoted, folded or split into words.
+
+Encodings nest without end, so they cannot be listed. Instead, the secret and the text are both reduced to
+a skeleton: escapes are decoded, and the characters that quoting and splitting add are left out.
+"""
+
+import base64
+import html
+import json
+import re
+import threading
+from bisect import bisect_right
+from collections.abc import Iterator
+from urllib.parse import quote, quote_plus
+
+# Anything shorter turns up in ordinary text, where masking it would show what it is.
+SHORTEST_SECRET = 8
+
+Span = tuple[int, int]
+
+_SHORTEST_SKELETON = 6
+# Up to this many phrases, searching a text for each is quicker than looking up each place in the text.
+_FEW = 200
+# Nobody puts a longer secret into a URL or spells it in hex.
+_LONGEST_RESPELLED = 8192
+_FILLERS = " \t\r\n\"',\\"
+_WITHOUT_FILLERS = str.maketrans("", "", _FILLERS)
+_ESCAPE = re.compile(
+    r"""(?:\\+n|\n)\ *-\                              # An item of a YAML list.
+      | \\+(?:u(?P<u>[0-9a-fA-F]{4})|U(?P<U>000[0-9a-fA-F]{5})|x(?P<x>[0-9a-fA-F]{2})|[nrt])?
+      | %(?P<percent>[0-9a-fA-F]{2})
+      | (?P<entity>&(?:amp|lt|gt|quot|apos|\#[0-9]{1,3}|\#x[0-9a-fA-F]{2});)""",
+    re.VERBOSE,
+)
+_PIECE = re.compile(rf"{_ESCAPE.pattern} | (?P<plain>[^{re.escape(_FILLERS)}%&]+|[%&])", re.VERBOSE)
+
+
+class SecretFinder:
+    """Safe to use from several threads."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._secrets: set[str] = set()
+        self._exact = _Phrases(SHORTEST_SECRET)
+        self._skeletons = _Phrases(_SHORTEST_SKELETON)
+
+    def __contains__(self, text: str) -> bool:
+        return text in self._secrets
+
+    def add(self, secret: str) -> None:
+        with self._lock:
+            if len(secret) < SHORTEST_SECRET or secret in self._secrets:
+                return
+            self._secrets.add(secret)
+            data = secret.encode(errors="replace")
+            self._exact.add(base64.b64encode(data).decode())
+            for spelling in _respellings(data):
+                self._skeletons.add(_skeleton(spelling))
+            for part in {secret, *(line.strip() for line in secret.splitlines())}:
+                if len(part) >= SHORTEST_SECRET:
+                    for spelling in {part, json.dumps(part)[1:-1]}:
+                        self._exact.add(spelling)
+                        self._skeletons.add(_skeleton(spelling))
+                    # What looks like an escape in the secret may itself have been escaped.
+                    self._skeletons.add(part.translate(_WITHOUT_FILLERS))
+
+    def spans(self, text: str) -> list[Span]:
+        """Where secrets stand, in order and apart from each other."""
+        if len(text) < _SHORTEST_SKELETON or not self._secrets:
+            return []
+        with self._lock:
+            found, in_skeleton = list(self._exact.find(text)), list(self._skeletons.find(_skeleton(text)))
+        merged: list[Span] = []
+        for start, end in sorted([*found, *_in_original(in_skeleton, text)]):
+            if merged and start < merged[-1][1]:
+                merged[-1] = merged[-1][0], max(end, merged[-1][1])
+            else:
+                merged.append((start, end))
+        return merged
+
+
+class _Phrases:
+    def __init__(self, shortest: int) -> None:
+        self._shortest = shortest
+        self._all: set[str] = set()
+        self._lengths_by_start: dict[str, set[int]] = {}
+
+    def add(self, phrase: str) -> None:
+        if len(phrase) >= self._shortest:
+            self._all.add(phrase)
+            self._lengths_by_start.setdefault(phrase[: self._shortest], set()).add(len(phrase))
+
+    def find(self, text: str) -> Iterator[Span]:
+        if len(self._all) <= min(_FEW, 2 * len(text)):
+            for phrase in self._all:
+                end = 0
+                while (start := text.find(phrase, end)) >= 0:
+                    yield start, (end := start + len(phrase))
+            return
+        for start in range(len(text) - self._shortest + 1):
+            for length in self._lengths_by_start.get(text[start : start + self._shortest], ()):
+                if start + length <= len(text) and text[start : start + length] in self._all:
+                    yield start, start + length
+
+
+def _respellings(data: bytes) -> Iterator[str]:
+    """Those that a skeleton does not undo."""
+    yield base64.b64encode(data).decode().rstrip("=")
+    if len(data) <= _LONGEST_RESPELLED:
+        yield from (quote(data), quote_plus(data), data.hex(), html.escape(data.decode()))
+        # Within a longer text, such as user:password, base64 depends on the place modulo three.
+        for place, mixed in enumerate((0, 2, 3)):
+            padded = bytes(place) + data
+            for encode in (base64.b64encode, base64.urlsafe_b64encode):
+                yield encode(padded).decode()[mixed : len(padded) * 4 // 3]
+
+
+def _skeleton(text: str) -> str:
+    return _ESCAPE.sub(_decoded, text).translate(_WITHOUT_FILLERS)
+
+
+def _decoded(match: re.Match[str]) -> str:
+    match match.lastgroup:
+        case None:
+            return ""
+        case "plain":
+            return match[0]
+        case "entity":
+            return html.unescape(match[0])
+        case digits:
+            return chr(int(match[digits], 16))
+
+
+def _in_original(spans: list[Span], text: str) -> Iterator[Span]:
+    """Where these spans of the text's skeleton come from."""
+    if not spans:
+        return
+    starts, pieces, length = [], [], 0
+    for match in _PIECE.finditer(text):
+        if kept := _decoded(match).translate(_WITHOUT_FILLERS):
+            starts.append(length)
+            pieces.append((*match.span(), match.lastgroup == "plain"))
+            length += len(kept)
+
+    def origin(position: int) -> Span:
+        index = bisect_right(starts, position) - 1
+        start, end, is_plain = pieces[index]
+        place = start + position - starts[index]
+        return (place, place + 1) if is_plain else (start, end)
+
+    for start, end in spans:
+        yield origin(start)[0], origin(end - 1)[1]
