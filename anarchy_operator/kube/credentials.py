@@ -8,6 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from urllib3 import HTTPHeaderDict
+
 from anarchy_operator.kube.errors import ConfigError
 
 _RELOAD_SECONDS = 60
@@ -26,7 +28,7 @@ class Cluster:
 class Identity:
     authorization: str | None = None
     certificate_and_key: bytes | None = None
-    impersonated_user: str | None = None
+    impersonation_headers: tuple[tuple[str, str], ...] = ()
 
 
 def bearer(token: str) -> str:
@@ -64,11 +66,14 @@ class Credentials:
         self._reload_if_old()
         return self._tls
 
-    def headers(self) -> dict[str, str]:
+    def headers(self) -> HTTPHeaderDict:
+        """A name can repeat."""
         self._reload_if_old()
         identity = self._identity
-        headers = {"Authorization": identity.authorization, "Impersonate-User": identity.impersonated_user}
-        return {name: value for name, value in headers.items() if value}
+        headers = HTTPHeaderDict(identity.impersonation_headers)
+        if identity.authorization:
+            headers["Authorization"] = identity.authorization
+        return headers
 
     def reload(self) -> None:
         """Read the token or certificate again, as after a 401."""
@@ -95,6 +100,8 @@ class Credentials:
 
 def _tls_context(cluster: Cluster, identity: Identity) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    # As in kubectl, the authority may be an intermediate one.
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     try:
         if cluster.insecure:
             context.check_hostname = False

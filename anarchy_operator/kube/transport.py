@@ -5,6 +5,7 @@ import os
 import socket
 import ssl
 import threading
+from collections.abc import Mapping
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -35,16 +36,20 @@ class Transport:
         method: str,
         target: str,
         body: bytes | None,
-        headers: dict[str, str],
+        headers: Mapping[str, str],
         timeout: float,
         stream: bool,
     ) -> urllib3.BaseHTTPResponse:
         """Make one attempt. Raises one of NETWORK_ERRORS when no answer comes."""
+        merged, own = urllib3.HTTPHeaderDict(headers), self._credentials.headers()
+        for name in own:
+            merged.discard(name)
+        merged.extend(own)
         return self._current_pools().urlopen(
             method,
             self._server + target,
             body=body,
-            headers=headers | self._credentials.headers(),
+            headers=merged,
             timeout=urllib3.Timeout(total=timeout, connect=_CONNECT_TIMEOUT),
             retries=False,
             redirect=False,

@@ -54,13 +54,18 @@ def test_a_rotated_token_file_is_reread_on_401(control_plane, namespace, proxy, 
     assert [request.token == "old" for request in proxy.requests] == [True, False]
 
 
-def test_the_pods_credentials_come_after_kubeconfig(control_plane, kubeconfig, tmp_path, monkeypatch):
+@pytest.fixture
+def pod_folder(control_plane, tmp_path, monkeypatch):
     (tmp_path / "token").write_text(control_plane.admin_token)
     (tmp_path / "namespace").write_text("of-the-pod")
     (tmp_path / "ca.crt").write_bytes(control_plane.certificate.read_bytes())
     monkeypatch.setattr(kubeconfig_module, "SERVICE_ACCOUNT_FOLDER", tmp_path)
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", control_plane.server.rpartition(":")[2])
+    return tmp_path
+
+
+def test_the_pods_credentials_come_after_kubeconfig(pod_folder, kubeconfig, monkeypatch):
     client = KubeClient.connect()
     assert client.namespace == "of-the-pod"
     assert read(client, "a") is None
@@ -87,13 +92,47 @@ def test_files_merge_and_may_have_a_bom_crlf_and_relative_paths(
     assert KubeClient.connect(context="local").namespace.startswith("test-")
 
 
-def test_a_plain_kubeconfig_does_not_import_kubernetes(kubeconfig):
+def test_a_pod_does_not_import_kubernetes(pod_folder):
     program = (
-        "import sys; from anarchy_operator.locks import KubeClient;"
-        "KubeClient.connect(kubeconfig=sys.argv[1]).request('GET', '/version');"
+        "import sys, pathlib, api.server; from anarchy_operator.kube import client, kubeconfig;"
+        "kubeconfig.SERVICE_ACCOUNT_FOLDER = pathlib.Path(sys.argv[1]);"
+        "client.KubeClient.connect().request('GET', '/version');"
         "sys.exit('kubernetes' in sys.modules)"
     )
-    assert subprocess.run([sys.executable, "-c", program, kubeconfig], cwd=REPOSITORY).returncode == 0
+    assert subprocess.run([sys.executable, "-c", program, pod_folder], cwd=REPOSITORY).returncode == 0
+
+
+def test_a_kubeconfig_can_act_as_someone_else(control_plane, kubeconfig):
+    acting = {"as": "pat", "as-uid": "7", "as-groups": ["red", "green"], "as-user-extra": {"a/b": ["1", "2"]}}
+    path = rewritten(kubeconfig, user={"token": control_plane.admin_token} | acting)
+    client = KubeClient.connect(kubeconfig=path)
+    review = client.request("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", body={})
+    assert review["status"]["userInfo"] == {
+        "username": "pat",
+        "uid": "7",
+        "groups": ["red", "green", "system:authenticated"],
+        "extra": {"a/b": ["1", "2"]},
+    }
+
+
+def test_the_authority_may_be_an_intermediate_one(kubeconfig, tmp_path):
+    for name, issuer in (("root", None), ("middle", "root"), ("server", "middle")):
+        command = f"openssl req -x509 -newkey ed25519 -nodes -subj /CN={name} -keyout {name}.key -out {name}"
+        command += f" -CA {issuer} -CAkey {issuer}.key" if issuer else ""
+        subprocess.run(command.split(), cwd=tmp_path, check=True, capture_output=True)
+    server_tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    server_tls.load_cert_chain(tmp_path / "server", tmp_path / "server.key")
+    authority = base64.b64encode((tmp_path / "middle").read_bytes()).decode()
+    path = rewritten(kubeconfig, cluster={"certificate-authority-data": authority})
+    tls = KubeClient.connect(kubeconfig=path).credentials.tls_context()
+
+    near, far = socket.socketpair()
+    with server_tls.wrap_socket(far, server_side=True, do_handshake_on_connect=False) as far:
+        handshake = threading.Thread(target=far.do_handshake)
+        handshake.start()
+        with tls.wrap_socket(near, server_hostname="server") as near:
+            handshake.join()
+            assert near.getpeercert()["issuer"] == ((("commonName", "middle"),),)
 
 
 def test_an_exec_plugin_gives_the_token(control_plane, kubeconfig):
@@ -139,6 +178,9 @@ def test_a_server_signed_by_another_authority_is_refused(kubeconfig, stranger):
     assert read(KubeClient.connect(kubeconfig=path), "a") is None
 
 
+_CONTEXT = "current-context: a\ncontexts: [{name: a, context: {cluster: c, user: u}}]\n"
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -146,6 +188,12 @@ def test_a_server_signed_by_another_authority_is_refused(kubeconfig, stranger):
         ("", "no current context"),
         ("- a list", "is not a kubeconfig"),
         ("users:\n- token: s3cret: x", r"not valid YAML \(line 2\)$"),
+        (_CONTEXT + "clusters: [{name: c, cluster: {server: x}}]", r"no user 'u' \(it has: none\)"),
+        (_CONTEXT + "clusters: [{name: c}]", "has no server"),
+        (
+            _CONTEXT + "clusters: [{name: c, cluster: {server: x, certificate-authority: ca}}]",
+            "not exist.*ca$",
+        ),
         ("current-context: b\ncontexts: [{name: a}]", r"no context 'b' \(it has: a\)"),
     ],
 )
