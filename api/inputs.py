@@ -48,6 +48,8 @@ def raw_body(limit: int) -> bytes:
         raise too_large from None
     if len(body) > limit:
         raise too_large
+    if len(body) < (request.content_length or 0):
+        raise Refusal("the body is shorter than its Content-Length")
     return body
 
 

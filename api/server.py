@@ -4,7 +4,6 @@ import gc
 import logging
 import os
 import resource
-import socket
 import tempfile
 import threading
 from collections.abc import Callable
@@ -14,11 +13,12 @@ from typing import Any
 from flask import Flask
 from gunicorn.app.base import BaseApplication
 from gunicorn.glogging import Logger
-from gunicorn.workers.gthread import ThreadWorker
+from gunicorn.workers.gthread import TConn, ThreadWorker
 
 from anarchy_operator.controller.operator import Operator
 from anarchy_operator.errors import StartupError
 from anarchy_operator.settings import Settings
+from anarchy_operator.sockets import ClientSocket, bound_socket
 from api.app import create_app
 from api.runs import MAX_POLLS
 
@@ -33,12 +33,23 @@ class _Worker(ThreadWorker):  # type: ignore[misc]
     _drain: threading.Thread | None = None
 
     def run(self) -> None:
+        self._waiting: set[ClientSocket] = set()
         operator: Operator = self.wsgi.extensions["anarchy"]
         operator.start()
         try:
             super().run()
         finally:
             operator.stop()
+
+    def handle(self, conn: TConn) -> object:
+        """gunicorn would wait for ever for the rest of a request."""
+        if not isinstance(conn.sock, ClientSocket):
+            conn.sock, conn.data_ready = ClientSocket(conn.sock, self._waiting), True
+        conn.sock.begin_request()
+        if not (keep_alive := super().handle(conn)):
+            # Here, because gunicorn would wait for the client on the one thread that accepts connections.
+            conn.sock.hang_up()
+        return keep_alive
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         if not self._drain:
@@ -77,15 +88,16 @@ class _Logger(Logger):  # type: ignore[misc]
 
 
 class _Application(BaseApplication):  # type: ignore[misc]
-    def __init__(self, settings: Settings, make_operator: Callable[[], Operator]) -> None:
+    def __init__(self, settings: Settings, descriptor: int, make_operator: Callable[[], Operator]) -> None:
         self._settings = settings
+        self._descriptor = descriptor
         self._make_operator = make_operator
         super().__init__()
 
     def load_config(self) -> None:
         settings, threads = self._settings, MAX_POLLS + _SPARE_THREADS
         options = {
-            "bind": [settings.anarchy_api_bind],
+            "bind": [f"fd://{self._descriptor}"],
             "workers": 1,
             "worker_class": _Worker,
             "threads": threads,
@@ -112,20 +124,20 @@ class _Application(BaseApplication):  # type: ignore[misc]
 
 def serve(settings: Settings, make_operator: Callable[[], Operator]) -> None:
     """`make_operator` is called in the worker, after the fork."""
-    _check_bind(settings.anarchy_api_bind)
+    descriptor = _bind(settings.anarchy_api_bind)
     _allow_more_open_files()
     # What is imported stays shared with the worker only if the collector leaves it alone.
     gc.collect()
     gc.freeze()
     log.info("Serving on %s", settings.anarchy_api_bind)
-    _Application(settings, make_operator).run()
+    _Application(settings, descriptor, make_operator).run()
 
 
-def _check_bind(address: str) -> None:
+def _bind(address: str) -> int:
     host, _, port = address.rpartition(":")
-    family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
     try:
-        socket.create_server((host.strip("[]"), int(port)), family=family).close()
+        with bound_socket(host, int(port)) as bound:
+            return bound.detach()
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error
         raise StartupError(f"Cannot listen on {address} (ANARCHY_API_BIND): {reason}") from None

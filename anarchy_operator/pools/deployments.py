@@ -2,6 +2,7 @@
 
 import logging
 import time
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from anarchy_operator.pools.rules.pool_health import NO_IMAGE, Health
 from anarchy_operator.pools.rules.runner_deployment import Deployment, conform
 from anarchy_operator.pools.rules.runner_template import (
     PodDefaults,
+    account_name,
     pod_template,
     pool_labels,
     seconds_text,
@@ -51,7 +53,7 @@ class Deployments:
         """Returns what stands in the way. A Deployment from before then stays as it is."""
         if template_problems(runner):
             return None
-        template = pod_template(runner, self._pod_defaults, token)
+        template = pod_template(runner, self._defaults_for(runner), token)
         if not template["spec"]["containers"][0].get("image"):
             return NO_IMAGE
         refusal = self._refusals.get(runner.name)
@@ -59,7 +61,7 @@ class Deployments:
             return refusal.health
         self.forget(runner.name)
         try:
-            if template["spec"]["serviceAccountName"] == object_name(runner.name):
+            if account_name(runner) == object_name(runner.name):
                 self._keep_account(runner)
             self._keep_deployment(runner, template)
         except (Forbidden, Invalid) as error:
@@ -86,6 +88,16 @@ class Deployments:
             self._writer.write(write)
             log.info("%s Deployment %s", "Updated" if deployment else "Created", name)
 
+    def _defaults_for(self, runner: Runner) -> PodDefaults:
+        """Kubernetes gives a pod its account's pull secrets only if it names none, so we name those too."""
+        defaults, account = self._pod_defaults, self._directory.accounts.get(account_name(runner))
+        if not (defaults.pull_secrets and account):
+            return defaults
+        own = account.get("imagePullSecrets", [])
+        return replace(
+            defaults, pull_secrets=own + [each for each in defaults.pull_secrets if each not in own]
+        )
+
     @cached_property
     def _pod_defaults(self) -> PodDefaults:
         settings, namespace = self._settings, self._client.namespace
@@ -103,7 +115,13 @@ class Deployments:
             return PodDefaults(variables, settings.drain_timeout, settings.runner_image)
         # A service mesh may have put its own container first.
         own = min(pod["spec"]["containers"], key=lambda container: container["name"] != "anarchy")
-        secrets = pod["spec"].get("imagePullSecrets", [])
+        # OpenShift gives each account such a Secret, which holds that account's own credentials.
+        personal = f"{pod['spec'].get('serviceAccountName')}-dockercfg-"
+        secrets = [
+            each
+            for each in pod["spec"].get("imagePullSecrets", ())
+            if not each.get("name", "").startswith(personal)
+        ]
         return PodDefaults(variables, settings.drain_timeout, own["image"], own["imagePullPolicy"], secrets)
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from anarchy_operator.errors import Denied, Unauthenticated
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.informer import Informer
+from anarchy_operator.kube.throttle import TokenBucket
 from anarchy_operator.pools.play_counts import PodPlayCounts
 from anarchy_operator.resources.claim import Slot
 from anarchy_operator.resources.domain import Domain
@@ -16,6 +17,8 @@ from anarchy_operator.resources.kinds import DEPLOYMENT, POD, SECRET, SERVICE_AC
 from anarchy_operator.resources.runner import DEFAULT_RUNNER, TOKEN_KEY, Runner, RunnerPod, object_name
 from anarchy_operator.resources.view import as_mapping
 from anarchy_operator.settings import Settings
+
+_STRANGERS_QPS = 5
 
 
 def token_in(secret: Json | None) -> str | None:
@@ -43,6 +46,16 @@ def _attempt_token(pool_token: str, attempt: str) -> str:
     return f"{attempt}.{hmac.new(pool_token.encode(), attempt.encode(), hashlib.sha256).hexdigest()[:32]}"
 
 
+def _source_of(token: str, pool_tokens: list[str]) -> str | None:
+    """The pool's token that `token` is, or was derived from."""
+    attempt = token.partition(".")[0]
+    for pool_token in pool_tokens:
+        valid = (pool_token, _attempt_token(pool_token, attempt))
+        if any(hmac.compare_digest(token.encode(), each.encode()) for each in valid):
+            return pool_token
+    return None
+
+
 class RunnerDirectory:
     """Where Anarchy's CRDs are not installed, the informers stay empty and only the child can call."""
 
@@ -68,6 +81,8 @@ class RunnerDirectory:
         self.local_token: str | None = None
         self.own_pod_uid = ""
         self._client = client
+        self._strangers_client = client.fork(timeout=5)
+        self._strangers_budget = TokenBucket(_STRANGERS_QPS)
         self._settings = settings
         # A runner's Secret goes with it, while its pods still have plays to report on.
         self._last_tokens: dict[str, str] = {}
@@ -86,21 +101,19 @@ class RunnerDirectory:
         runner_name, pod_name, token = parts
         is_local = self._is_local(pod_name) and runner_name == DEFAULT_RUNNER
         runner = self.runners.get(runner_name)
-        pod = None if is_local else self._pod_of(runner_name, pod_name)
-        attempt = token.partition(".")[0]
-        for pool_token in self._accepted_tokens(runner_name, runner, pod):
-            is_pool = hmac.compare_digest(token.encode(), pool_token.encode())
-            if is_pool or hmac.compare_digest(token.encode(), _attempt_token(pool_token, attempt).encode()):
-                return Caller(
-                    runner_name,
-                    pod_name,
-                    pool_token,
-                    runner["metadata"]["uid"] if runner else "",
-                    pod["metadata"]["uid"] if pod else self.own_pod_uid,
-                    is_local,
-                    None if is_pool else attempt,
-                )
-        raise Denied(f"that is not the token of runner {runner_name}")
+        pod = None if is_local else self._pod_of(runner_name, pod_name, token)
+        pool_token = _source_of(token, self._accepted_tokens(runner_name, runner, pod))
+        if not pool_token:
+            raise Denied(f"that is not the token of runner {runner_name}")
+        return Caller(
+            runner_name,
+            pod_name,
+            pool_token,
+            runner["metadata"]["uid"] if runner else "",
+            pod["metadata"]["uid"] if pod else self.own_pod_uid,
+            is_local,
+            None if token == pool_token else token.partition(".")[0],
+        )
 
     def why_no_work(self, caller: Caller) -> str | None:
         if caller.is_local:
@@ -149,10 +162,23 @@ class RunnerDirectory:
     def _is_local(self, pod: str) -> bool:
         return self._settings.anarchy_running_all_in_one and pod == self._settings.own_name
 
-    def _pod_of(self, runner: str, name: str) -> Json:
-        pod = self.pods.get(name) or (self.pods.refresh(name) if self.has_crds else None)
+    def _pod_of(self, runner: str, name: str, token: str) -> Json:
+        pod = self.pods.get(name) or (self._look_up(runner, name, token) if self.has_crds else None)
         if not pod or as_mapping(pod["metadata"].get("labels")).get(self.domain.runner_label) != runner:
             raise Denied(f"runner {runner} has no pod {name}")
+        return pod
+
+    def _look_up(self, runner: str, name: str, token: str) -> Json | None:
+        """A pod that the watch has yet to bring may hold its own token, so anyone can cause this.
+
+        Without a token that we know, the caller draws on a small budget that live work does not share.
+        """
+        if _source_of(token, self._accepted_tokens(runner, self.runners.get(runner), None)):
+            return self.pods.refresh(name)
+        if self._strangers_budget.take_spare():
+            return None
+        if pod := self._strangers_client.get(POD, self._client.namespace, name):
+            self.pods.record(pod)
         return pod
 
 

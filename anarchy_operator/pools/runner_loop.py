@@ -18,7 +18,7 @@ from anarchy_operator.pools.snapshot import PoolsSnapshot
 from anarchy_operator.pools.tokens import ensure_default_runner, ensure_token
 from anarchy_operator.resources.conditions import with_ready
 from anarchy_operator.resources.kinds import POD, Json
-from anarchy_operator.resources.runner import DEFAULT_RUNNER, Runner, object_name
+from anarchy_operator.resources.runner import DEFAULT_RUNNER, Runner
 from anarchy_operator.resources.times import format_time, utc_now
 from anarchy_operator.settings import Settings
 
@@ -96,7 +96,10 @@ class RunnerLoop(Observer):
             return 0
         if runner.deleting:
             return None
-        token = ensure_token(self._client, directory, runner)
+        try:
+            token = ensure_token(self._client, directory, runner)
+        except (Forbidden, Invalid) as error:
+            return self._report(runner, Health(False, "TokenRefused", str(error))) or RETRY_SECONDS
         if self._all_in_one or runner.is_external:
             health, delay = EXTERNAL if runner.is_external else ALL_IN_ONE, None
         else:
@@ -159,5 +162,5 @@ class RunnerLoop(Observer):
         self.changed()
 
     def _on_account(self, old: Json | None, new: Json | None) -> None:
-        if old and not new:
-            self._queue.add(old["metadata"]["name"].removeprefix(object_name("")))
+        # Any pool's template may name it, and so take its pull secrets.
+        self.changed()

@@ -23,21 +23,19 @@ def ensure_default_runner(client: KubeClient, directory: RunnerDirectory) -> Vie
 
 
 def ensure_token(client: KubeClient, directory: RunnerDirectory, runner: View) -> str:
-    """A token that is there stays, unless `spec.token` names another."""
+    """A token that is there stays, unless `spec.token` names another.
+
+    So do the owners of a Secret that is there: on OpenShift, changing them takes the right to delete Secrets.
+    """
     name, cache = object_name(runner.name), directory.secrets
     secret = cache.get(name) or cache.refresh(name)
     token: str = runner.spec.get("token") or token_in(secret) or secrets.token_urlsafe(32)
-    metadata = {"labels": {directory.domain.runner_label: runner.name}, "ownerReferences": [runner.owner_ref]}
+    labels = {directory.domain.runner_label: runner.name}
     if not secret:
-        cache.record(
-            client.create(SECRET, {"metadata": metadata | {"name": name}, "stringData": {TOKEN_KEY: token}})
-        )
-    elif (
-        token_in(secret) != token
-        or not cache.get(name)
-        or runner.owner_ref not in secret["metadata"].get("ownerReferences", ())
-    ):
-        conditional = metadata | {"resourceVersion": secret["metadata"]["resourceVersion"]}
+        metadata = {"name": name, "labels": labels, "ownerReferences": [runner.owner_ref]}
+        cache.record(client.create(SECRET, {"metadata": metadata, "stringData": {TOKEN_KEY: token}}))
+    elif token_in(secret) != token or not cache.get(name):
+        conditional = {"labels": labels, "resourceVersion": secret["metadata"]["resourceVersion"]}
         patch = {"metadata": conditional, "stringData": {TOKEN_KEY: token}}
         cache.record(client.merge_patch(SECRET, runner.namespace, name, patch))
     return token

@@ -4,7 +4,7 @@ import secrets
 from contextlib import suppress
 
 from anarchy_operator.kube.client import KubeClient
-from anarchy_operator.kube.errors import Forbidden
+from anarchy_operator.kube.errors import Forbidden, Invalid
 from anarchy_operator.kube.informer import Informer
 from anarchy_operator.kube.loops import Loops
 from anarchy_operator.plays.term import Term, unsynced
@@ -69,4 +69,8 @@ class Runners:
         with suppress(Forbidden):
             pod = client.get(POD, client.namespace, self._settings.own_name)
             directory.own_pod_uid = pod["metadata"]["uid"] if pod else ""
-        return ensure_token(client, directory, ensure_default_runner(client, directory))
+        try:
+            return ensure_token(client, directory, ensure_default_runner(client, directory))
+        except (Forbidden, Invalid):
+            # Only we need to know our own runner's token. The runners' loop reports the refusal.
+            return secrets.token_urlsafe(32)

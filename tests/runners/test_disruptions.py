@@ -2,7 +2,7 @@
 
 import signal
 
-from anarchy_operator.resources.kinds import POD, SECRET
+from anarchy_operator.resources.kinds import POD, SECRET, SERVICE_ACCOUNT
 from tests.runners.pools import SETTINGS, scaled_out
 from tests.support.cluster import install_rbac
 from tests.support.space import RUNNERS, status_of
@@ -128,10 +128,16 @@ def test_pods_take_the_operators_own_image_or_the_pool_says_that_there_is_none(c
         assert "RUNNER_IMAGE" in site.wait_reason("default", "NoImage")["message"]
         containers = [{"name": "proxy", "image": "proxy:1"}, {"name": "anarchy", "image": "anarchy:7"}]
         secrets = [{"name": "registry"}]
-        own = {"containers": containers, "serviceAccountName": "anarchy", "imagePullSecrets": secrets}
+        given = [{"name": "anarchy-dockercfg-x7k2p"}, *secrets]
+        own = {"containers": containers, "serviceAccountName": "anarchy", "imagePullSecrets": given}
         site.space.create(POD, "operator", own)
 
         site.leader.restart()
 
         spec = site.wait_deployment("default")["spec"]["template"]["spec"]
         assert (spec["containers"][0]["image"], spec["imagePullSecrets"]) == ("anarchy:7", secrets)
+        linked = [{"name": "linked"}]
+        site.space.patch(SERVICE_ACCOUNT, "anarchy-runner-default", {"imagePullSecrets": linked})
+        site.wait_deployment(
+            "default", lambda found: found["spec"]["template"]["spec"]["imagePullSecrets"] == linked + secrets
+        )

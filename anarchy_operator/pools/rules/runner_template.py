@@ -83,7 +83,7 @@ def pod_template(runner: Runner, inherited: PodDefaults, token: str) -> Json:
     drain, grace = _stopping_times(spec, own, inherited)
     container = _container(runner, own, inherited, drain)
     defaults = {
-        "serviceAccountName": spec.get("serviceAccount") or object_name(runner.name),
+        "serviceAccountName": account_name(runner),
         "enableServiceLinks": False,
         "terminationGracePeriodSeconds": grace,
     }
@@ -106,6 +106,11 @@ def pod_template(runner: Runner, inherited: PodDefaults, token: str) -> Json:
         },
         "spec": defaults | spec | merged,
     }
+
+
+def account_name(runner: Runner) -> str:
+    spec = _given(runner).get("spec", {})
+    return str(spec.get("serviceAccountName") or spec.get("serviceAccount") or object_name(runner.name))
 
 
 def pool_labels(runner: Runner) -> dict[str, str]:
