@@ -26,6 +26,8 @@ class Attempt(TypedDict):
     # The runner ends the play when it has not reached the operator for this long.
     claimTimeout: float
     playTimeout: float
+    # Why it is played, the most significant first. Each has `type`, `object`, `fields` and `message`.
+    triggers: NotRequired[list[Json]]
 
 
 class Assignment(TypedDict):

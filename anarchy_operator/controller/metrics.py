@@ -3,7 +3,6 @@
 Only the leader reports on the work, so that a sum over the replicas counts nothing twice.
 """
 
-import time
 from collections import Counter as Counts
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Protocol
@@ -19,7 +18,7 @@ from anarchy_operator.governors.workload import Governors
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.plays.dispatcher import Dispatcher
 from anarchy_operator.plays.term import Component, Term
-from anarchy_operator.plays.work import Hold, Observer, Offer
+from anarchy_operator.plays.work import FinishedAttempt, Hold, Observer, Offer
 from anarchy_operator.resources.action import Action
 from anarchy_operator.resources.governor import Governor
 from anarchy_operator.resources.kinds import Json
@@ -91,10 +90,10 @@ class Metrics(Observer, Collector):
         for outcome in _OUTCOMES:
             self._runs.labels(hold.group.name, outcome)
 
-    def ended(self, hold: Hold, status: str) -> None:
-        self._runs.labels(hold.group.name, status).inc()
-        if status != "lost":
-            self._run_seconds.labels(hold.group.name).observe(time.monotonic() - hold.started)
+    def ended(self, attempt: FinishedAttempt) -> None:
+        self._runs.labels(attempt.group.name, attempt.outcome).inc()
+        if attempt.was_played and attempt.outcome in ("successful", "failed"):
+            self._run_seconds.labels(attempt.group.name).observe(attempt.seconds)
 
     def _on_action(self, caches: Caches, old: Json | None, new: Json | None) -> None:
         if not (old and new):

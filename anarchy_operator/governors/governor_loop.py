@@ -12,7 +12,7 @@ from anarchy_operator.kube.errors import Forbidden, Invalid, NotFound
 from anarchy_operator.kube.workqueue import WorkQueue
 from anarchy_operator.plays.steps import BATCH_SIZE, Delete, Write, edit_status
 from anarchy_operator.plays.term import Term
-from anarchy_operator.plays.work import Hold, Observer, Offer
+from anarchy_operator.plays.work import FinishedAttempt, Hold, Observer, Offer
 from anarchy_operator.plays.writer import Stale, Writer
 from anarchy_operator.resources.conditions import with_ready
 from anarchy_operator.resources.governor import Governor
@@ -53,8 +53,8 @@ class GovernorLoop(Observer):
     def started(self, offer: Offer, hold: Hold) -> None:
         self._recount(hold.group.name)
 
-    def ended(self, hold: Hold, status: str) -> None:
-        self._recount(hold.group.name)
+    def ended(self, attempt: FinishedAttempt) -> None:
+        self._recount(attempt.group.name)
 
     def _reconcile(self, name: str) -> float | None:
         governor = self._caches.governor(name)

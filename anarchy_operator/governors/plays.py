@@ -20,14 +20,17 @@ from anarchy_operator.governors.rules.subject_update import (
     update_status,
 )
 from anarchy_operator.governors.rules.summary import claim_run
+from anarchy_operator.governors.rules.triggers import triggers_of_attempt
 from anarchy_operator.governors.turn import SubjectGone, Turn
 from anarchy_operator.governors.var_secrets import SecretReader, SecretRefused
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.errors import Invalid, KubeError
 from anarchy_operator.kube.events import EventRecorder
 from anarchy_operator.plays.steps import Reread, Step, step
+from anarchy_operator.plays.triggers import in_words
+from anarchy_operator.plays.work import FailedToStart, Start
 from anarchy_operator.plays.writer import Stale
-from anarchy_operator.protocol import Assignment, Attempt
+from anarchy_operator.protocol import Attempt
 from anarchy_operator.resources.claim import Claim
 from anarchy_operator.resources.conditions import shorten
 from anarchy_operator.resources.kinds import Json
@@ -65,7 +68,7 @@ class SubjectPlays:
         killed = run and run.canceled and run.domain.kill_annotation in run.annotations
         return "the run was canceled and its play killed" if killed else None
 
-    def start(self, key: str, claim: Claim, attempt: Attempt) -> Assignment | None:
+    def start(self, key: str, claim: Claim, attempt: Attempt) -> Start | None:
         with suppress(SubjectGone), self._reconciler.exclusive(key) as turn:
             try:
                 while _is_on_offer(state := turn.settle(advance), claim):
@@ -78,7 +81,7 @@ class SubjectPlays:
                 self._reconciler.set_back(key, message)
         return None
 
-    def _claim(self, turn: Turn, state: State, run: Run, claim: Claim, attempt: Attempt) -> Assignment | None:
+    def _claim(self, turn: Turn, state: State, run: Run, claim: Claim, attempt: Attempt) -> Start | None:
         subject, reader = state.subject, self._secret_reader()
         callback_url = self._callback_urls.of(run.action_name) if run.action_name else ""
         try:
@@ -86,18 +89,21 @@ class SubjectPlays:
         except SecretRefused as refusal:
             turn.write(claim_run(state, claim))
             self._store(turn, claim, {"rc": 1, "status": "failed", "statusMessage": str(refusal)})
-            return None
+            raise FailedToStart(refusal) from None
         turn.write(claim_run(state, claim))
         whole = self._label(turn, claim)
         if not whole:
             self._store(turn, claim, {"status": "lost", "statusMessage": "it changed while being claimed"})
             return None
-        log.info("pod %s plays run %s", claim.slot.pod, run.name, extra={"subject": subject.name})
+        is_early = run.retry_after is not None and state.now < run.retry_after
+        triggers = triggers_of_attempt(whole, state.action_of(run), is_early=is_early)
+        line = f"pod {claim.slot.pod} plays run {run.name} because {in_words(triggers)}"
+        log.info(line, extra={"subject": subject.name})
         for secret in reader.missing:
             message = f"var secret {secret} does not exist; run {run.name} plays without it"
             log.warning(message, extra={"subject": subject.name})
             self._events.emit(subject.raw, "SecretNotFound", message, warning=True)
-        return assignment(state, whole, layers, attempt, callback_url)
+        return Start(assignment(state, whole, layers, attempt, callback_url), triggers)
 
     def _label(self, turn: Turn, claim: Claim) -> Run | None:
         """The answer to this write is the whole run, of which the cache has only a part."""
@@ -109,15 +115,18 @@ class SubjectPlays:
             turn.check_time()
         return None
 
-    def finish(self, key: str, claim: Claim, result: Json) -> None:
+    def finish(self, key: str, claim: Claim, result: Json) -> Json:
+        # Without its subject, nothing tells what to mask in an old runner's result.
+        stored = result if claim.slot.masks_its_results else {"status": result["status"]}
         with suppress(SubjectGone), self._reconciler.exclusive(key) as turn:
             if not claim.slot.masks_its_results:
                 result = self._masker(turn.state()).result(result)
-            result = trim_result(result)
+            stored = result = trim_result(result)
             try:
                 self._store(turn, claim, result)
             except Invalid as error:
-                self._store(turn, claim, _storable(result, error))
+                self._store(turn, claim, stored := _storable(result, error))
+        return stored
 
     def _masker(self, state: State) -> Masker:
         """The secrets are read again, since another leader may have handed the run out."""

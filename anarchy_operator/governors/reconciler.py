@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager, suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import partial
 
 from anarchy_operator.governors.admission import Admission
@@ -11,11 +11,13 @@ from anarchy_operator.governors.rules.decide import advance, is_governed, wake_t
 from anarchy_operator.governors.rules.queue import ready_run
 from anarchy_operator.governors.rules.state import State, Verdict, Wait
 from anarchy_operator.governors.rules.summary import report_wait
+from anarchy_operator.governors.rules.triggers import triggers_of_attempt
 from anarchy_operator.governors.turn import OutOfTime, SubjectGone, Turn
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.errors import Forbidden, Invalid, KubeError, NotFound
 from anarchy_operator.kube.store import version_of
 from anarchy_operator.kube.workqueue import WorkQueue
+from anarchy_operator.plays.target import Target
 from anarchy_operator.plays.term import Term
 from anarchy_operator.plays.work import Group, Offer, WorkSource
 from anarchy_operator.plays.writer import Writer
@@ -117,7 +119,7 @@ class Reconciler:
     def _publish(self, state: State) -> bool:
         """Returns whether a slot is about to claim the subject's run, after which it is woken again."""
         dispatcher, name = self._term.dispatcher, state.subject.name
-        dispatcher.track(name, self._group(state), state.playing)
+        self._track_claim(name, state)
         dispatcher.offer(name, self._offer(state))
         return dispatcher.is_starting(name)
 
@@ -133,12 +135,19 @@ class Reconciler:
         """Tell the dispatcher of an unsettled subject's claim. It has nothing to offer yet."""
         state = self._read(name)
         self._term.dispatcher.offer(name, None)
-        self._term.dispatcher.track(name, self._group(state), state.playing if state else None)
+        self._track_claim(name, state)
 
-    def _group(self, state: State | None) -> Group:
-        governor = state.known_governor if state else None
+    def _track_claim(self, name: str, state: State | None) -> None:
+        if state and (claim := state.playing):
+            offer = self._offer_of(state, state.claimed_run, claim.run, claim.run_uid, state.now)
+            self._term.dispatcher.track(offer, claim)
+        else:
+            self._term.dispatcher.release(name)
+
+    def _group(self, state: State) -> Group:
+        governor = state.known_governor
         if not governor:
-            return Group(state.subject.governor_name if state else "", self._source)
+            return Group(state.subject.governor_name, self._source)
         return Group(governor.name, self._source, governor.pool, governor.max_concurrent_runs)
 
     def _offer(self, state: State) -> Offer | None:
@@ -146,7 +155,11 @@ class Reconciler:
         if not run:
             return None
         since = min(run.retry_after or run.created, state.now.replace(microsecond=0))
-        return Offer(state.subject.name, self._group(state), run.name, run.uid, since)
+        return self._offer_of(state, run, run.name, run.uid, since)
+
+    def _offer_of(self, state: State, run: Run | None, name: str, uid: str, since: datetime) -> Offer:
+        subject, triggers = state.subject, triggers_of_attempt(run, state.action_of(run)) if run else ()
+        return Offer(subject.name, self._group(state), Target.of(subject.raw), name, uid, since, triggers)
 
     def _turn(self, name: str, seconds: float) -> Turn:
         return Turn(

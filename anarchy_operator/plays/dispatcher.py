@@ -10,14 +10,20 @@ import time
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
+from datetime import timedelta
 
 from anarchy_operator.errors import ClaimGone, Refusal, Unavailable
 from anarchy_operator.plays.offers import Line, Offers
-from anarchy_operator.plays.work import Group, Hold, Observer, Offer
+from anarchy_operator.plays.target import Target
+from anarchy_operator.plays.work import FailedToStart, FinishedAttempt, Group, Hold, Observer, Offer
 from anarchy_operator.protocol import Attempt
 from anarchy_operator.resources.claim import Claim, Loss, Slot
 from anarchy_operator.resources.kinds import Json
+from anarchy_operator.resources.times import utc_now
 
+# Routine work that has waited this long gets one start in so many, so that nothing starves it.
+_ROUTINE_PATIENCE = timedelta(minutes=1)
+_ROUTINE_SHARE = 4
 _POLLED_AGAIN = "its runner asked for other work without having reported on it"
 
 
@@ -39,14 +45,17 @@ class Poll:
 
 
 class Dispatcher:
-    def __init__(self) -> None:
+    def __init__(self, still_leads: Callable[[], bool]) -> None:
+        self._still_leads = still_leads
         self.observers: list[Observer] = []
         self._lock = threading.Lock()
         self._offers = Offers()
         self._holds: dict[Hashable, Hold] = {}
+        self._holds_by_target: dict[Target, Hold] = {}
         self._polls: dict[tuple[str, str], Poll] = {}
         self._last_served: dict[str, int] = {}
         self._turns = itertools.count(1)
+        self._starts_since_routine = 0
         self._closed = False
 
     # The sources' side.
@@ -56,18 +65,25 @@ class Dispatcher:
             if self._offers.set(key, None if key in self._holds else offer):
                 self._changed()
 
-    def track(self, key: Hashable, group: Group, claim: Claim | None) -> None:
-        """Say which claim the source has on record for the key."""
+    def track(self, offer: Offer, claim: Claim) -> None:
+        """The source has this claim on record, which an earlier leader may have made."""
         with self._lock:
-            hold = self._holds.get(key)
-            if hold and claim and hold.claim.attempt == claim.attempt:
+            hold = self._holds.get(offer.key)
+            if hold and hold.claim.attempt == claim.attempt:
                 hold.revoked = False
-            elif claim:
-                self._adopt(key, group, claim)
-            elif hold and not hold.starting:
+            else:
+                self._adopt(offer, claim)
+
+    def release(self, key: Hashable) -> None:
+        """The source has no claim on record for the key. A play that may be going on keeps its hold."""
+        with self._lock:
+            if (hold := self._holds.get(key)) and not hold.starting:
                 hold.revoked = True
                 if hold.loss or not hold.confirmed:
                     self._drop(hold)
+
+    def hold(self, key: Hashable) -> Hold | None:
+        return self._holds.get(key)
 
     def is_starting(self, key: Hashable) -> bool:
         hold = self._holds.get(key)
@@ -87,8 +103,7 @@ class Dispatcher:
             assignment, wanted = None, False
             try:
                 if wanted := poll.still_wanted():
-                    attempt = poll.describe_attempt(hold.claim.attempt)
-                    assignment = hold.group.source.start(hold.key, hold.claim, attempt)
+                    assignment = self._start(hold, poll.describe_attempt(hold.claim.attempt))
             finally:
                 self._end_start(offer, hold, handed_over=assignment is not None)
             if assignment is not None or not wanted:
@@ -115,10 +130,10 @@ class Dispatcher:
         if hold.loss:
             raise Refusal(f"run {hold.claim.run} was given up on: {hold.loss.because}")
         hold.heard = time.monotonic()
-        hold.group.source.finish(hold.key, hold.claim, result)
+        result = hold.group.source.finish(hold.key, hold.claim, result)
         with self._lock:
-            for observer in () if hold.loss else self.observers:
-                observer.ended(hold, result["status"])
+            if not hold.loss and self._holds.get(hold.key) is hold:
+                self._announce(hold, result)
             self._drop(hold)
         hold.group.source.wake(hold.key)
 
@@ -152,7 +167,10 @@ class Dispatcher:
 
     def pending(self) -> dict[Group, list[Offer]]:
         with self._lock:
-            return {line.group: list(line.offers.values()) for line in self._offers}
+            pending: dict[Group, list[Offer]] = {}
+            for line in self._offers:
+                pending.setdefault(line.group, []).extend(line.offers.values())
+            return pending
 
     def idle_slots(self) -> list[Slot]:
         with self._lock:
@@ -182,10 +200,14 @@ class Dispatcher:
     def _match(self) -> None:
         while self._polls and (pair := self._next_pair()):
             line, poll = pair
-            offer, now = line.first(), time.monotonic()
-            claim = Claim(offer.run, offer.run_uid, secrets.token_hex(8), poll.slot)
-            hold = self._holds[offer.key] = Hold(offer.key, line.group, claim, now, now, starting=True)
-            self._offers.set(offer.key, None)
+            offer = line.first()
+            if rival := self._holds_by_target.get(offer.target):
+                rival.behind[offer.key] = offer
+                self._offers.set(offer.key, None)
+                continue
+            hold = self._add_hold(offer, Claim(offer.run, offer.run_uid, secrets.token_hex(8), poll.slot))
+            hold.starting = True
+            self._starts_since_routine = 0 if offer.routine else self._starts_since_routine + 1
             self._last_served[line.group.name] = next(self._turns)
             poll.match = offer, hold
             self._answer(poll)
@@ -196,9 +218,13 @@ class Dispatcher:
         by_group = Counter(hold.group.name for hold in active)
         by_pod = Counter(hold.claim.slot.pod for hold in active)
 
-        def turn(line: Line) -> tuple[bool, int, int]:
-            name = line.group.name
-            return line.first().routine, by_group[name], self._last_served.get(name, 0)
+        routine_is_owed = self._starts_since_routine >= _ROUTINE_SHARE - 1
+
+        def turn(line: Line) -> tuple[int, int, int]:
+            name, first, rank = line.group.name, line.first(), 0
+            if first.routine:
+                rank = -1 if routine_is_owed and utc_now() - first.since > _ROUTINE_PATIENCE else 1
+            return rank, by_group[name], self._last_served.get(name, 0)
 
         for line in sorted(self._offers, key=turn):
             group = line.group
@@ -209,6 +235,20 @@ class Dispatcher:
                 return line, poll
         return None
 
+    def _start(self, hold: Hold, attempt: Attempt) -> Mapping[str, object] | None:
+        try:
+            start = hold.group.source.start(hold.key, hold.claim, attempt)
+        except FailedToStart as error:
+            with self._lock:
+                self._announce(hold, {"status": "failed", "statusMessage": str(error)}, was_played=False)
+            return None
+        # The source's writes may have outlasted the term, and the next leader may have begun a play.
+        if not (start and self._still_leads()):
+            return None
+        hold.triggers = start.triggers
+        attempt["triggers"] = [trigger.to_json() for trigger in start.triggers]
+        return start.assignment
+
     def _end_start(self, offer: Offer, hold: Hold, *, handed_over: bool) -> None:
         with self._lock:
             hold.starting, hold.confirmed = False, handed_over
@@ -217,17 +257,15 @@ class Dispatcher:
                 for observer in self.observers:
                     observer.started(offer, hold)
             else:
-                # The claim may have been written all the same. If not, `track` drops it.
+                # The claim may have been written all the same. If not, `release` drops it.
                 hold.loss = Loss(hold.claim.attempt, "it could not be handed to its runner", True)
             self._changed()
         hold.group.source.wake(hold.key)
 
-    def _adopt(self, key: Hashable, group: Group, claim: Claim) -> None:
+    def _adopt(self, offer: Offer, claim: Claim) -> None:
         busy = [hold.claim.slot for hold in self._holds.values() if hold.confirmed and not hold.loss]
         moved_on = [*busy, *(poll.slot for poll in self._polls.values())]
-        now = time.monotonic()
-        hold = self._holds[key] = Hold(key, group, claim, now, now)
-        self._offers.set(key, None)
+        hold = self._add_hold(offer, claim)
         if any(_is_same_slot(claim.slot, slot) for slot in moved_on):
             self._lose(hold, _POLLED_AGAIN)
         self._changed()
@@ -236,14 +274,35 @@ class Dispatcher:
         if hold.loss:
             return
         hold.loss = Loss(hold.claim.attempt, because, retry_at_once)
-        for observer in self.observers:
-            observer.ended(hold, "lost")
+        self._announce(hold, {"status": "lost", "statusMessage": because})
         hold.group.source.wake(hold.key)
         self._changed()
+
+    def _announce(self, hold: Hold, result: Json, *, was_played: bool = True) -> None:
+        now = utc_now()
+        began = now - timedelta(seconds=time.monotonic() - hold.started)
+        attempt = FinishedAttempt(
+            hold.target, hold.group, hold.claim, hold.triggers, began, now, result, hold.log, was_played
+        )
+        for observer in self.observers:
+            observer.ended(attempt)
+
+    def _add_hold(self, offer: Offer, claim: Claim) -> Hold:
+        if replaced := self._holds.get(offer.key):
+            self._holds_by_target.pop(replaced.target, None)
+        now = time.monotonic()
+        hold = Hold(offer.key, offer.group, offer.target, offer.triggers, claim, now, now)
+        self._holds[offer.key] = self._holds_by_target[offer.target] = hold
+        self._offers.set(offer.key, None)
+        return hold
 
     def _drop(self, hold: Hold) -> None:
         if self._holds.get(hold.key) is hold:
             del self._holds[hold.key]
+            self._holds_by_target.pop(hold.target, None)
+            for offer in hold.behind.values():
+                # It may have been withdrawn meanwhile, which its source sees when asked to start it.
+                self._offers.set(offer.key, None if offer.key in self._holds else offer)
             self._changed()
 
     def _changed(self) -> None:

@@ -9,18 +9,18 @@ from anarchy_operator.plays.work import Group, Offer
 
 
 class Line:
-    """One group's offers."""
+    """One group's routine offers, or its others."""
 
     def __init__(self, group: Group) -> None:
         self.group = group
         self.offers: dict[Hashable, Offer] = {}
-        self._heap: list[tuple[bool, datetime, int, Offer]] = []
+        self._heap: list[tuple[datetime, int, Offer]] = []
         self._arrivals = itertools.count()
 
     def add(self, offer: Offer) -> None:
         self.group = offer.group
         self.offers[offer.key] = offer
-        heapq.heappush(self._heap, (offer.routine, offer.since, next(self._arrivals), offer))
+        heapq.heappush(self._heap, (offer.since, next(self._arrivals), offer))
         # Withdrawn offers stay in the heap until they outnumber the rest.
         if len(self._heap) > 2 * len(self.offers) + 64:
             self._heap = sorted(entry for entry in self._heap if self._stands(entry[-1]))
@@ -36,11 +36,11 @@ class Line:
 
 class Offers:
     def __init__(self) -> None:
-        self._lines: dict[str, Line] = {}
+        self._lines: dict[tuple[str, bool], Line] = {}
         self._by_key: dict[Hashable, Offer] = {}
 
     def __iter__(self) -> Iterator[Line]:
-        """The groups that have something to offer."""
+        """The lines that have something to offer."""
         return iter(self._lines.values())
 
     def set(self, key: Hashable, offer: Offer | None) -> bool:
@@ -49,11 +49,11 @@ class Offers:
         if earlier == offer:
             return False
         if earlier:
-            line = self._lines[earlier.group.name]
+            line = self._lines[earlier.group.name, earlier.routine]
             del self._by_key[key], line.offers[key]
             if not line.offers:
-                del self._lines[earlier.group.name]
+                del self._lines[earlier.group.name, earlier.routine]
         if offer:
             self._by_key[key] = offer
-            self._lines.setdefault(offer.group.name, Line(offer.group)).add(offer)
+            self._lines.setdefault((offer.group.name, offer.routine), Line(offer.group)).add(offer)
         return True

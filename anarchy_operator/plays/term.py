@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
 from typing import Protocol
 
 from anarchy_operator.errors import Unavailable
@@ -16,21 +15,24 @@ class Deposed(Unavailable, RoutineFailure):
     pass
 
 
-@dataclass(frozen=True)
 class Term:
     """One spell of leadership. Its loops, queues and subscriptions end with it."""
 
-    events: EventRecorder
-    holds_lease: Callable[[], bool]
-    loops: Loops = field(default_factory=Loops)
-    dispatcher: Dispatcher = field(default_factory=Dispatcher)
+    def __init__(self, events: EventRecorder, holds_lease: Callable[[], bool]) -> None:
+        self.events = events
+        self.loops = Loops()
+        self.dispatcher = Dispatcher(self.still_leads)
+        self._holds_lease = holds_lease
+
+    def still_leads(self) -> bool:
+        return self._holds_lease() and not self.loops.stopping.is_set()
 
     def follow(self, informer: Informer, subscriber: Subscriber) -> None:
         self.loops.on_stop(informer.subscribe(subscriber))
 
     def ensure_leading(self) -> None:
         """Called before each write, since a process that was paused may not have heard the news yet."""
-        if self.loops.stopping.is_set() or not self.holds_lease():
+        if not self.still_leads():
             raise Deposed("this replica no longer leads")
 
 

@@ -5,8 +5,10 @@ from collections import Counter
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
+from anarchy_operator.plays.target import Target
+from anarchy_operator.plays.triggers import Triggers
 from anarchy_operator.protocol import Attempt
 from anarchy_operator.resources.claim import Claim, Loss
 from anarchy_operator.resources.kinds import Json
@@ -14,14 +16,25 @@ from anarchy_operator.resources.kinds import Json
 _LIVE_LOG_LENGTH = 256 * 1024
 
 
+class Start(NamedTuple):
+    """What the runner is sent, and why."""
+
+    assignment: Mapping[str, object]
+    triggers: Triggers
+
+
+class FailedToStart(Exception):
+    """The attempt failed before it reached a runner, and its source has stored that."""
+
+
 class WorkSource(Protocol):
-    """A key names something that has one play at a time, such as a subject."""
+    """A front end. A key is its own name for a target, under which it queues it."""
 
-    def start(self, key: Any, claim: Claim, attempt: Attempt) -> Mapping[str, object] | None:
-        """Record the claim and return what the runner needs, or None if the offer no longer stands."""
+    def start(self, key: Any, claim: Claim, attempt: Attempt) -> Start | None:
+        """Record the claim. Returns None if the offer no longer stands, and may raise FailedToStart."""
 
-    def finish(self, key: Any, claim: Claim, result: Json) -> None:
-        """Store the result. It may be one that is stored already."""
+    def finish(self, key: Any, claim: Claim, result: Json) -> Json:
+        """Store the result, which may be stored already. Returns it as it counts, with secrets masked."""
 
     def why_stop(self, key: Any, claim: Claim) -> str | None:
         """A reason to end the play before its time."""
@@ -49,10 +62,12 @@ class Offer:
 
     key: Hashable
     group: Group
+    target: Target
     run: str
     run_uid: str
     since: datetime
-    # Routine work goes only where nothing else can.
+    triggers: Triggers = ()
+    # Routine work gives way to other work.
     routine: bool = False
 
 
@@ -82,6 +97,8 @@ class Hold:
 
     key: Hashable
     group: Group
+    target: Target
+    triggers: Triggers
     claim: Claim
     # On the monotonic clock, and no earlier than when this leader learned of the claim.
     started: float
@@ -95,6 +112,40 @@ class Hold:
     # Scheduling calls by action type, for runners that do not number them.
     calls: Counter[str | None] = field(default_factory=Counter)
     log: LiveLog = field(default_factory=LiveLog)
+    # Offers for the same target under other keys, as when two versions of a kind are watched.
+    behind: dict[Hashable, Offer] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class FinishedAttempt:
+    """One attempt of any play, however it ended."""
+
+    target: Target
+    group: Group
+    claim: Claim
+    triggers: Triggers
+    # For an attempt that an earlier leader began, when this one took it over.
+    started: datetime
+    ended: datetime
+    # As `protocol.Result` has it, masked.
+    result: Json
+    # The output that heartbeats brought. The result has its end.
+    log: LiveLog
+    # False if it failed before it reached a runner.
+    was_played: bool = True
+
+    @property
+    def outcome(self) -> str:
+        """successful, failed, lost or canceled."""
+        return str(self.result["status"])
+
+    @property
+    def message(self) -> str:
+        return str(self.result.get("statusMessage", ""))
+
+    @property
+    def seconds(self) -> float:
+        return (self.ended - self.started).total_seconds()
 
 
 class Observer:
@@ -106,5 +157,5 @@ class Observer:
     def started(self, offer: Offer, hold: Hold) -> None:
         pass
 
-    def ended(self, hold: Hold, status: str) -> None:
-        pass
+    def ended(self, attempt: FinishedAttempt) -> None:
+        """Once for each attempt of each play."""

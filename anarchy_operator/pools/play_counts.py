@@ -5,7 +5,7 @@ from collections.abc import Container, Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from anarchy_operator.plays.work import Hold, Observer
+from anarchy_operator.plays.work import FinishedAttempt, Observer
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.times import utc_now
 from anarchy_operator.resources.view import as_count, as_mapping
@@ -31,11 +31,13 @@ class PodPlayCounts(Observer):
                 runs, failures = as_count(pod.get("runCount")), as_count(pod.get("consecutiveFailureCount"))
                 self._counts[str(pod.get("name"))] = PlayCount(utc_now(), runs or 0, failures or 0)
 
-    def ended(self, hold: Hold, status: str) -> None:
-        pod = hold.claim.slot.pod
+    def ended(self, attempt: FinishedAttempt) -> None:
+        if not attempt.was_played:
+            return
+        pod = attempt.claim.slot.pod
         with self._lock:
             count = self._of(pod)
-            failures = 0 if status == "successful" else count.failures + 1
+            failures = 0 if attempt.outcome == "successful" else count.failures + 1
             self._counts[pod] = PlayCount(utc_now(), count.runs + 1, failures, count.slots)
 
     def of(self, pod: str, slots_in_sight: int = 0) -> PlayCount:

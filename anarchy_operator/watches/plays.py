@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from anarchy_operator.kube.errors import KubeError
 from anarchy_operator.plays.term import Term
-from anarchy_operator.plays.work import Hold, LiveLog
+from anarchy_operator.plays.work import Hold, LiveLog, Start
 from anarchy_operator.protocol import Attempt, WatchAssignment, WatchPlay
 from anarchy_operator.resources.claim import Claim
 from anarchy_operator.resources.durations import parse_duration
@@ -54,7 +54,7 @@ class Plays:
         self._outputs_lock = threading.Lock()
         self._outputs: OrderedDict[str, LiveLog] = OrderedDict()
 
-    def start(self, key: Key, claim: Claim, attempt: Attempt) -> WatchAssignment | None:
+    def start(self, key: Key, claim: Claim, attempt: Attempt) -> Start | None:
         reconciler = self._reconciler
         with reconciler.queue.exclusive(key):
             standing, cached = reconciler.standings.get(key), reconciler.kinds[key.gvk].cached(key)
@@ -77,15 +77,18 @@ class Plays:
             standing.run = Run(claim, time.monotonic(), finalizes=obj.deleting)
             with self._outputs_lock:
                 self._outputs.pop(standing.uid, None)
-            return WatchAssignment(
-                run={"metadata": {"name": claim.run}}, attempt=attempt, watch=self._play(obj)
+            return Start(
+                WatchAssignment(
+                    run={"metadata": {"name": claim.run}}, attempt=attempt, watch=self._play(obj)
+                ),
+                (),
             )
 
-    def finish(self, key: Key, claim: Claim, result: Json) -> None:
+    def finish(self, key: Key, claim: Claim, result: Json) -> Json:
         with self._reconciler.queue.exclusive(key):
             standing = self._reconciler.standings.get(key)
             if not (standing and (run := standing.run) and run.claim.attempt == claim.attempt):
-                return
+                return result
             output = self._whole_output(key, claim, result)
             try:
                 self._conclude(key, standing, run, result)
@@ -98,6 +101,7 @@ class Plays:
                 self._show_refusal(key, standing.uid, error)
             self._keep(standing, *output)
             self._metrics.time_run(key.gvk, time.monotonic() - run.started)
+            return result
 
     def why_stop(self, key: Key, claim: Claim) -> str | None:
         return None

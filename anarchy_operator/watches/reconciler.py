@@ -7,6 +7,7 @@ from datetime import timedelta
 
 from anarchy_operator.kube.errors import KubeError
 from anarchy_operator.kube.workqueue import WorkQueue
+from anarchy_operator.plays.target import Target
 from anarchy_operator.plays.term import Term
 from anarchy_operator.plays.work import Group, Offer
 from anarchy_operator.resources.kinds import Json
@@ -138,7 +139,12 @@ class Reconciler:
         due, now = standing.next_run(obj.period(self._default_period)), time.monotonic()
         if triggered or (due is not None and due <= now):
             standing.due_since = standing.due_since or utc_now()
-            dispatcher.offer(key, Offer(key, group, str(key), obj.uid, standing.due_since, not triggered))
+            dispatcher.offer(
+                key,
+                Offer(
+                    key, group, Target.of(obj.raw), str(key), obj.uid, standing.due_since, (), not triggered
+                ),
+            )
             return None
         standing.due_since = None
         dispatcher.offer(key, None)
@@ -151,7 +157,8 @@ class Reconciler:
             log.warning("The run of %s is lost: %s", key, loss.because)
             standing.fail(time.monotonic(), f"The run was lost: {loss.because}")
         claim = standing.run.claim if standing and standing.run else None
-        self._term.dispatcher.track(key, group, claim)
+        if not claim:
+            self._term.dispatcher.release(key)
         return claim is not None
 
     def _standing(self, key: Key, obj: Watched | None) -> Standing | None:

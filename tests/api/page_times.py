@@ -13,6 +13,7 @@ from unittest.mock import patch
 from anarchy_operator.controller.operator import Operator
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.local.control_plane import ControlPlane
+from anarchy_operator.plays.target import Target
 from anarchy_operator.plays.term import Term
 from anarchy_operator.plays.work import Group, Offer
 from anarchy_operator.resources.times import format_time, utc_now
@@ -50,7 +51,10 @@ def fill(operator, term):
         record(caches.actions, name, {"action": "backup", "subjectRef": {"name": name}})
         record(caches.runs, name, {"subject": {"name": name}, "action": {"name": name}})
         if reason == "WaitingForRunner":
-            term.dispatcher.offer(name, Offer(name, Group(governor, None), name, name, utc_now()))
+            term.dispatcher.offer(
+                name,
+                Offer(name, Group(governor, None), Target(name, "", "", "", name), name, name, utc_now()),
+            )
 
 
 def milliseconds(browser, path):
