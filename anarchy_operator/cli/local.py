@@ -13,6 +13,7 @@ from rich.console import Console
 from anarchy_operator.local import LocalError
 from anarchy_operator.local.demo import run_demo
 from anarchy_operator.local.dev import default_state_directory, run_dev
+from anarchy_operator.local.node.rules import Rules, read_rules
 from anarchy_operator.resources.manifests import ManifestError
 from anarchy_operator.watches.config import load_watches
 
@@ -47,8 +48,24 @@ def demo() -> None:
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
     help="Also serve this Operator SDK project. Give its CRDs among the FILES.",
 )
+@click.option(
+    "--node/--no-node",
+    default=True,
+    help="Simulate a node, on which pods become ready and Jobs complete. It runs no container.",
+)
+@click.option(
+    "--node-rules",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Rules that make simulated pods fail or wait, and give them logs and answers to exec.",
+)
 def dev(
-    files: tuple[Path, ...], reset: bool, state_dir: Path, port: int | None, watches_file: Path | None
+    files: tuple[Path, ...],
+    reset: bool,
+    state_dir: Path,
+    port: int | None,
+    watches_file: Path | None,
+    node: bool,
+    node_rules: Path | None,
 ) -> None:
     """Run a local control plane and the operator until Ctrl-C.
 
@@ -59,8 +76,16 @@ def dev(
     with suppress(KeyboardInterrupt), _supervising():
         if watches_file:
             load_watches(watches_file, os.environ)  # A mistake should not have to wait for the control plane.
+        rules = read_rules(node_rules) if node_rules else Rules()
         run_dev(
-            files, state_dir, port=port, reset=reset, say=click.echo, warn=warn, watches_file=watches_file
+            files,
+            state_dir,
+            port=port,
+            reset=reset,
+            say=click.echo,
+            warn=warn,
+            watches_file=watches_file,
+            node_rules=rules if node else None,
         )
 
 

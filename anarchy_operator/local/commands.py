@@ -21,12 +21,20 @@ AUDIT_POLICY: Json = {
 }
 
 _CONTROLLERS = (
+    "cronjob",
+    "daemonset",
     "deployment",
+    "endpoint",
+    "endpointslice",
     "garbagecollector",
     "job",
     "namespace",
+    "persistentvolume-binder",
+    "pv-protection",
+    "pvc-protection",
     "replicaset",
     "serviceaccount",
+    "statefulset",
     "ttl-after-finished",
 )
 
@@ -63,6 +71,9 @@ def api_server(program: Path, port: int, credentials: Credentials, *, audit: boo
         "--service-cluster-ip-range=10.96.0.0/16",
         f"--tls-cert-file={credentials.certificate}",
         f"--tls-private-key-file={credentials.server_key}",
+        f"--kubelet-client-certificate={credentials.certificate}",
+        f"--kubelet-client-key={credentials.server_key}",
+        "--kubelet-preferred-address-types=InternalIP",
         f"--token-auth-file={credentials.token_file}",
         f"--service-account-key-file={credentials.signing_key}",
         f"--service-account-signing-key-file={credentials.signing_key}",

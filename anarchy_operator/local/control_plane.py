@@ -44,8 +44,8 @@ class ControlPlane:
         self.kubectl = self._binaries.kubectl
         self._port = free_port()
         self.server = f"https://127.0.0.1:{self._port}"
-        self._credentials = Credentials(self.directory)
-        self.certificate = self._credentials.certificate
+        self.credentials = Credentials(self.directory)
+        self.certificate = self.credentials.certificate
         self._crds = crds
         self._audit = audit
         self._durable = durable
@@ -63,7 +63,7 @@ class ControlPlane:
     def start(self) -> None:
         try:
             self._claim_directory()
-            self._credentials.write()
+            self.credentials.write()
             self.write_kubeconfig(self.kubeconfig)
             self._start_etcd()
             self.start_api_server()
@@ -88,7 +88,7 @@ class ControlPlane:
     def start_api_server(self) -> None:
         (self.directory / commands.AUDIT_POLICY_FILE).write_text(json.dumps(commands.AUDIT_POLICY))
         command = commands.api_server(
-            self._binaries.api_server, self._port, self._credentials, audit=self._audit
+            self._binaries.api_server, self._port, self.credentials, audit=self._audit
         )
         self._spawn("kube-apiserver", command).wait_until(partial(self._answers, "/readyz"))
 
@@ -145,7 +145,7 @@ class ControlPlane:
 
     @property
     def admin_token(self) -> str:
-        return self._credentials.admin_token
+        return self.credentials.admin_token
 
     def request(
         self, method: str, path: str, body: Json | None = None, *, content_type: str = "application/json"

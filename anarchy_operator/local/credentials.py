@@ -29,8 +29,11 @@ class Credentials:
 
 
 def write_private(path: Path, text: str) -> None:
-    path.touch(mode=0o600)
-    path.write_text(text)
+    """In one step, since a server that is starting may be reading the file."""
+    draft = path.with_name(f".{path.name}.new")
+    draft.touch(mode=0o600)
+    draft.write_text(text)
+    draft.replace(path)
 
 
 def _write_key(path: Path) -> ec.EllipticCurvePrivateKey:

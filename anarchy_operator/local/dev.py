@@ -4,12 +4,14 @@ import os
 import shlex
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from anarchy_operator.local import LocalError
 from anarchy_operator.local.applier import Applier, Report
 from anarchy_operator.local.control_plane import ControlPlane
+from anarchy_operator.local.node.node import SimulatedNode
+from anarchy_operator.local.node.rules import Rules
 from anarchy_operator.local.process import free_port, is_free
 from anarchy_operator.local.serving import NAMESPACE, local_operator
 from anarchy_operator.resources.crds import crds
@@ -34,8 +36,9 @@ def run_dev(
     say: Report,
     warn: Report,
     watches_file: Path | None = None,
+    node_rules: Rules | None = None,
 ) -> None:
-    """Run until interrupted, or until one of the processes ends."""
+    """Run until interrupted, or until one of the processes ends. Without `node_rules`, there is no node."""
     if port and not is_free(port):
         raise LocalError(f"Port {port} on 127.0.0.1 is not free. Choose another with --port.")
     port = port or (_USUAL_PORT if is_free(_USUAL_PORT) else free_port())
@@ -50,10 +53,13 @@ def run_dev(
         settings = {"WATCHES_FILE": str(watches_file), "WATCHES_ARTIFACTS_DIR": artifacts}
     with (
         ControlPlane(state / "dev", crds=definitions, durable=True, reset=reset) as plane,
+        SimulatedNode(plane, node_rules, say=say) if node_rules else nullcontext(),
         local_operator(plane, port, settings=settings, cwd=Path.cwd()) as operator,
         operator.process.log.open(encoding="utf-8", errors="replace") as log,
     ):
         say(_instructions(plane, operator.url))
+        if node_rules:
+            say("The node is simulated: pods become ready and Jobs complete, but no container runs.\n")
         applier = Applier(plane, NAMESPACE, paths, say, warn)
         while True:
             applier.poll()
