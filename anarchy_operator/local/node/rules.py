@@ -96,7 +96,7 @@ def _rules_in(document: Document) -> list[Rule]:
     if not isinstance(document.body, dict):
         raise document.error("expected a mapping whose key `pods` holds the list of rules")
     try:
-        return Rules.model_validate(document.body | {"pods": document.body.get("pods") or []}).pods
+        return Rules.model_validate({} if document.body == {"pods": None} else document.body).pods
     except ValidationError as error:
         problem = problems_in(error)[0]
         advice = {"string_type": "; put quotes around it", "extra_forbidden": "; is it misspelt?"}
