@@ -31,9 +31,13 @@ class Task:
 
 
 def tasks_of(run: Run) -> list[Task]:
+    return tasks_in(run.result.get("ansibleRun"))
+
+
+def tasks_in(ansible_run: object) -> list[Task]:
     return [
         _task(task, host, as_mapping(entry))
-        for play in _mappings(as_mapping(run.result.get("ansibleRun")).get("plays"))
+        for play in _mappings(as_mapping(ansible_run).get("plays"))
         for task in _mappings(play.get("tasks"))
         for host, entry in (as_mapping(task.get("hosts")) or {"": {}}).items()
     ]
@@ -46,9 +50,12 @@ def trimmed_tasks(run: Run) -> int:
 
 
 def failed_task(run: Run) -> Task | None:
+    return blamed_task(tasks_of(run), str(run.result.get("statusMessage", "")))
+
+
+def blamed_task(tasks: list[Task], message: str) -> Task | None:
     """The task that failed the run. Only the status message tells it from one that was ignored or rescued."""
-    message = str(run.result.get("statusMessage", ""))
-    named = [task for task in tasks_of(run) if task.outcome == "failed" and f", {task.name}: " in message]
+    named = [task for task in tasks if task.outcome == "failed" and f"{task.name}: " in message]
     return next((task for task in named if task.message in message), named[-1] if named else None)
 
 

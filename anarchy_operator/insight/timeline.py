@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Literal
 
 from anarchy_operator.governors.rules.state import State
+from anarchy_operator.governors.rules.triggers import trigger_of
 from anarchy_operator.resources.action import Action
 from anarchy_operator.resources.run import HandlerType, Run, RunState
 
@@ -25,6 +26,10 @@ class Entry:
     end: datetime | None
     failures: int
     message: str
+    trigger: str = ""
+    requested_by: str = ""
+    # For one that only the history database has, the id of its last record.
+    record: str | None = None
 
 
 def timeline(state: State) -> list[Entry]:
@@ -78,6 +83,7 @@ def _run_entry(state: State, run: Run, action: Action | None) -> Entry:
         end=max(run.created, run.finished_at) if run.finished else None,
         failures=run.failures,
         message=str(message),
+        trigger=str(trigger_of(run, action)),
     )
 
 

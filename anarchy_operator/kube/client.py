@@ -29,6 +29,8 @@ PAGE_SIZE = 250
 _ATTEMPTS = 5
 _JSON = "application/json"
 _METADATA_ONLY = f"{_JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1, {_JSON}"
+# Kubernetes takes it for the name of the field manager too.
+USER_AGENT = "anarchy"
 
 
 class KubeClient:
@@ -228,7 +230,7 @@ class KubeClient:
         watching, reading = verb == "WATCH", verb in ("GET", "WATCH")
         parameters = urlencode({name: value for name, value in query.items() if value is not None})
         target = f"{path}?{parameters}" if parameters else path
-        headers = {"Accept": accept, "Content-Type": content_type, "User-Agent": "anarchy"}
+        headers = {"Accept": accept, "Content-Type": content_type, "User-Agent": USER_AGENT}
         if not watching:
             self._wait_for_budget()
         deadline = time.monotonic() + self.timeout

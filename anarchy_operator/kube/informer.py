@@ -50,6 +50,8 @@ class Informer:
         self.namespace = namespace if kind.namespaced else None
         self.synced = threading.Event()
         self.last_error: KubeError | None = None
+        # Shown each object's metadata before its managed fields are dropped.
+        self.on_managed_fields: Callable[[Json], None] | None = None
         self._stopped = threading.Event()
         self._client = client.until(self._stopped)
         self._label_selector = label_selector
@@ -261,6 +263,8 @@ class Informer:
 
     def _prepare(self, obj: Json, *, is_ours: bool = True) -> Json:
         metadata = dict(obj["metadata"])
+        if self.on_managed_fields and "managedFields" in metadata:
+            self.on_managed_fields(metadata)
         if not self._keep_managed_fields:
             metadata.pop("managedFields", None)
         obj = obj | {"metadata": metadata}

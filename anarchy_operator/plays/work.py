@@ -75,20 +75,27 @@ class LiveLog:
     """The end of a play's output so far."""
 
     def __init__(self) -> None:
+        # How many characters to keep. A history keeps more than a follower is sent.
+        self.kept = _LIVE_LOG_LENGTH
         self._lock = threading.Lock()
         self._text = ""
         self._end = 0
 
     def append(self, text: str, offset: int) -> None:
         with self._lock:
-            new = text[max(0, self._end - offset) :]
-            self._text = (self._text + new)[-_LIVE_LOG_LENGTH:]
-            self._end = max(self._end, offset + len(text))
+            # After a gap, what came before it would pass for part of the end.
+            before = self._text if offset <= self._end or not text else ""
+            self._text = (before + text[max(0, self._end - offset) :])[-self.kept :]
+            self._end = max(self._end, offset + len(text)) if text else self._end
 
     def read(self, offset: int = 0) -> tuple[str, int]:
         """What is kept from `offset` on, and the offset to go on from."""
+        text, end = self.whole()
+        return text[max(0, len(text) - min(end - offset, _LIVE_LOG_LENGTH)) :], end
+
+    def whole(self) -> tuple[str, int]:
         with self._lock:
-            return self._text[max(0, len(self._text) - (self._end - offset)) :], self._end
+            return self._text, self._end
 
 
 @dataclass(eq=False)

@@ -65,3 +65,11 @@ def resolve_after(value: object, now: datetime) -> datetime:
             f"after must be a timestamp like 2026-01-02T03:04:05Z, an interval like 1d2h3m4s "
             f"or a number of seconds, not {value!r}"
         ) from None
+
+
+def parse_since(value: str, now: datetime) -> datetime:
+    """Read a time, or an interval before now."""
+    try:
+        return parse_time(value) if re.match(r"\s*\d{4}-", value) else now - parse_interval(value)
+    except ValueError:
+        raise ValueError(f"{value!r} is neither a time like 2026-01-02 nor an interval like 7d") from None
