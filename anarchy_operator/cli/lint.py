@@ -16,7 +16,8 @@ def lint(files: tuple[Path, ...], strict: bool, output: str | None) -> None:
     """Check governors, subjects, actions, runners and watches.yaml. Needs no cluster.
 
     Finds schema errors, misspelt keys, bad durations, mistakes in Ansible tasks and templates, and actions
-    that a governor schedules but lacks. FILES may be directories. Exits with 1 if there is an error.
+    that a governor schedules but lacks. Follows roles and includes, and warns where a project would behave
+    differently than under Operator SDK. FILES may be directories. Exits with 1 if there is an error.
     """
     from anarchy_operator.cli.linting.files import Linter  # It imports Ansible, which takes a while.
 
@@ -31,7 +32,13 @@ def lint(files: tuple[Path, ...], strict: bool, output: str | None) -> None:
             severity = click.style(finding.severity, fg="red" if finding.severity == "error" else "yellow")
             click.echo(f"{printable(place)}: {severity}: {printable(finding.message)}")
         counts = f"{_counted(errors, 'error')}, {_counted(len(findings) - errors, 'warning')}"
-        note(f"Checked {_counted(linter.checked, 'object')}: {counts if findings else 'no problems'}.")
+        coverage = linter.coverage
+        checked = [_counted(coverage.objects, "object")]
+        if coverage.files:
+            checked += [_counted(len(coverage.roles), "role"), _counted(len(coverage.files), "file")]
+        note(f"Checked {', '.join(checked)}: {counts if findings else 'no problems'}.")
+        if coverage.not_followed:
+            note(printable(f"Not followed: {'; '.join(sorted(coverage.not_followed))}."))
     if errors or (strict and findings):
         raise click.exceptions.Exit(1)
 

@@ -25,6 +25,8 @@ from anarchy_operator.resources.view import as_mapping
 
 log = logging.getLogger(__name__)
 
+_WHAT_WAS_CHECKED = "its keys, types and intervals are right; only `anarchy lint` checks its tasks"
+
 # Each look counts all of a governor's subjects, so one look serves a burst of changes.
 _COUNT_DELAY = 0.5
 # No watch tells when Kubernetes would allow an eviction that it has refused.
@@ -106,7 +108,7 @@ class GovernorLoop(Observer):
 
     def _status(self, governor: Governor, found: Census) -> Json:
         problems = "; ".join(map(str, check_spec(GovernorSpec, governor.spec)))
-        reason, message = ("Invalid", problems) if problems else ("Valid", "the governor is valid")
+        reason, message = ("Invalid", problems) if problems else ("Valid", _WHAT_WAS_CHECKED)
         capacity = found.counts | self._work_counts(governor)
         for key, subjects in (("wouldStop", found.to_stop), ("wouldDelete", found.to_delete)):
             if subjects and governor.capacity.get("dryRun"):

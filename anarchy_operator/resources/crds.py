@@ -12,7 +12,7 @@ _READY = '.status.conditions[?(@.type=="Ready")]'
 
 # Status fields are described for `kubectl explain` but not typed, so that no stored status is ever refused.
 _GOVERNOR_STATUS = {
-    "conditions": "Ready says whether the governor is valid.",
+    "conditions": "Ready says whether the spec's keys, types and intervals are right.",
     "capacity": "Each count against its limit.",
 }
 _SUBJECT_STATUS = {

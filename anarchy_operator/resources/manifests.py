@@ -44,6 +44,15 @@ class Document:
             line, node = _line(entry[0]), entry[1]
         return line
 
+    def tag_of(self, *keys: str | int) -> str | None:
+        """The YAML tag of the value under these keys, if there is such a value."""
+        node = self.node
+        for key in keys:
+            if (entry := _entry(node, key)) is None:
+                return None
+            node = entry[1]
+        return node.tag
+
     def error(self, problem: str, *keys: str | int) -> ManifestError:
         return ManifestError(self.path, self.line_of(*keys), problem)
 

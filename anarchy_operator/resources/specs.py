@@ -12,11 +12,13 @@ KEEP_FOREVER = "disabled"
 
 def _interval(value: Any) -> Any:
     parse_interval(value)
+    if isinstance(value, float) and not value.is_integer():
+        raise ValueError(f"Kubernetes takes only text or a whole number here; write {value}s")
     return value
 
 
 def _timeout(value: Any) -> Any:
-    if not parse_interval(value):
+    if not parse_interval(_interval(value)):
         raise ValueError("a timeout must be longer than zero")
     return value
 
@@ -27,6 +29,8 @@ def _retention(value: Any) -> Any:
 
 def _timestamp(value: Any) -> Any:
     parse_time(value)
+    if isinstance(value, int | float):
+        raise ValueError("Kubernetes takes only text here; put quotes around it")
     return value
 
 

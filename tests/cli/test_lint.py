@@ -43,9 +43,11 @@ def assert_marked(lint, text, message, severity="error"):
     ("spec", "message"),
     [
         ("timeout: 5 minutes #", "spec.timeout: '5 minutes' is not an interval"),
+        ("timeout: 1.5 #", "write 1.5s"),
+        ("removeSuccessfulRuns: {after: 0.5} #", "write 0.5s"),
         ("actions:\n  a:\n    pre_tasks: [] #", "Did you mean preTasks?"),
         ("actions:\n  a:\n    locks:\n    - name: a\n      keyvar: b #", "Did you mean keyVar?"),
-        ("actions:\n  a:\n    roles:\n    - ok\n    - 3 #", "spec.actions.a.roles[1]: expected text"),
+        ("actions:\n  a:\n    roles:\n    - a.b.c\n    - 3 #", "spec.actions.a.roles[1]: expected text"),
         ("capacity:\n  maxStarted: '2' #", "expected a whole number"),
         ("vars:\n  a: {{ b }} #", "put quotes around"),
         ("subjectEventHandlers:\n  create: {tasks: [anarchy_finish_action: {}]} #", "only in an action"),
@@ -116,7 +118,7 @@ def test_unusual_but_valid_tasks_pass(lint):
 - include_role: {name: brings-modules}
 - from_that_role: {}
 """
-    assert lint(with_tasks(tasks), expect=0) == []
+    assert lint(with_tasks(tasks, "ansibleGalaxyRequirements: {roles: [brings-modules]}\n"), expect=0) == []
 
 
 def test_objects_are_checked_against_each_other(lint):

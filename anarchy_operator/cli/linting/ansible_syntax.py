@@ -1,94 +1,99 @@
 """Checks tasks with Ansible's own parser. Nothing is played, and no template is evaluated."""
 
 import copy
-import functools
-import importlib.util
-import io
-import pkgutil
-from collections.abc import Callable, Container, Iterable, Iterator
-from contextlib import contextmanager, redirect_stderr
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
-from ansible import modules as builtin_modules
-from ansible.errors import AnsibleError, AnsiblePluginRemovedError
+from ansible.errors import AnsibleError
 from ansible.parsing.dataloader import DataLoader
 from ansible.parsing.mod_args import ModuleArgsParser
 from ansible.playbook.block import Block
 from ansible.playbook.play import Play
 from ansible.playbook.task import Task
-from ansible.plugins.loader import action_loader, init_plugin_loader, module_loader
 
 from anarchy_operator.cli.common import did_you_mean
 from anarchy_operator.cli.linting.findings import Finding, Place
+from anarchy_operator.cli.linting.modules import KnownModules, can_load, own_modules, quietly
 from anarchy_operator.cli.linting.templates import check_conditions, check_templates, is_template
-from anarchy_operator.execution.environments import PLUGINS
 from anarchy_operator.resources.kinds import Json
 
-_BUILTIN = "ansible.builtin"
-_BLOCK_PARTS = ("block", "rescue", "always")
+BLOCK_PARTS = ("block", "rescue", "always")
 _CONDITIONS = ("when", "changed_when", "failed_when", "until")
 _KEYWORDS = frozenset({*Task.fattributes, "async", "local_action", "listen"} - {"async_val", "loop_with"})
+_PARSER_ERRORS = (AnsibleError, TypeError, ValueError, AttributeError, IndexError)
 
 
 @dataclass(frozen=True)
 class Call:
     """A task's use of a module."""
 
-    place: Place
+    task: Place
     module: str
     arguments: Json
+
+    @property
+    def place(self) -> Place:
+        return self.task.at(self.module) if self.module in self.task.value else self.task
+
+    @property
+    def builtin(self) -> str:
+        """The module's name, without the prefix that Ansible's own may have."""
+        return self.module.removeprefix("ansible.builtin.").removeprefix("ansible.legacy.")
 
 
 @dataclass(frozen=True)
 class Surroundings:
-    """What the tasks can use beyond what is installed here."""
-
-    # Whether roles or a `collections` keyword may give meaning to a short name.
-    has_roles: bool
-    has_collections: bool
-    check_call: Callable[[Call], Iterator[Finding]] = lambda call: iter(())
+    modules: KnownModules
+    # For Anarchy's own modules.
+    check_own_call: Callable[[Call], Iterator[Finding]]
     # Whether the tasks are part of a Kubernetes object, and not of a file that Ansible reads.
-    is_applied: bool = False
+    is_applied: bool
 
 
-def own_modules() -> list[str]:
-    return [module.name for module in pkgutil.iter_modules([str(PLUGINS / "action")])]
+def calls_in(tasks: Place) -> Iterator[Call]:
+    """In order, through blocks, and without the tasks that cannot be parsed."""
+    for task in tasks.items():
+        if call := parse_call(task):
+            yield call
+        for part in BLOCK_PARTS:
+            yield from calls_in(task.at(part))
+
+
+def parse_call(task: Place) -> Call | None:
+    """None for a block, or for what cannot be parsed."""
+    try:
+        return None if task.value.keys() & BLOCK_PARTS else _parse(task)
+    except _PARSER_ERRORS:
+        return None
+
+
+def _parse(task: Place) -> Call:
+    # Only handlers have `listen`.
+    keys = {key: value for key, value in copy.deepcopy(task.value).items() if key != "listen"}
+    with quietly():
+        module, arguments, _ = ModuleArgsParser(keys).parse(skip_action_validation=True)
+    return Call(task, module, arguments)
 
 
 def check_tasks(tasks: Iterable[Place], around: Surroundings) -> Iterator[Finding]:
-    _prepare_ansible()
     for task in tasks:
         if not isinstance(task.value, dict):
             yield task.finding("expected a task, which is a mapping")
             continue
-        is_block = any(part in task.value for part in _BLOCK_PARTS)
+        is_block = any(part in task.value for part in BLOCK_PARTS)
         yield from _check_block(task, around) if is_block else _check_task(task, around)
         for key, entry in task.entries().items():
             if key in _CONDITIONS:
                 yield from check_conditions(entry)
-            if key not in _BLOCK_PARTS:
+            if key not in BLOCK_PARTS:
                 # Ansible shows a name that it cannot template as it is.
                 yield from check_templates(entry, "warning" if key == "name" else "error")
 
 
-@functools.cache
-def _prepare_ansible() -> None:
-    with _quietly():
-        init_plugin_loader([str(Path.cwd() / "collections")])
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """Ansible prints its warnings, with no file or line."""
-    with redirect_stderr(io.StringIO()):
-        yield
-
-
 def _check_block(block: Place, around: Surroundings) -> Iterator[Finding]:
-    keywords = {key: value for key, value in block.value.items() if key not in _BLOCK_PARTS}
+    keywords = {key: value for key, value in block.value.items() if key not in BLOCK_PARTS}
     yield from _try_loading(block, lambda: Block.load(keywords | {"block": []}, play=Play()))
-    for part in (block.at(name) for name in _BLOCK_PARTS):
+    for part in (block.at(name) for name in BLOCK_PARTS):
         if not isinstance(part.value, list | None):
             yield part.finding(f"{part.keys[-1]}: expected a list of tasks")
         yield from check_tasks(part.items(), around)
@@ -96,29 +101,29 @@ def _check_block(block: Place, around: Surroundings) -> Iterator[Finding]:
 
 def _check_task(task: Place, around: Surroundings) -> Iterator[Finding]:
     others = [key for key in task.value if key not in _KEYWORDS and not key.startswith("with_")]
-    misspelt = {key: hint for key in others if (hint := did_you_mean(key, _KEYWORDS)) and not _exists(key)}
+    misspelt = {key: hint for key in others if (hint := did_you_mean(key, _KEYWORDS)) and not can_load(key)}
     if misspelt and len(others) > 1:
         yield from (
             task.at(key).finding(f"a task has no keyword {key}.{hint}") for key, hint in misspelt.items()
         )
         return
     try:
-        with _quietly():
-            parser = ModuleArgsParser(copy.deepcopy(task.value))
-            module, arguments, _ = parser.parse(skip_action_validation=True)
-    except (AnsibleError, TypeError, ValueError, AttributeError, IndexError) as error:
+        call = _parse(task)
+    except _PARSER_ERRORS as error:
         yield task.finding(_first_line(error))
         return
-    place = task.at(module) if module in task.value else task
+    module, place = call.module, call.place
     if around.is_applied and module in task.value and place.value is None:
         advice = f"`kubectl apply` drops a key without a value, and so this module; write `{module}: {{}}`"
         yield place.finding(advice, "warning")
-    loadable = copy.deepcopy(task.value)
+    loadable = {key: value for key, value in copy.deepcopy(task.value).items() if key != "listen"}
     if module in own_modules():
-        yield from around.check_call(Call(place, module, arguments))
-    elif not is_template(module) and not _exists(module):
-        yield from _report_unknown(place, module, around, task.value)
-    if not _exists(module):
+        yield from around.check_own_call(call)
+    elif not is_template(module) and not can_load(module):
+        yield from around.modules.check(
+            place, module, [str(each.value) for each in task.at("collections").items()]
+        )
+    if not can_load(module):
         # So that the rest of the task is still checked.
         loadable = {
             key: value for key, value in loadable.items() if key not in (module, "action", "local_action")
@@ -129,7 +134,7 @@ def _check_task(task: Place, around: Surroundings) -> Iterator[Finding]:
 
 def _try_loading(place: Place, load: Callable[[], object]) -> Iterator[Finding]:
     try:
-        with _quietly():
+        with quietly():
             load()
     except (AnsibleError, TypeError, ValueError, AttributeError) as error:
         message = _first_line(error)
@@ -140,49 +145,3 @@ def _try_loading(place: Place, load: Callable[[], object]) -> Iterator[Finding]:
 
 def _first_line(error: Exception) -> str:
     return str(error).partition("\n")[0]
-
-
-@functools.cache
-def _exists(module: str) -> bool:
-    with _quietly():
-        try:
-            return any(
-                each.find_plugin_with_context(module).resolved for each in (module_loader, action_loader)
-            )
-        except AnsiblePluginRemovedError:
-            return True  # Loading the task says what has replaced it.
-        except (AnsibleError, ValueError):
-            return False
-
-
-def _report_unknown(
-    place: Place, module: str, around: Surroundings, task: Container[str]
-) -> Iterator[Finding]:
-    collection, _, name = module.rpartition(".")
-    if not collection:
-        known = [*own_modules(), *_modules_in(_BUILTIN)]
-        hint = did_you_mean(name, known)
-        if not (around.has_roles or "collections" in task):
-            yield place.finding(f"there is no module {module}.{hint}")
-        elif hint:
-            yield place.finding(f"there is no module {module}, unless a role brings it.{hint}", "warning")
-    elif names := _modules_in(collection):
-        # A requirement can bring a newer version than the one that is installed here.
-        is_sure = collection == _BUILTIN or not around.has_collections
-        message = f"the collection {collection} has no module {name}.{did_you_mean(name, names)}"
-        yield place.finding(message, "error" if is_sure else "warning")
-    elif not around.has_collections:
-        message = f"the collection {collection} is neither installed here nor in ansibleGalaxyRequirements"
-        yield place.finding(message, "warning")
-
-
-def _modules_in(collection: str) -> list[str]:
-    """Empty if it is not installed."""
-    folders: Iterable[str] = builtin_modules.__path__
-    if collection != _BUILTIN:
-        try:
-            spec = importlib.util.find_spec(f"ansible_collections.{collection}.plugins.modules")
-        except (ImportError, ValueError):
-            spec = None
-        folders = (spec.submodule_search_locations if spec else None) or ()
-    return [file.stem for folder in folders for file in Path(folder).glob("*.py")]

@@ -1,27 +1,29 @@
 """Checks files, each by what it holds, and the objects in them against each other."""
 
+import functools
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from anarchy_operator.cli.common import did_you_mean
-from anarchy_operator.cli.linting.ansible_syntax import Surroundings, check_tasks
+from anarchy_operator.cli.linting import sdk_differences
 from anarchy_operator.cli.linting.findings import Finding, Place
 from anarchy_operator.cli.linting.governors import check_governor, unknown_action
+from anarchy_operator.cli.linting.includes import Scope, Walk
+from anarchy_operator.cli.linting.project import Project, root_above
+from anarchy_operator.cli.linting.reachable import Coverage, check_reachable
 from anarchy_operator.cli.linting.schema import SPECS, Schemas
 from anarchy_operator.resources.domain import Domain
 from anarchy_operator.resources.manifests import ManifestError, manifest_files, read_documents, read_manifests
 from anarchy_operator.watches.config import load_watches
-from anarchy_operator.watches.content import Content
 
-_PLAY_SECTIONS = ("pre_tasks", "tasks", "post_tasks", "handlers")
 _NOTHING_INSIDE = "it holds nothing to check, and its subdirectories are not searched"
 
 
 class Linter:
     def __init__(self, domain: Domain) -> None:
-        # How many objects of ours, and watches, have been checked.
-        self.checked = 0
+        self.coverage = Coverage()
+        self._project_at = functools.cache(Project)
         self._domain = domain
         self._schemas = Schemas(domain)
         self._objects: dict[str, list[Place]] = {kind: [] for kind in SPECS}
@@ -30,12 +32,12 @@ class Linter:
         findings: list[Finding] = []
         unchecked = {path for path in paths if path.is_dir()}
         for file in dict.fromkeys(manifest_files(paths)):
-            before = self.checked, len(findings)
+            before = self.coverage.objects, len(findings)
             try:
                 findings.extend(self._check_file(file, is_named=file in paths))
             except ManifestError as error:
                 findings.append(Finding.of(error))
-            if (self.checked, len(findings)) != before:
+            if (self.coverage.objects, len(findings)) != before:
                 unchecked.discard(file.parent)
         findings += [Finding(str(folder), None, "warning", _NOTHING_INSIDE) for folder in unchecked]
         findings += self._check_references()
@@ -58,22 +60,30 @@ class Linter:
     def _check_object(self, top: Place) -> Iterator[Finding]:
         kind = top.value["kind"]
         if kind in SPECS:
-            self.checked += 1
+            self.coverage.objects += 1
             self._objects[kind].append(top)
             yield from self._schemas.check(top)
             if kind == self._domain.governors.name:
-                yield from check_governor(top.at("spec"))
+                project = self._project_at(root_above(top.document.path))
+                yield from check_governor(top.at("spec"), project, self.coverage)
         elif top.value["apiVersion"].startswith(f"{self._domain.name}/"):
             yield top.at("kind").finding(f"Anarchy has no kind {kind}.{did_you_mean(kind, SPECS)}")
 
     def _check_watches(self, file: Path) -> Iterator[Finding]:
         watches, warnings = load_watches(file, os.environ)
-        self.checked += len(watches)
+        self.coverage.objects += len(watches)
         yield from (Finding.of(warning, "warning") for warning in warnings)
         used = [watch.content for watch in watches]
         cleanups = [watch.finalizer.content for watch in watches if watch.finalizer]
+        yield from sdk_differences.check_watches_file(file)
         for content in dict.fromkeys(filter(None, [*used, *cleanups])):
-            yield from _check_content(content)
+            walk = Walk(self._project_at(file.parent))
+            if content.type == "playbook":
+                walk.playbook(content.path)
+            else:
+                walk.role(content.path, Scope(content.path.parent))
+            yield from check_reachable(walk, self.coverage)
+            yield from sdk_differences.check_content(walk)
 
     def _check_references(self) -> Iterator[Finding]:
         """What is not in the files may be in the cluster, so only a near miss is worth a warning."""
@@ -97,23 +107,3 @@ class Linter:
 
 def _looks_like_watches(body: object) -> bool:
     return isinstance(body, list) and any(isinstance(each, dict) and "kind" in each for each in body)
-
-
-def _check_content(content: Content) -> Iterator[Finding]:
-    """The playbook of a watch, or the main tasks of its role."""
-    around = Surroundings(has_roles=True, has_collections=True)
-    path = Path(os.path.relpath(content.path))
-    for file in sorted(path.glob("tasks/main.y*ml")) if path.is_dir() else [path]:
-        for document in read_documents(file):
-            top = Place.top(document)
-            lists = (
-                [top] if path.is_dir() else [play.at(key) for play in top.items() for key in _PLAY_SECTIONS]
-            )
-            # The reader warns where Ansible reads YAML differently than Kubernetes does, as at !unsafe.
-            unsure = {warning.line for warning in document.warnings}
-            yield from (
-                each
-                for tasks in lists
-                for each in check_tasks(tasks.items(), around)
-                if each.line not in unsure
-            )

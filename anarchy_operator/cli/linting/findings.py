@@ -39,6 +39,11 @@ class Place:
             value = value[key] if is_index else value.get(key) if isinstance(value, dict) else None
         return Place(self.document, value, (*self.keys, *keys))
 
+    @property
+    def is_verbatim(self) -> bool:
+        """Whether it has a tag that keeps Ansible from templating it."""
+        return self.document.tag_of(*self.keys) in ("!unsafe", "!vault")
+
     def entries(self) -> dict[str, "Place"]:
         return {key: self.at(key) for key in self.value} if isinstance(self.value, dict) else {}
 

@@ -1,37 +1,41 @@
 """Checks a governor's handlers, and what they ask of Anarchy's own modules."""
 
 import importlib
-import json
 from collections.abc import Collection, Iterator
 from functools import partial
 
 from anarchy_operator.cli.common import did_you_mean
-from anarchy_operator.cli.linting.ansible_syntax import Call, Surroundings, check_tasks
-from anarchy_operator.cli.linting.findings import Finding, Place
+from anarchy_operator.cli.linting.ansible_syntax import Call
+from anarchy_operator.cli.linting.findings import Finding, Place, Severity
+from anarchy_operator.cli.linting.includes import Scope, Walk
+from anarchy_operator.cli.linting.project import Project
+from anarchy_operator.cli.linting.reachable import Coverage, check_reachable
 from anarchy_operator.cli.linting.templates import check_templates, is_template
 from anarchy_operator.resources.times import resolve_after, utc_now
 
 
-def check_governor(spec: Place) -> Iterator[Finding]:
+def check_governor(spec: Place, project: Project, coverage: Coverage) -> Iterator[Finding]:
     actions = spec.at("actions").entries()
     handlers = [(handler, False) for handler in spec.at("subjectEventHandlers").entries().values()]
     for action in actions.values():
         handlers += [(each, True) for each in (action, *action.at("callbackHandlers").entries().values())]
     # A var is only a mistake once a task uses it.
     yield from check_templates(spec.at("vars"), "warning")
+    galaxy = spec.at("ansibleGalaxyRequirements")
     for handler, in_action in handlers:
-        around = Surroundings(
-            has_roles=bool(handler.at("roles").value) or '_role"' in json.dumps(handler.value),
-            has_collections=bool(spec.at("ansibleGalaxyRequirements", "collections").value),
-            check_call=partial(_check_call, actions=actions, in_action=in_action),
-            is_applied=True,
-        )
         yield from check_templates(handler.at("vars"), "warning")
         yield from check_templates(handler.at("roles"))
+        walk, scope = Walk(project, [role.value for role in galaxy.at("roles").items()]), Scope(project.root)
+        walk.role_list(handler.at("roles"), scope)
         for section in ("preTasks", "tasks", "postTasks"):
-            # The schema reports the others.
-            tasks = [task for task in handler.at(section).items() if isinstance(task.value, dict)]
-            yield from check_tasks(tasks, around)
+            walk.tasks(handler.at(section), scope)
+        yield from check_reachable(
+            walk,
+            coverage,
+            has_requirements=bool(galaxy.at("collections").value),
+            check_own_call=partial(_check_call, spec=spec, in_action=in_action),
+            applied=spec,
+        )
 
 
 def unknown_action(name: object, actions: Collection[str]) -> str | None:
@@ -41,10 +45,12 @@ def unknown_action(name: object, actions: Collection[str]) -> str | None:
     return f"the governor has no action {name}.{hint}"
 
 
-def _check_call(call: Call, actions: Collection[str], in_action: bool) -> Iterator[Finding]:
+def _check_call(call: Call, spec: Place, in_action: bool) -> Iterator[Finding]:
     plugin = importlib.import_module(f"anarchy_operator.execution.plugins.action.{call.module}").ActionModule
     place, arguments = call.place, call.arguments
-    if plugin.NEEDS_ACTION and not in_action:
+    # A role or a file may serve several handlers and governors, and choose its tasks by conditions.
+    is_shared = place.document is not spec.document
+    if plugin.NEEDS_ACTION and not in_action and not is_shared:
         yield place.finding(f"{call.module} works only in an action or its callbacks")
     if "_raw_params" in arguments or "_variable_params" in arguments:
         return  # Its arguments come from a template.
@@ -62,14 +68,14 @@ def _check_call(call: Call, actions: Collection[str], in_action: bool) -> Iterat
         except ValueError as error:
             yield place.at("after").finding(str(error))
     if call.module == "anarchy_schedule_action":
-        yield from _check_scheduling(call, actions)
+        yield from _check_scheduling(call, spec.at("actions").entries(), "warning" if is_shared else "error")
 
 
-def _check_scheduling(call: Call, actions: Collection[str]) -> Iterator[Finding]:
+def _check_scheduling(call: Call, actions: Collection[str], if_unknown: Severity) -> Iterator[Finding]:
     if not call.arguments:
         yield call.place.finding(f"{call.module} needs the argument action or cancel")
     if problem := unknown_action(call.arguments.get("action") or None, actions):
-        yield call.place.at("action").finding(problem)
+        yield call.place.at("action").finding(problem, if_unknown)
     for each in call.place.at("cancel").items():
         if problem := unknown_action(each.value, actions):
             yield each.finding(f"this cancels nothing: {problem}", "warning")

@@ -1,6 +1,8 @@
 """Checks the syntax of Jinja templates and conditions."""
 
+import os
 from collections.abc import Iterator
+from pathlib import Path
 
 import jinja2
 
@@ -14,10 +16,24 @@ def is_template(value: object) -> bool:
 
 
 def check_templates(place: Place, severity: Severity = "error") -> Iterator[Finding]:
+    if place.is_verbatim:
+        return
     if is_template(place.value) and (problem := _problem(place.value)):
         yield place.finding(f"bad template: {problem}", severity)
     for child in (*place.entries().values(), *place.items()):
         yield from check_templates(child, severity)
+
+
+def check_template_file(file: Path) -> Iterator[Finding]:
+    """Only a warning, since a task can give the file other delimiters."""
+    try:
+        text = file.read_text(errors="replace")
+        if not text.startswith("#jinja2:"):
+            jinja2.Environment(extensions=_EXTENSIONS).parse(text)
+    except jinja2.TemplateSyntaxError as error:
+        yield Finding(os.path.relpath(file), error.lineno, "warning", f"bad template: {error.message}")
+    except (OSError, RecursionError) as error:
+        yield Finding(os.path.relpath(file), None, "warning", f"it cannot be read: {error}")
 
 
 def check_conditions(place: Place) -> Iterator[Finding]:
