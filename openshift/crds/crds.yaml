@@ -491,7 +491,8 @@ spec:
               are kept.
             properties:
               conditions:
-                description: Ready says whether the governor is valid.
+                description: Ready says whether the spec's keys, types and intervals
+                  are right.
                 x-kubernetes-preserve-unknown-fields: true
               capacity:
                 description: Each count against its limit.
