@@ -1,0 +1,4 @@
+- name: Judge the commune
+  ansible.builtin.set_fact:
+    reason: "{{ verdict }}"
+
