@@ -12,7 +12,7 @@ LOCK := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-versio
 install = $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python $(1) \
 	|| $(BIN)/python -m pip install --quiet $(1)
 
-.PHONY: help demo test lint format crds lock test-image test-ansible bench chaos venv
+.PHONY: help demo test lint format crds chart lock test-image test-ansible bench chaos venv
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-13s %s\n", $$1, $$2}' Makefile
@@ -35,8 +35,16 @@ format: venv ## Format the code and apply ruff's fixes
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
 
-crds: $(VENV)/.installed ## Regenerate the CRDs in openshift/
+crds: $(VENV)/.installed ## Regenerate the CRDs in openshift/ and in the chart
 	crds=$$(env -u ANARCHY_DOMAIN $(BIN)/python -m anarchy crds) && printf '%s\n' "$$crds" > openshift/crds/crds.yaml
+	@$(MAKE) --no-print-directory chart
+
+chart: ## Copy the CRDs, roles, alerts and dashboard from openshift/ into the Helm chart
+	cp openshift/crds/crds.yaml charts/anarchy/crds/
+	cp openshift/base/rbac.yaml openshift/monitoring/alerts.yaml openshift/monitoring/grafana-dashboard.json charts/anarchy/files/
+	cp openshift/cluster/roles.yaml charts/anarchy/files/cluster-roles.yaml
+	cp openshift/namespaced/scaled-out/rbac.yaml charts/anarchy/files/runner-rbac.yaml
+	cp openshift/namespaced/scaled-out/role-patch.yaml charts/anarchy/files/scaled-out-rules.yaml
 
 lock: | $(BIN)/uv ## Regenerate the locks from pyproject.toml; ARGS=--upgrade takes newer versions
 	$(LOCK) --extra image --no-emit-package py-rattler --output-file requirements.txt $(ARGS)

@@ -10,6 +10,7 @@ from anarchy_operator.resources.view import as_mapping
 from anarchy_operator.settings import Settings
 
 SERVICE_PORT = 5000
+CALLBACK_PATH = "/action"
 # The Route is an add-on, so it may come or go while we run.
 _REMEMBER_SECONDS = 60
 
@@ -47,4 +48,4 @@ class CallbackUrls:
                 if not self._base:
                     raise
             self._valid_until = time.monotonic() + _REMEMBER_SECONDS
-        return f"{self._base}/action/{action}"
+        return f"{self._base}{CALLBACK_PATH}/{action}"

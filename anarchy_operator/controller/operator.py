@@ -11,6 +11,7 @@ from prometheus_client import CollectorRegistry
 
 from anarchy_operator.controller.metrics import Metrics
 from anarchy_operator.controller.no_election import NoElection
+from anarchy_operator.controller.predecessor import Predecessor
 from anarchy_operator.governors.workload import Governors
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.election import Election
@@ -61,8 +62,12 @@ class Operator:
         self.runners = Runners(client, settings, has_crds=has_crds)
         self.governors = Governors(client, settings, self.runners.directory) if has_crds else None
         self.watches = watches(self.runners.directory) if watches else None
+        self._predecessor = Predecessor(client, settings, self._step_down) if has_crds else None
         # Runners come last: none may poll before the claims from earlier are known.
-        self.components: list[Component] = [*filter(None, [self.governors, self.watches]), self.runners]
+        self.components: list[Component] = [
+            *filter(None, [self._predecessor, self.governors, self.watches]),
+            self.runners,
+        ]
         # Per process, since a pod can hold two workers for a moment.
         identity = f"{settings.own_name}_{secrets.token_hex(4)}"
         self.election = (
@@ -136,7 +141,12 @@ class Operator:
             retry_delay=settings.lease_retry_period,
             on_elected=self._lead,
             on_deposed=self._stand_by,
+            may_lead=lambda: not (self._predecessor and self._predecessor.pod_names()),
         )
+
+    def _step_down(self) -> None:
+        if isinstance(self.election, Election):
+            self.election.step_down()
 
     def _stand_when_ready(self, loop: LoopContext) -> None:
         next_report = time.monotonic() + _SLOW_START_SECONDS

@@ -32,12 +32,14 @@ class Election:
         retry_delay: float = 2,
         on_elected: Callable[[], object],
         on_deposed: Callable[[], object],
+        may_lead: Callable[[], bool] = lambda: True,
     ) -> None:
         self.last_error: KubeError | None = None
         # Whether our first attempt is past, so that others may have led while we watched.
         self.has_waited = False
         self._on_elected = on_elected
         self._on_deposed = on_deposed
+        self._may_lead = may_lead
         self._term_over = threading.Event()
         self._resigning = threading.Event()
         self._in_term = threading.Lock()
@@ -61,7 +63,7 @@ class Election:
 
     @property
     def leading(self) -> bool:
-        return self._lock.held
+        return self._lock.held and self._may_lead()
 
     def leader(self) -> str | None:
         record = self._lock.current_record()
@@ -80,6 +82,10 @@ class Election:
         else:
             log.warning("Still stepping down after %gs; the Lease will expire once we exit", timeout)
 
+    def step_down(self) -> None:
+        """End the term, if there is one. We stand again as soon as `may_lead` allows."""
+        self._term_over.set()
+
     def _withdraw(self) -> None:
         self._resigning.set()
         self._term_over.set()
@@ -91,7 +97,7 @@ class Election:
                 if self._resigning.is_set():
                     return
                 with loop.working():
-                    won = self._campaign()
+                    won = self._may_lead() and self._campaign()
                 try:
                     if won:
                         self._serve_term(loop)

@@ -51,11 +51,11 @@ rules:
   - apiGroups: [apps]
     resources: [deployments]
     verbs: [list, delete]
-  # To find the callback URL.
+  # To find the callback URL, and to restrict the Route that Anarchy v0.25 made.
   - apiGroups: [route.openshift.io]
     resources: [routes]
     resourceNames: [anarchy]
-    verbs: [get]
+    verbs: [get, patch]
   - apiGroups: [""]
     resources: [services]
     resourceNames: [anarchy]

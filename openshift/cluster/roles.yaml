@@ -16,7 +16,7 @@ rules:
   - apiGroups: [route.openshift.io]
     resources: [routes]
     resourceNames: [anarchy]
-    verbs: [get]
+    verbs: [get, patch]
 ---
 # Not actions, which hold callback tokens, nor runs, which hold the output of plays.
 apiVersion: rbac.authorization.k8s.io/v1

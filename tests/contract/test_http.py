@@ -1,11 +1,12 @@
 import pytest
 import requests
 
-from anarchy_operator.resources.kinds import CRD, POD, ROUTE, SECRET
+from anarchy_operator.resources.kinds import POD, ROUTE, SECRET
 from anarchy_operator.service_urls import callback_base_url
 from anarchy_operator.settings import Settings
 from tests.support.fault_proxy import FaultProxy
 from tests.support.hand_runner import HandRunner
+from tests.support.helm import ROUTE_CRD
 from tests.support.operator import Installation
 from tests.support.space import ACTIONS, RUNS, SUBJECTS, D, label, name_of, status_of
 from tests.support.waiting import wait_for
@@ -161,23 +162,7 @@ def test_callback_urls_come_from_the_setting_the_route_or_the_service(space, con
         return callback_base_url(space.client, Settings.read(environment), space.namespace)
 
     assert base() == f"http://anarchy.{space.namespace}.svc:5000"
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    spec = {
-        "group": ROUTE.group,
-        "scope": "Namespaced",
-        "names": {"kind": ROUTE.name, "plural": ROUTE.plural},
-        "versions": [{"name": ROUTE.version, "served": True, "storage": True, "schema": schema}],
-    }
-    control_plane.install_crds(
-        [
-            {
-                "apiVersion": CRD.api_version,
-                "kind": CRD.name,
-                "metadata": {"name": ROUTE.resource},
-                "spec": spec,
-            }
-        ]
-    )
+    control_plane.install_crds([ROUTE_CRD])
     space.create(ROUTE, "anarchy", {"host": "anarchy.example.com", "tls": {"termination": "edge"}})
     assert base() == "https://anarchy.example.com"
     assert base(CALLBACK_BASE_URL="http://other.example.com/") == "http://other.example.com"

@@ -1,0 +1,141 @@
+{{- if .Values.deploy }}
+{{- $name := include "anarchy.name" . }}
+{{- $allInOne := eq (include "anarchy.mode" .) "all-in-one" }}
+{{- $replicas := include "anarchy.replicas" . | int }}
+{{- $volume := .Values.persistence | default dict }}
+
+{{- $settings := dict "SHUTDOWN_DELAY" "5s" "ANARCHY_SERVICE" $name "POLL_TIMEOUT" (.Values.pollTimeout | default 30) }}
+{{- if $allInOne }}
+{{- /* A lost Lease would end the pod's plays, so it outlasts a minute without the API server. */}}
+{{- $settings = merge $settings (dict "LEASE_DURATION" "90s" "LEASE_RENEW_DEADLINE" "80s") }}
+{{- end }}
+{{- with include "anarchy.ingressHost" . }}
+{{- $_ := set $settings "CALLBACK_BASE_URL" (print "https://" .) }}
+{{- end }}
+{{- if $volume.enabled }}
+{{- $_ := set $settings "ANARCHY_CACHE_DIR" "/var/lib/anarchy/cache" }}
+{{- end }}
+{{- range $key, $value := omit (include "anarchy.givenSettings" . | fromJson) "POD_NAME" "POD_IP" }}
+{{- $_ := set $settings $key $value }}
+{{- end }}
+{{- $_ := set $settings "ANARCHY_RUNNING_ALL_IN_ONE" $allInOne }}
+
+{{- $oneWriter := and $volume.enabled (ne ($volume.accessMode | default "") "ReadWriteMany") }}
+{{- if and $oneWriter (gt $replicas 1) }}
+{{- fail "More than one replica can share the volume only with persistence.accessMode=ReadWriteMany" }}
+{{- end }}
+{{- $live := lookup "apps/v1" "Deployment" (include "anarchy.namespace" .) $name }}
+{{- $replacesV025 := and $live (eq (first $live.spec.template.spec.containers).name "manager") }}
+apiVersion: apps/v1
+kind: Deployment
+{{ include "anarchy.metadata" (list . $name) }}
+  {{- if eq (include "anarchy.image" .) "anarchy:latest" }}
+  annotations:
+    image.openshift.io/triggers: >-
+      [{"from": {"kind": "ImageStreamTag", "name": "anarchy:latest"},
+      "fieldPath": "spec.template.spec.containers[?(@.name==\"anarchy\")].image"}]
+  {{- end }}
+spec:
+  replicas: {{ $replicas }}
+  strategy:
+    type: RollingUpdate
+    {{- if or $oneWriter $replacesV025 }}
+    {{- /* The old pod goes first. A server-side apply cannot change the type to Recreate. */}}
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 100%}
+    {{- else }}
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+    {{- end }}
+  selector:
+    matchLabels:
+      {{- include "anarchy.operatorSelector" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "anarchy.operatorSelector" . | nindent 8 }}
+    spec:
+      serviceAccountName: {{ include "anarchy.serviceAccount" . | quote }}
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: {{ .Values.terminationGracePeriodSeconds | default 330 }}
+      securityContext:
+        {{- include "anarchy.podSecurity" . | nindent 8 }}
+        {{- /* OpenShift chooses a group for the volume itself, and refuses any other. */}}
+        {{- if and $volume.enabled (not (.Capabilities.APIVersions.Has "security.openshift.io/v1")) }}
+        fsGroup: 1001
+        {{- end }}
+      {{- include "anarchy.placement" (list . .Values.namespace) | indent 6 }}
+      {{- if and (gt $replicas 1) (not (or .Values.namespace.affinity .Values.affinity)) }}
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels:
+                    {{- include "anarchy.operatorSelector" . | nindent 20 }}
+      {{- end }}
+      containers:
+        - name: anarchy
+          {{- include "anarchy.container" . | nindent 10 }}
+          env:
+            {{- include "anarchy.variables" $settings | indent 12 }}
+          ports:
+            - name: api
+              containerPort: 5000
+          {{- include "anarchy.probes" "api" | nindent 10 }}
+          resources:
+            {{- with .Values.namespace.resources | default .Values.resources }}
+            {{- toYaml . | nindent 12 }}
+            {{- else }}
+            {{- if $allInOne }}
+            requests: {cpu: 250m, memory: 512Mi}
+            limits: {cpu: "2", memory: 2Gi}
+            {{- else }}
+            requests: {cpu: 100m, memory: 256Mi}
+            limits: {cpu: "1", memory: 1Gi}
+            {{- end }}
+            {{- end }}
+          volumeMounts:
+            - name: scratch
+              mountPath: /tmp
+            {{- if $volume.enabled }}
+            - name: data
+              mountPath: /var/lib/anarchy
+            {{- end }}
+      volumes:
+        - name: scratch
+          emptyDir: {}
+        {{- if $volume.enabled }}
+        - name: data
+          persistentVolumeClaim:
+            claimName: {{ $volume.existingClaim | default $name | quote }}
+        {{- end }}
+{{- if gt $replicas 1 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+{{ include "anarchy.metadata" (list . $name) }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- include "anarchy.operatorSelector" . | nindent 6 }}
+{{- end }}
+{{- if and $volume.enabled (not $volume.existingClaim) }}
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+{{ include "anarchy.metadata" (list . $name) }}
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  accessModes: [{{ $volume.accessMode | default "ReadWriteOnce" | quote }}]
+  {{- with $volume.storageClassName }}
+  storageClassName: {{ quote . }}
+  {{- end }}
+  resources:
+    requests:
+      storage: {{ $volume.size | default "5Gi" | quote }}
+{{- end }}
+{{- end }}

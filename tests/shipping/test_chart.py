@@ -1,0 +1,174 @@
+"""What the Helm chart renders. `tests/takeover/test_release.py` installs it."""
+
+import copy
+import tomllib
+
+import pytest
+import yaml
+
+from tests.support.cluster import REPOSITORY, render
+from tests.support.helm import CHART, OLD_CHART, HelmError, template
+
+APIS = ("--api-versions", "route.openshift.io/v1,monitoring.coreos.com/v1")
+DEFAULT_SETTINGS = [{"name": "ANARCHY_SERVICE", "value": "anarchy"}, {"name": "POLL_TIMEOUT", "value": "30"}]
+
+
+def container(objects, name="anarchy"):
+    return objects["Deployment", name]["spec"]["template"]["spec"]["containers"][0]
+
+
+def settings(objects):
+    variables = container(objects)["env"]
+    assert len({each["name"] for each in variables}) == len(variables)
+    return {each["name"]: each.get("value") for each in variables}
+
+
+def substance(obj):
+    """Without what only names the installer, restates a default, or has no order."""
+    obj = copy.deepcopy(obj)
+    obj["metadata"] = obj["metadata"].get("annotations")
+    if obj["kind"] == "Deployment":
+        (own,) = obj["spec"]["template"]["spec"]["containers"]
+        own["env"] = {each["name"]: each for each in own["env"] if each not in DEFAULT_SETTINGS}
+    if obj["kind"] == "Service":
+        obj["spec"].setdefault("type", "ClusterIP")
+    return obj
+
+
+@pytest.mark.parametrize(("mode", "replicas"), [("all-in-one", 1), ("scaled-out", 2)])
+def test_the_chart_installs_what_the_overlays_do(control_plane, mode, replicas):
+    overlays = {
+        (each["kind"], each["metadata"]["name"]): substance(each)
+        for overlay in (f"namespaced/{mode}", "route", "monitoring")
+        for each in render(control_plane.kubectl, overlay)
+    }
+    chart = template(
+        *APIS, mode=mode, replicaCount=replicas, instance="", metrics={"alerts": True, "dashboard": True}
+    )
+
+    assert {key: substance(chart[key]) for key in overlays} == overlays, "run `make chart`, or edit both"
+    pool = {("AnarchyRunner", "default"), ("ServiceAccount", "anarchy-runner-default")}
+    assert chart.keys() - overlays.keys() - pool == {("Namespace", "anarchy")}
+
+
+def test_the_chart_has_the_current_crds_roles_and_version():
+    for copied, original in (
+        ("crds/crds.yaml", "crds/crds.yaml"),
+        ("files/cluster-roles.yaml", "cluster/roles.yaml"),
+    ):
+        assert (CHART / copied).read_text() == (REPOSITORY / "openshift" / original).read_text(), "make chart"
+    version = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]["version"]
+    assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == version
+
+
+def test_the_values_of_v025_mean_what_they_did():
+    objects = template(
+        "--values",
+        OLD_CHART / "values.yaml",
+        release="prod",
+        nameOverride="boss",
+        image={"repository": "registry.example.com:5000/anarchy"},
+        imagePullSecrets=[{"name": "pull"}],
+        apiReplicaCount=3,
+        pollTimeout=45,
+        serviceAccount={"name": "robot"},
+        ingress={"enabled": True, "hosts": [{"host": "calls.example.com", "paths": ["/"]}]},
+        namespace={
+            "name": "team",
+            "envVars": {"KUBE_QPS": 10_000_000, "LOG_LEVEL": "a: {{ b }}"},
+            "nodeSelector": {"zone": "a"},
+            "runners": {"big": {"maxReplicas": 0, "runLimit": 5, "serviceAccountName": "robot"}},
+        },
+        clusterroles={"create": True},
+        communeOperator={"deploy": True},
+    )
+
+    deployment = objects["Deployment", "boss"]["spec"]
+    pod = deployment["template"]["spec"]
+    labels = {"name": "boss", "instance": "prod", "component": "operator"}
+    selector = {f"app.kubernetes.io/{key}": value for key, value in labels.items()}
+    assert deployment["selector"]["matchLabels"] == objects["Service", "boss"]["spec"]["selector"] == selector
+    assert (deployment["replicas"], pod["serviceAccountName"]) == (3, "robot")
+    assert (pod["nodeSelector"], pod["imagePullSecrets"]) == ({"zone": "a"}, [{"name": "pull"}])
+    assert pod["containers"][0]["image"] == "registry.example.com:5000/anarchy:v0.1.0"
+    expected = {
+        "ANARCHY_RUNNING_ALL_IN_ONE": "false",
+        "ANARCHY_SERVICE": "boss",
+        "CALLBACK_BASE_URL": "https://calls.example.com",
+        "KUBE_QPS": "10000000",
+        "LOG_LEVEL": "a: {{ b }}",
+        "POLL_TIMEOUT": "45",
+    }
+    assert (
+        expected.items() <= {each["name"]: each.get("value") for each in pod["containers"][0]["env"]}.items()
+    )
+    (rule,) = objects["Ingress", "boss"]["spec"]["rules"]
+    assert [path["path"] for path in rule["http"]["paths"]] == ["/action"]
+    assert objects["AnarchyRunner", "big"]["spec"] == {
+        "runLimit": 5,
+        "podTemplate": {"spec": {"containers": [{"name": "runner"}], "serviceAccountName": "robot"}},
+    }
+    assert ("AnarchyRunner", "default") not in objects
+    assert {name for rule in objects["Role", "boss"]["rules"] for name in rule.get("resourceNames", ())} == {
+        "boss"
+    }
+    assert objects["ClusterRole", "anarchy-admin"]["rules"]
+    assert container(objects, "anarchy-commune-operator")["resources"]["limits"]["memory"] == "1Gi"
+
+
+def test_the_image_of_v025_is_never_used_and_its_all_in_one_variable_chooses_the_mode():
+    objects = template(
+        image={"repository": "quay.io/rhpds/anarchy:v0.25.18"},
+        envVars={"ANARCHY_RUNNING_ALL_IN_ONE": True, "LEASE_DURATION": "2m"},
+    )
+    assert container(objects)["image"] == "anarchy:latest"
+    assert {"ANARCHY_RUNNING_ALL_IN_ONE": "true", "LEASE_DURATION": "2m"}.items() <= settings(objects).items()
+    assert not template(deploy=False)
+
+
+def test_pools_a_policy_and_a_volume():
+    own = {"containers": [{"image": "mine"}, {"name": "sidecar", "image": "proxy"}]}
+    pool = {
+        "minReplicas": 0,
+        "concurrency": 8,
+        "resources": {"limits": {"cpu": 4}},
+        "podTemplate": {"spec": own},
+    }
+    peer = {"ipBlock": {"cidr": "192.0.2.0/24"}}
+    objects = template(
+        runners={"cloud": pool, "bare": {}},
+        networkPolicy={"enabled": True, "from": [peer]},
+        persistence={"enabled": True, "size": "1Gi"},
+    )
+
+    spec = objects["AnarchyRunner", "cloud"]["spec"]
+    assert (spec["minReplicas"], spec["concurrency"]) == (0, 8)
+    assert spec["podTemplate"]["spec"] == {
+        "containers": [
+            {"name": "runner", "image": "mine", "resources": pool["resources"]},
+            own["containers"][1],
+        ],
+        "serviceAccountName": "anarchy-runner-cloud",
+    }
+    assert ("ServiceAccount", "anarchy-runner-bare") in objects
+    assert peer in objects["NetworkPolicy", "anarchy"]["spec"]["ingress"][0]["from"]
+    assert objects["PersistentVolumeClaim", "anarchy"]["spec"]["resources"]["requests"]["storage"] == "1Gi"
+    assert objects["Deployment", "anarchy"]["spec"]["strategy"]["rollingUpdate"]["maxSurge"] == 0
+    assert settings(objects)["ANARCHY_CACHE_DIR"].startswith(
+        container(objects)["volumeMounts"][1]["mountPath"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        ({"mode": "both"}, "must be scaled-out or all-in-one"),
+        ({"ingress": {"enabled": True}}, "needs a host"),
+        ({"runners": {"a\nkind: Secret": {}}}, "no name for a pool"),
+        ({"replicaCount": 2, "persistence": {"enabled": True}}, "ReadWriteMany"),
+        ({"communeOperator": {"deploy": True, "values": {"nameOverride": "x"}}}, "cannot set nameOverride"),
+    ],
+)
+def test_values_that_cannot_work_are_refused(values, cause):
+    with pytest.raises(HelmError, match=cause):
+        template(**values)
