@@ -4,13 +4,13 @@ import argparse
 import sys
 from functools import partial
 
-from benchmarks import runs, scale, watches
+from benchmarks import queues, runs, scale, watches
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
     parser.add_argument(
-        "groups", nargs="*", help="plays, runs, memory, watches, scale or backlog; default: all"
+        "groups", nargs="*", help="plays, runs, memory, watches, queues, scale or backlog; default: all"
     )
     parser.add_argument("--subjects", type=int, default=10_000, help="the size of scale and backlog")
     arguments = parser.parse_args()
@@ -19,6 +19,7 @@ def main() -> int:
         "runs": runs.runs,
         "memory": runs.memory,
         "watches": watches.watches,
+        "queues": queues.queues,
         "scale": partial(scale.scale, arguments.subjects),
         "backlog": partial(scale.backlog, arguments.subjects),
     }

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 
+from anarchy_operator.governors.rules.children import CALLBACK_DATA, PACKED_CALLBACK_DATA, PREVIOUS_STATE
 from anarchy_operator.governors.rules.state import State
 from anarchy_operator.governors.var_secrets import SecretReader, SecretVars
 from anarchy_operator.protocol import Assignment, Attempt, VarLayer
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.masking import secret_strings
 from anarchy_operator.resources.run import Run
+from anarchy_operator.resources.sizes import restored, unpack
 from anarchy_operator.resources.view import View, as_mapping
 
 Layers = dict[VarLayer, SecretVars]
@@ -31,16 +33,17 @@ def strings_to_mask(layers: Layers) -> Iterator[str]:
 def assignment(state: State, run: Run, layers: Layers, attempt: Attempt, callback_url: str) -> Assignment:
     """`run` is the whole object, not the cache's copy."""
     handler = state.handler_of(run) or {}
-    snapshot = as_mapping(run.spec["subject"].get("vars"))
+    snapshot = state.subject.vars if run.takes_current_vars else as_mapping(run.spec["subject"].get("vars"))
     if timeout := state.governor.timeout(handler):
         attempt["playTimeout"] = timeout.total_seconds()
     metadata = {key: value for key, value in run.metadata.items() if key != "managedFields"}
     spec = {key: value for key, value in run.spec.items() if key != "vars"}
+    spec |= {"handler": _whole_handler(state, run), "subject": run.spec["subject"] | {"vars": snapshot}}
     answer = Assignment(
         handler=handler | {"vars": layers["handler"].over(as_mapping(handler.get("vars")))},
         governor=_with_secrets(state.governor, layers["governor"]),
         subject=_with_secrets(state.subject, layers["subject"]) | {"vars": layers["subject"].over(snapshot)},
-        run=run.raw | {"metadata": metadata, "spec": spec | {"handler": run.handler}},
+        run=run.raw | {"metadata": metadata, "spec": spec},
         attempt=attempt,
         secretVars={name: paths for name, layer in layers.items() if (paths := layer.paths)},
     )
@@ -48,6 +51,16 @@ def assignment(state: State, run: Run, layers: Layers, attempt: Attempt, callbac
         answer["action"] = _with_secrets(action, layers["action"])
         answer["action"]["spec"]["callbackUrl"] = callback_url
     return answer
+
+
+def _whole_handler(state: State, run: Run) -> Json:
+    """The run's `spec.handler`, with what was packed or left out to make it fit."""
+    variables = dict(as_mapping(run.handler.get("vars")))
+    if PACKED_CALLBACK_DATA in variables:
+        variables[CALLBACK_DATA] = unpack(variables.pop(PACKED_CALLBACK_DATA))
+    if PREVIOUS_STATE in variables:
+        variables[PREVIOUS_STATE] = restored(variables[PREVIOUS_STATE], state.subject.essence)
+    return run.handler | {"vars": variables} if variables else run.handler
 
 
 def _with_secrets(view: View, secrets: SecretVars) -> Json:

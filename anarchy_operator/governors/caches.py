@@ -102,11 +102,8 @@ class Caches:
     def actions_of(self, subject: str) -> list[Action]:
         return [Action(self.domain, raw) for raw in self.actions.by_index("subject", subject)]
 
-    def runs_of(self, subject: str, views: dict[int, Run] | None = None) -> list[Run]:
-        """`views` saves a caller who asks again and again from making each view anew."""
-        views = {} if views is None else views
-        found = self.runs.by_index("subject", subject)
-        return [views.get(id(raw)) or views.setdefault(id(raw), Run(self.domain, raw)) for raw in found]
+    def runs_of(self, subject: str) -> list[Run]:
+        return [Run(self.domain, raw) for raw in self.runs.by_index("subject", subject)]
 
     def count_open_runs(self, action: str) -> int:
         return len(self.runs.by_index("open-of-action", action))

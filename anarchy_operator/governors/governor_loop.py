@@ -15,6 +15,7 @@ from anarchy_operator.plays.term import Term
 from anarchy_operator.plays.work import FinishedAttempt, Hold, Observer, Offer
 from anarchy_operator.plays.writer import Stale, Writer
 from anarchy_operator.resources.conditions import with_ready
+from anarchy_operator.resources.depth import too_deep
 from anarchy_operator.resources.governor import Governor
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.specs import GovernorSpec
@@ -107,7 +108,7 @@ class GovernorLoop(Observer):
         return not refused
 
     def _status(self, governor: Governor, found: Census) -> Json:
-        problems = "; ".join(map(str, check_spec(GovernorSpec, governor.spec)))
+        problems = too_deep(governor.raw) or "; ".join(map(str, check_spec(GovernorSpec, governor.spec)))
         reason, message = ("Invalid", problems) if problems else ("Valid", _WHAT_WAS_CHECKED)
         capacity = found.counts | self._work_counts(governor)
         for key, subjects in (("wouldStop", found.to_stop), ("wouldDelete", found.to_delete)):

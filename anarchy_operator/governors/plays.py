@@ -8,7 +8,12 @@ from anarchy_operator.errors import Refusal
 from anarchy_operator.governors.assignment import assignment, read_layers, strings_to_mask
 from anarchy_operator.governors.caches import Caches
 from anarchy_operator.governors.reconciler import Reconciler
-from anarchy_operator.governors.rules.attempts import end_attempt, label_as_running
+from anarchy_operator.governors.rules.attempts import (
+    end_attempt,
+    keep_result_in_subject,
+    label_as_running,
+    show_claim,
+)
 from anarchy_operator.governors.rules.decide import advance, decide, is_governed
 from anarchy_operator.governors.rules.queue import ready_run
 from anarchy_operator.governors.rules.scheduling import ScheduleCall, schedule, scheduled_action
@@ -24,7 +29,7 @@ from anarchy_operator.governors.rules.triggers import triggers_of_attempt
 from anarchy_operator.governors.turn import SubjectGone, Turn
 from anarchy_operator.governors.var_secrets import SecretReader, SecretRefused
 from anarchy_operator.kube.client import KubeClient
-from anarchy_operator.kube.errors import Invalid, KubeError
+from anarchy_operator.kube.errors import Forbidden, Invalid, KubeError
 from anarchy_operator.kube.events import EventRecorder
 from anarchy_operator.plays.steps import Reread, Step, step
 from anarchy_operator.plays.triggers import in_words
@@ -32,7 +37,7 @@ from anarchy_operator.plays.work import FailedToStart, Start
 from anarchy_operator.plays.writer import Stale
 from anarchy_operator.protocol import Attempt
 from anarchy_operator.resources.claim import Claim
-from anarchy_operator.resources.conditions import shorten
+from anarchy_operator.resources.depth import too_deep
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.masking import Masker
 from anarchy_operator.resources.run import Run
@@ -78,19 +83,21 @@ class SubjectPlays:
             except KubeError as error:
                 message = f"run {claim.run} cannot be handed to a runner: {error}"
                 log.warning(message, extra={"subject": key})
-                self._reconciler.set_back(key, message)
+                self._reconciler.reader.note_failed_claim(key, message)
         return None
 
     def _claim(self, turn: Turn, state: State, run: Run, claim: Claim, attempt: Attempt) -> Start | None:
         subject, reader = state.subject, self._secret_reader()
         callback_url = self._callback_urls.of(run.action_name) if run.action_name else ""
+        layers, fault = {}, too_deep(run.raw)
         try:
             layers = read_layers(reader, state, run)
         except SecretRefused as refusal:
-            turn.write(claim_run(state, claim))
-            self._store(turn, claim, {"rc": 1, "status": "failed", "statusMessage": str(refusal)})
-            raise FailedToStart(refusal) from None
+            fault = str(refusal)
         turn.write(claim_run(state, claim))
+        if fault:
+            self._store(turn, claim, {"rc": 1, "status": "failed", "statusMessage": fault})
+            raise FailedToStart(fault)
         whole = self._label(turn, claim)
         if not whole:
             self._store(turn, claim, {"status": "lost", "statusMessage": "it changed while being claimed"})
@@ -124,8 +131,11 @@ class SubjectPlays:
             stored = result = trim_result(result)
             try:
                 self._store(turn, claim, result)
-            except Invalid as error:
-                self._store(turn, claim, stored := _storable(result, error))
+            except (Forbidden, Invalid):
+                # The runner is done, and its slot is free. A worker reports the refusal and tries again.
+                self._reconciler.reader.note_result(key, claim.attempt, result)
+                with suppress(KubeError):
+                    turn.finish_off(keep_result_in_subject)
         return stored
 
     def _masker(self, state: State) -> Masker:
@@ -190,11 +200,5 @@ def _is_on_offer(state: State, claim: Claim) -> bool:
 
 def _catch_up(state: State) -> Step | None:
     """Earlier changes fire before a play's own. None fires during a deletion, whose backlog can wait."""
-    return None if state.subject.deleting else decide(state)
-
-
-def _storable(result: Json, error: KubeError) -> Json:
-    """The log goes first. If the directives do not fit either, the run cannot have done what it meant to."""
-    if "ansibleRun" in result and not result.get("continueAction", {}).get("vars"):
-        return {key: value for key, value in result.items() if key not in ("ansibleRun", "output")}
-    return {"rc": 1, "status": "failed", "statusMessage": shorten(f"its result cannot be stored: {error}")}
+    # The claim is the worker's to show. If Kubernetes refuses that write, the play's calls still work.
+    return None if state.subject.deleting else decide(state, skip=show_claim)

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager, suppress
-from datetime import datetime, timedelta
-from functools import partial
+from datetime import datetime
 
 from anarchy_operator.governors.admission import Admission
 from anarchy_operator.governors.caches import Caches, changed_governor, subject_of
+from anarchy_operator.governors.reader import StateReader
+from anarchy_operator.governors.rules.attempts import keep_result_in_subject, smaller_result
 from anarchy_operator.governors.rules.decide import advance, is_governed, wake_time
 from anarchy_operator.governors.rules.queue import ready_run
-from anarchy_operator.governors.rules.state import State, Verdict, Wait
+from anarchy_operator.governors.rules.state import State, Wait
 from anarchy_operator.governors.rules.summary import report_wait
 from anarchy_operator.governors.rules.triggers import triggers_of_attempt
 from anarchy_operator.governors.turn import OutOfTime, SubjectGone, Turn
@@ -17,19 +18,19 @@ from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.errors import Forbidden, Invalid, KubeError, NotFound
 from anarchy_operator.kube.store import version_of
 from anarchy_operator.kube.workqueue import WorkQueue
+from anarchy_operator.plays.steps import Create, Write
 from anarchy_operator.plays.target import Target
 from anarchy_operator.plays.term import Term
 from anarchy_operator.plays.work import Group, Offer, WorkSource
 from anarchy_operator.plays.writer import Writer
 from anarchy_operator.resources.kinds import Json
-from anarchy_operator.resources.run import Run
+from anarchy_operator.resources.run import HandlerType, Run
 from anarchy_operator.resources.subject import Subject
 from anarchy_operator.resources.times import utc_now
 
 # A subject with a backlog gives way to others after this many seconds.
 _WORKER_TURN = 1.0
 _REQUEST_TURN = 15.0
-_SETBACK = timedelta(seconds=3)
 
 
 class Reconciler:
@@ -44,11 +45,9 @@ class Reconciler:
         self._client = client
         self._caches = caches
         self._term = term
-        self._pools = pools
+        self.reader = StateReader(caches, term.dispatcher, pools)
         self._writer = Writer(client, caches.informers, term)
         self._queue: WorkQueue[str] = WorkQueue(max_backoff=30)
-        self._baselines: dict[str, Subject] = {}
-        self._setbacks: dict[str, Verdict] = {}
         self._source = make_source(self)
         self.admission = Admission(client, caches, term, self.wake)
 
@@ -58,7 +57,7 @@ class Reconciler:
         term.follow(caches.subjects, self._on_subject)
         term.follow(caches.actions, self._on_work)
         term.follow(caches.runs, self._on_work)
-        self.admission.start(self._read)
+        self.admission.start(self.reader.read)
         for raw in caches.subjects.all():
             subject = Subject(caches.domain, raw)
             if subject.claim or subject.listed_runs:
@@ -74,10 +73,6 @@ class Reconciler:
         for subject in self._caches.subjects_of(governor):
             self._queue.add(subject.name, low_priority=not subject.listed_runs)
 
-    def set_back(self, name: str, message: str) -> None:
-        """Its run would otherwise be first in line again at once, and keep all others from their turn."""
-        self._setbacks[name] = Verdict(Wait("ClaimFailed", message), review_at=utc_now() + _SETBACK)
-
     @contextmanager
     def exclusive(self, name: str) -> Iterator[Turn]:
         """A turn for an API request, between those of the workers."""
@@ -88,8 +83,6 @@ class Reconciler:
                 self.wake(name)
 
     def _reconcile(self, name: str) -> float | None:
-        if (setback := self._setbacks.get(name)) and setback.review_at and setback.review_at <= utc_now():
-            del self._setbacks[name]
         turn = self._turn(name, _WORKER_TURN)
         try:
             # With a slot idle, saying that the run waits for one would only delay it.
@@ -100,17 +93,22 @@ class Reconciler:
             self._track(name)
             return 0
         except SubjectGone:
-            self._baselines.pop(name, None)
-            self._setbacks.pop(name, None)
+            self.reader.forget(name)
             self.admission.withdraw(name)
             self._track(name)
             return None
         except KubeError as error:
             self._track(name)
-            self._report(name, error)
+            if not isinstance(error, Forbidden | Invalid | NotFound):
+                raise
+            if _creates_own_run(turn.last_write):
+                self.reader.note_refused_run(name, str(error))
+                self.admission.withdraw(name)
+                return 0
+            self._report_refusal(name, error)
             raise
         if is_governed(state):
-            self._forget_baseline(state)
+            self.reader.note_settled(state)
         self.admission.settled(name, state)
         self._publish(state)
         wake_at = wake_time(state)
@@ -123,22 +121,29 @@ class Reconciler:
         dispatcher.offer(name, self._offer(state))
         return dispatcher.is_starting(name)
 
-    def _report(self, name: str, error: KubeError) -> None:
+    def _report_refusal(self, name: str, error: KubeError) -> None:
         """A write that Kubernetes refuses would otherwise be a stall that only the log knows of."""
-        if isinstance(error, Forbidden | Invalid | NotFound) and (state := self._read(name)):
-            step = report_wait(state, Wait("WriteRefused", str(error)))
-            with suppress(KubeError):
-                if step:
-                    self._turn(name, _WORKER_TURN).take(state, step)
+        turn = self._turn(name, _REQUEST_TURN)
+        with suppress(KubeError, SubjectGone):
+            state = turn.state()
+            if error.status == 413 and state.playing and state.unstored_result:
+                self.reader.note_result(
+                    name, state.playing.attempt, smaller_result(state.unstored_result, error)
+                )
+            # The place of an action whose run exists is the grant's until its status can be written.
+            if all(action.started or not state.has_begun(action) for action in state.open_actions):
+                self.admission.withdraw(name)
+            wait = Wait("WriteRefused", str(error))
+            turn.settle(lambda state: keep_result_in_subject(state) or report_wait(state, wait))
 
     def _track(self, name: str) -> None:
         """Tell the dispatcher of an unsettled subject's claim. It has nothing to offer yet."""
-        state = self._read(name)
+        state = self.reader.for_turn(name)()
         self._term.dispatcher.offer(name, None)
         self._track_claim(name, state)
 
     def _track_claim(self, name: str, state: State | None) -> None:
-        if state and (claim := state.playing):
+        if state and (claim := state.claim_in_slot):
             offer = self._offer_of(state, state.claimed_run, claim.run, claim.run_uid, state.now)
             self._term.dispatcher.track(offer, claim)
         else:
@@ -165,30 +170,11 @@ class Reconciler:
         return Turn(
             name,
             seconds,
-            read=partial(self._read, views={}),
+            read=self.reader.for_turn(name),
             writer=self._writer,
             events=self._term.events,
             reread_runs=self._reread_runs,
             admit=self.admission.admit,
-        )
-
-    def _read(self, name: str, views: dict[int, Run] | None = None) -> State | None:
-        caches = self._caches
-        subject = caches.subject(name)
-        if not subject:
-            return None
-        if subject.is_new:
-            self._baselines.setdefault(name, subject)
-        return State(
-            utc_now(),
-            subject,
-            caches.governor_of(subject),
-            caches.actions_of(name),
-            caches.runs_of(name, views),
-            baseline=self._baselines.get(name),
-            loss=self._term.dispatcher.loss(name),
-            setback=self._setbacks.get(name),
-            pools=self._pools(),
         )
 
     def _reread_runs(self, action: str) -> None:
@@ -201,18 +187,10 @@ class Reconciler:
         for run in self._client.list(runs.kind, runs.namespace, label_selector=selector):
             runs.record(run)
 
-    def _forget_baseline(self, state: State) -> None:
-        name = state.subject.name
-        if state.baseline and self._baselines.get(name) is state.baseline:
-            self._baselines.pop(name, None)
-
     def _on_subject(self, old: Json | None, new: Json | None) -> None:
-        subject = Subject(self._caches.domain, new or old or {})
-        changed = old and old["metadata"]["generation"] != subject.generation
-        # The first spec and a skipped one are the next update's previous state, however soon it follows.
-        if new and (not old if subject.is_new else changed and subject.marked_hash == subject.spec_hash):
-            self._baselines[subject.name] = subject
-        self.wake(subject.name)
+        if new:
+            self.reader.note_change(old, new)
+        self.wake((new or old or {})["metadata"]["name"])
 
     def _on_work(self, old: Json | None, new: Json | None) -> None:
         for name in {subject_of(work) for work in (old, new) if work}:
@@ -221,3 +199,8 @@ class Reconciler:
     def _on_governor(self, old: Json | None, new: Json | None) -> None:
         if name := changed_governor(old, new):
             self.wake_subjects_of(name)
+
+
+def _creates_own_run(write: Write | None) -> bool:
+    spec = write.manifest["spec"] if isinstance(write, Create) else {}
+    return bool(spec.get("handler", {}).get("type") == HandlerType.ACTION)

@@ -31,7 +31,7 @@ class Turn:
         name: str,
         seconds: float,
         *,
-        read: Callable[[str], State | None],
+        read: Callable[[], State | None],
         writer: Writer,
         events: EventRecorder,
         reread_runs: Callable[[str], None],
@@ -52,7 +52,7 @@ class Turn:
         self.last_stored: Json = {}
 
     def state(self) -> State:
-        state = self._read(self._name)
+        state = self._read()
         if not state:
             raise SubjectGone(self._name)
         return replace(state, reread=self._reread, verdicts=self._verdicts)

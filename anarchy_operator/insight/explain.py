@@ -42,6 +42,8 @@ _REMEDIES = {
     "GovernorNotFound": [("See which governors there are", "kubectl get anarchygovernors")],
     "Ignored": [("Let it go on", "anarchy resume {ignored}")],
     "InvalidAction": [("Correct the action", "kubectl edit anarchyaction {action}"), _GIVE_UP],
+    "InvalidGovernor": [_EDIT_GOVERNOR],
+    "InvalidSubject": [("Correct it", "kubectl edit anarchysubject {subject}")],
     "LockKeyMissing": [("Set the var", "kubectl edit anarchysubject {subject}"), _GIVE_UP],
     "RunFailed": [("Try again now", "anarchy retry {subject}"), _GIVE_UP],
     "RunnerNotFound": [("See which runners there are", "kubectl get anarchyrunners"), _EDIT_GOVERNOR],

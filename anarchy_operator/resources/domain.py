@@ -32,6 +32,7 @@ class Domain:
 
         self.canceled_at_annotation = f"{name}/canceled-at"
         self.canceled_because_annotation = f"{name}/canceled-because"
+        self.current_vars_annotation = f"{name}/current-vars"
         self.generation_annotation = f"{name}/subject-generation"
         self.ignore_pods_annotation = f"{name}/ignore-pod-management"
         self.inherited_annotation = f"{name}/inherited"

@@ -87,6 +87,11 @@ class Run(Work):
         return as_count(self.annotations.get(self.domain.generation_annotation))
 
     @property
+    def takes_current_vars(self) -> bool:
+        """Whether each attempt gets the subject's vars as they are then, rather than the run's copy."""
+        return self.domain.current_vars_annotation in self.annotations
+
+    @property
     def attempt(self) -> str | None:
         return self.status.get("attempt")
 

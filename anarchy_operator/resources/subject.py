@@ -2,10 +2,13 @@
 
 import json
 from functools import cached_property
+from math import ceil
 
 from anarchy_operator.resources.claim import Claim
+from anarchy_operator.resources.depth import too_deep
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.names import spec_hash
+from anarchy_operator.resources.sizes import KIB, MAX_SPEC, stored_size
 from anarchy_operator.resources.view import View, as_count, as_mapping
 
 # The rest of the status belongs to plays.
@@ -22,6 +25,7 @@ OPERATOR_STATUS_KEYS = frozenset(
         "runs",
         "startedTimestamp",
         "supportedActions",
+        "unstoredResult",
     }
 )
 # A second copy of the spec, which would only double the size of a previous state.
@@ -41,6 +45,13 @@ class Subject(View):
     def spec_hash(self) -> str:
         return spec_hash(self.spec)
 
+    @cached_property
+    def defect(self) -> str | None:
+        """Why no governor could play it."""
+        if (size := stored_size(self.spec)) > MAX_SPEC:
+            return f"its spec takes {ceil(size / KIB):,} KiB, and the limit is {MAX_SPEC // KIB:,} KiB"
+        return too_deep(self.raw)
+
     @property
     def marked_hash(self) -> str | None:
         """The hash of the last spec that was handled, or that its writer asked to skip."""
@@ -55,8 +66,13 @@ class Subject(View):
     def diff_base(self) -> Json:
         try:
             return as_mapping(json.loads(self.status["diffBase"]))
-        except (KeyError, TypeError, ValueError):
+        except (KeyError, TypeError, ValueError, RecursionError):
             return {}
+
+    @cached_property
+    def diff_base_hash(self) -> str:
+        """The hash of the spec in `diffBase`, which an abridged one has to state."""
+        return str(self.diff_base.get("specHash") or spec_hash(as_mapping(self.diff_base.get("spec"))))
 
     @property
     def handled_generation(self) -> int | None:

@@ -224,9 +224,3 @@ def test_a_skipped_change_with_a_whole_float_stays_skipped(space, governor, runn
     runner.finish(create)
     space.wait_ready(subject)
     assert len(space.runs(subject)) == 1
-
-
-def test_a_subject_too_large_to_handle_says_so(space, governor):
-    subject = space.subject(governor(), {"big": "x" * 900_000})
-    assert "too large" in space.wait_reason(subject, "WriteRefused")["message"]
-    space.delete(SUBJECTS, subject)

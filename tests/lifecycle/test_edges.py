@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 
+from anarchy_operator.governors.rules.attempts import keep_result_in_subject
 from anarchy_operator.governors.rules.scheduling import ScheduleCall
 from anarchy_operator.resources.claim import Loss
 from tests.lifecycle.world import World
@@ -52,6 +53,16 @@ def test_a_retry_does_not_take_someone_elses_due_action_for_its_own():
     world.add(ACTIONS, "theirs", {"action": "alarm", "subjectRef": {"name": "s"}})
     world.advance(2)
     assert call(world, world.claim("s"), "alarm", hours=8).name != "theirs"
+
+
+def test_a_new_leader_stores_the_result_that_the_subject_kept():
+    world = world_with_subject()
+    run = world.claim("s")
+    attempt = world.state("s").playing.attempt
+    state = world.state("s", remembered_result={"attempt": attempt, "result": {"status": "successful"}})
+    world.write(keep_result_in_subject(state).operations[0])
+    world.losses["s"] = Loss(attempt, "its runner asked for other work")
+    assert world.settle("s").runs[run.name].state == "successful"
 
 
 def test_a_run_that_keeps_losing_its_pod_backs_off():

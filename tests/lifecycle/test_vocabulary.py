@@ -7,7 +7,8 @@ from datetime import UTC, date, datetime, timedelta
 import pytest
 
 from anarchy_operator.governors.rules.attempts import BACKOFF
-from anarchy_operator.resources.names import child_name, label_value
+from anarchy_operator.resources.names import child_name, compact_json, label_value
+from anarchy_operator.resources.sizes import abridged, restored, stored_size
 from anarchy_operator.resources.times import format_interval, parse_interval, resolve_after
 
 NOW = datetime(2026, 1, 2, 3, 4, 5, tzinfo=UTC)
@@ -54,3 +55,22 @@ def test_any_text_gives_a_valid_name_and_label():
         name, value = child_name(f"s{text}", text), label_value(text)
         assert len(name) <= 63 and re.fullmatch(rf"{part}(\.{part})*", name)
         assert len(value) <= 63 and re.fullmatch(r"([A-Za-z0-9]([-\w.]*[A-Za-z0-9])?)?", value, re.ASCII)
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {"job": {"blob": "x" * 9000, "size": 1}, "other": "é" * 300},
+        {"list": [1] * 9000},
+        {f"key{number}": number for number in range(900)},
+        {f"key{number}": '<"' * 200 for number in range(20)},
+    ],
+    ids=["one large value", "a list", "many keys", "escapes"],
+)
+def test_an_abridged_state_fits_and_is_restored_from_the_same_values(variables):
+    state = {"metadata": {"labels": {}}, "spec": {"governor": "g", "vars": variables}}
+    kept = abridged(state, 5000)
+    assert stored_size(compact_json(kept)) <= 5000
+    assert kept["spec"]["governor"] == "g"
+    assert restored(kept, state) == state
+    assert restored(kept, {"spec": {"vars": {}}}) == kept

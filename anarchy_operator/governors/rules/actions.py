@@ -16,6 +16,8 @@ from anarchy_operator.plays.steps import (
     step,
 )
 from anarchy_operator.resources.action import Action
+from anarchy_operator.resources.conditions import shorten
+from anarchy_operator.resources.depth import too_deep
 from anarchy_operator.resources.names import child_name, label_value
 from anarchy_operator.resources.run import Run
 from anarchy_operator.resources.times import format_precise_time, format_time
@@ -77,6 +79,8 @@ def obstacle(state: State, action: Action) -> Wait | None:
         return Wait(
             "UnknownAction", f"governor {governor.name} has no action {action.type!r} (it has: {known})"
         )
+    if defect := too_deep(action.raw):
+        return Wait("InvalidAction", defect)
     if action.after is None:
         message = f"spec.after is {action.spec['after']!r}, not a timestamp like 2026-01-02T03:04:05Z"
         return Wait("InvalidAction", message)
@@ -99,6 +103,8 @@ def advance_action(state: State) -> Step | None:
     if unrecorded:
         return _record_run(state, action, unrecorded)
     if own_runs or action.after is None or action.after > state.now:
+        return None
+    if state.is_unplayable or state.run_backoff or too_deep(action.raw):
         return None
     if not action.started and state.governor.is_limited(action.type):
         verdict = state.verdicts.get(action.uid)
@@ -128,14 +134,14 @@ def _state_during(state: State, run: Run) -> str:
 
 
 def describe_actions(state: State) -> Step | None:
-    edits = (_describe(state, action) for action in state.open_actions if not action.ignored)
+    first = next_action(state)
+    edits = (_describe(state, each, each is first) for each in state.open_actions if not each.ignored)
     return batch("updating actions' status", edits)
 
 
-def _describe(state: State, action: Action) -> Edit | None:
-    verdict = state.verdicts.get(action.uid)
-    wait = obstacle(state, action) or (verdict and verdict.wait)
-    status: dict[str, object] = {"message": wait.message if wait else None}
+def _describe(state: State, action: Action, is_next: bool) -> Edit | None:
+    wait = obstacle(state, action) or (state.wait_to_start(action) if is_next else None)
+    status: dict[str, object] = {"message": shorten(wait.message) if wait else None}
     if wait and wait.reason == WAITING_FOR_LOCK and not action.lock_wait_since:
         status["lockWaitSince"] = format_precise_time(state.now)
     run = state.runs.get(action.run_name or "")

@@ -25,12 +25,16 @@ def adopt_subject(state: State) -> Step | None:
         return None
     finalizers = [name for name in subject.finalizers if name != domain.legacy_finalizer]
     has_delete_handler = state.known_governor and state.governor.event_handler("delete") is not None
-    if has_delete_handler and domain.subject_finalizer not in finalizers:
+    # One that has never been played has nothing to clean up.
+    is_barred = subject.is_new and state.defect
+    if has_delete_handler and not is_barred and domain.subject_finalizer not in finalizers:
         finalizers.append(domain.subject_finalizer)
     edit = edit_metadata(
         subject,
         labels={domain.governor_label: label_value(subject.governor_name)},
-        annotations={domain.spec_hash_annotation: subject.spec_hash} if subject.is_new else {},
+        annotations={domain.spec_hash_annotation: subject.spec_hash}
+        if subject.is_new and not is_barred
+        else {},
         finalizers=finalizers,
     )
     return step("setting the subject's label and finalizer", edit)

@@ -6,6 +6,7 @@ from anarchy_operator.governors.rules.state import State
 from anarchy_operator.plays.backoff import Backoff
 from anarchy_operator.plays.steps import Edit, Step, edit_metadata, edit_status, edit_status_keys, step
 from anarchy_operator.resources.claim import Claim
+from anarchy_operator.resources.conditions import shorten
 from anarchy_operator.resources.kinds import POD, Json
 from anarchy_operator.resources.run import Run, RunState
 from anarchy_operator.resources.times import format_time
@@ -13,6 +14,30 @@ from anarchy_operator.resources.times import format_time
 _ROUNDING_UP = timedelta(microseconds=999_999)
 # 1, 2, 4 … 256 seconds, then ten minutes.
 BACKOFF = Backoff(1, 600, doublings=8)
+
+
+def store_late_result(state: State) -> Step | None:
+    return end_attempt(state, state.unstored_result) if state.unstored_result else None
+
+
+def keep_result_in_subject(state: State) -> Step | None:
+    """So that another leader does not repeat the play while the run's status cannot be written."""
+    if not state.playing or not state.unstored_result:
+        return None
+    kept = {"attempt": state.playing.attempt, "result": _without_log(state.unstored_result)}
+    because = f"keeping the result of run {state.playing.run} until it can be stored"
+    return step(because, edit_status(state.subject, {"unstoredResult": kept}))
+
+
+def smaller_result(result: Json, refusal: object) -> Json:
+    """The log goes first. If the directives do not fit either, the run cannot have done what it meant to."""
+    if (smaller := _without_log(result)) != result:
+        return smaller
+    return {"rc": 1, "status": "failed", "statusMessage": shorten(f"its result cannot be stored: {refusal}")}
+
+
+def _without_log(result: Json) -> Json:
+    return {key: value for key, value in result.items() if key not in ("ansibleRun", "output")}
 
 
 def record_loss(state: State) -> Step | None:

@@ -1,8 +1,10 @@
 """Cancellation, which spreads from a subject to its actions, and between an action and its runs."""
 
+from itertools import islice
+
 from anarchy_operator.governors.rules.actions import finish_action
 from anarchy_operator.governors.rules.state import State
-from anarchy_operator.plays.steps import Delete, Edit, Reread, Step, batch, edit_metadata, step
+from anarchy_operator.plays.steps import BATCH_SIZE, Delete, Edit, Reread, Step, batch, edit_metadata, step
 from anarchy_operator.resources.action import Action
 from anarchy_operator.resources.run import Run, RunState
 from anarchy_operator.resources.times import format_time
@@ -13,10 +15,14 @@ _LONGEST_CANCELED_QUEUE = 100
 
 
 def cancel_actions(state: State) -> Step | None:
-    for action in state.open_actions:
-        if not action.ignored and (found := _cancel_action(state, action)):
-            return found
-    return None
+    needed = filter(None, (_cancel_action(state, each) for each in state.open_actions if not each.ignored))
+    first = next(needed, None)
+    if not first or not (
+        alike := [each for each in islice(needed, BATCH_SIZE - 1) if each.notice == first.notice]
+    ):
+        return first
+    operations = tuple(operation for each in (first, *alike) for operation in each.operations)
+    return Step(f"{first.because}, and so for {len(alike)} more", operations, first.notice)
 
 
 def _cancel_action(state: State, action: Action) -> Step | None:

@@ -8,8 +8,15 @@ from anarchy_operator.resources.governor import Governor
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.names import label_value
 from anarchy_operator.resources.run import HandlerType, RunState
+from anarchy_operator.resources.sizes import KIB, MAX_RUN_VARS, pack, stored_size
 from anarchy_operator.resources.subject import Subject
 from anarchy_operator.resources.times import format_precise_time
+
+PREVIOUS_STATE = "anarchy_subject_previous_state"
+CALLBACK_DATA = "anarchy_action_callback_data"
+PACKED_CALLBACK_DATA = "anarchy_packed_callback_data"
+# Only escapes can make a callback's body as large as this.
+_LARGEST_PLAIN_CALLBACK = 520 * KIB
 
 
 def family_labels(subject: Subject) -> dict[str, str]:
@@ -20,7 +27,12 @@ def family_labels(subject: Subject) -> dict[str, str]:
 def _run(name: str, governor: Governor, subject: Subject, action: Action | None, handler: Json) -> Json:
     domain = subject.domain
     labels = family_labels(subject) | {domain.runner_label: RunState.QUEUED.value}
-    spec = {"governor": governor.ref, "subject": subject.ref | {"vars": subject.vars}, "handler": handler}
+    spec = {"governor": governor.ref, "subject": subject.ref, "handler": handler}
+    annotations = {}
+    if stored_size([subject.vars, handler]) <= MAX_RUN_VARS:
+        spec["subject"]["vars"] = subject.vars
+    else:
+        annotations[domain.current_vars_annotation] = "too large to copy"
     if "name" in handler:
         labels[domain.event_label] = label_value(handler["name"])
     if action:
@@ -32,7 +44,7 @@ def _run(name: str, governor: Governor, subject: Subject, action: Action | None,
         "name": name,
         "namespace": subject.namespace,
         "labels": labels,
-        "annotations": {},
+        "annotations": annotations,
         "ownerReferences": [(action or subject).owner_ref],
     }
     return {
@@ -73,7 +85,9 @@ def callback_run(
     now: datetime,
 ) -> Json:
     """Any replica may store this. It gets its place in the queue from the leader."""
-    variables = {"anarchy_action_callback_name": callback, "anarchy_action_callback_data": data}
+    is_plain = stored_size(data) <= _LARGEST_PLAIN_CALLBACK
+    variables: Json = {"anarchy_action_callback_name": callback}
+    variables |= {CALLBACK_DATA: data} if is_plain else {PACKED_CALLBACK_DATA: pack(data)}
     handler = {"type": HandlerType.CALLBACK.value, "name": callback, "vars": variables}
     run = _run(name, governor, subject, action, handler)
     run["metadata"]["annotations"][subject.domain.received_annotation] = format_precise_time(now)

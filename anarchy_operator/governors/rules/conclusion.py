@@ -19,6 +19,7 @@ from anarchy_operator.plays.steps import (
     step,
 )
 from anarchy_operator.resources.action import Action
+from anarchy_operator.resources.depth import too_deep
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.run import RETRY_STATES, Run, RunState
 from anarchy_operator.resources.times import format_time
@@ -113,7 +114,7 @@ def _continue_action(run: Run, action: Action, directive: Json) -> Step | None:
         return None  # Anarchy v0.25 got as far as creating the next run.
     after = format_time(as_time(directive.get("after")) or run.finished_at)
     spec: Json = {"after": after}
-    if directive.get("vars"):
+    if directive.get("vars") and not too_deep(action.raw):
         spec["vars"] = action.vars | as_mapping(directive["vars"])
     changed: Values = {("spec", key): value for key, value in spec.items() if action.spec.get(key) != value}
     because = f"action {action.name} continues at {after}"

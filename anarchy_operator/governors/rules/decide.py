@@ -25,6 +25,9 @@ Rule = Callable[[State], Step | None]
 
 
 def _await_governor(state: State) -> Step | None:
+    if state.governor_defect:
+        message = f"governor {state.subject.governor_name} is not played: {state.governor_defect}"
+        return summary.report_wait(state, Wait("InvalidGovernor", message))
     message = f"governor {state.subject.governor_name} does not exist"
     if deletion.awaits_governor(state.subject):
         message += (
@@ -40,6 +43,7 @@ _RULES: tuple[Rule, ...] = (
     adoption.adopt_subject,
     adoption.adopt_actions,
     adoption.adopt_runs,
+    attempts.store_late_result,
     attempts.record_loss,
     attempts.show_claim,
     conclusion.conclude_run,
@@ -54,6 +58,7 @@ _RULES: tuple[Rule, ...] = (
 _RULES_WITHOUT_GOVERNOR: tuple[Rule, ...] = (
     deletion.release_unhandled,
     adoption.adopt_subject,
+    attempts.store_late_result,
     attempts.record_loss,
     _await_governor,
 )
@@ -63,19 +68,19 @@ def is_governed(state: State) -> bool:
     return state.known_governor is not None and not state.subject.ignored
 
 
-def decide(state: State) -> Step | None:
-    found = advance(state)
+def decide(state: State, skip: Rule | None = None) -> Step | None:
+    found = advance(state, skip)
     if found or not is_governed(state):
         return found
     return actions.describe_actions(state) or summary.summarize(state)
 
 
-def advance(state: State) -> Step | None:
+def advance(state: State, skip: Rule | None = None) -> Step | None:
     """All but the reporting. A run can be claimed after this, since the claim brings the status with it."""
     if state.subject.ignored:
         return None
     for rule in _RULES if state.known_governor else _RULES_WITHOUT_GOVERNOR:
-        if found := rule(state):
+        if rule is not skip and (found := rule(state)):
             return found
     return None
 
@@ -91,6 +96,7 @@ def wake_time(state: State) -> datetime | None:
     if action and action.owed_run:
         times.append(action.after)
     upcoming = [time for time in times if time and time > state.now]
-    if state.setback and state.setback.review_at:
-        upcoming.append(state.setback.review_at)
+    upcoming += [
+        each.review_at for each in (state.claim_backoff, state.run_backoff) if each and each.review_at
+    ]
     return min(upcoming, default=None)

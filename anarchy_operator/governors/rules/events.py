@@ -4,18 +4,18 @@ An event takes three writes: its run, the subject's hash annotation, and `diffBa
 status. No run starts before the last, so until then the run itself is the record that the event fired.
 """
 
-from anarchy_operator.governors.rules.children import event_run
+from anarchy_operator.governors.rules.children import PREVIOUS_STATE, event_run
 from anarchy_operator.governors.rules.state import State
 from anarchy_operator.plays.steps import Create, Edit, Step, Values, edit_metadata, step
 from anarchy_operator.resources.kinds import Json
-from anarchy_operator.resources.names import child_name, compact_json, spec_hash
+from anarchy_operator.resources.names import child_name, compact_json
+from anarchy_operator.resources.sizes import MAX_PREVIOUS_STATE, abridged
 from anarchy_operator.resources.subject import Subject
-from anarchy_operator.resources.view import as_mapping
 
 
 def fire_events(state: State) -> Step | None:
     subject = state.subject
-    if subject.deleting:
+    if subject.deleting or state.defect:
         return None
     mark = {state.domain.spec_hash_annotation: subject.spec_hash}
     return (
@@ -25,14 +25,23 @@ def fire_events(state: State) -> Step | None:
     )
 
 
-def event_record(subject: Subject) -> Json:
+def event_record(state: State) -> Json:
     """The status that says that every event up to this spec has fired."""
-    diff_base = compact_json(subject.essence) if _spec_differs(subject) else subject.status["diffBase"]
+    subject = state.subject
+    if state.defect:
+        return {}
+    diff_base = _diff_base(subject) if _spec_differs(subject) else subject.status["diffBase"]
     return {"diffBase": diff_base, "handledGeneration": subject.generation}
 
 
+def _diff_base(subject: Subject) -> str:
+    whole = subject.essence
+    kept = abridged(whole, MAX_PREVIOUS_STATE)
+    return compact_json(whole if kept is whole else kept | {"specHash": subject.spec_hash})
+
+
 def _spec_differs(subject: Subject) -> bool:
-    return spec_hash(as_mapping(subject.diff_base.get("spec"))) != subject.spec_hash
+    return subject.diff_base_hash != subject.spec_hash
 
 
 def create_is_owed(state: State) -> bool:
@@ -64,7 +73,9 @@ def _fire_update(state: State) -> Step | None:
         }
         return step(f"the spec changed again: merging into run {last.name}", Edit(last, values))
     name = child_name(f"{subject.name}-update", subject.uid, subject.generation)
-    run = event_run(state, name, "update", {"anarchy_subject_previous_state": _previous_state(state)})
+    run = event_run(
+        state, name, "update", {PREVIOUS_STATE: abridged(_previous_state(state), MAX_PREVIOUS_STATE)}
+    )
     run["metadata"]["annotations"] |= generation
     return step(f"the spec changed: creating run {name}", Create(run))
 
@@ -96,4 +107,4 @@ def _previous_state(state: State) -> Json:
         is_newer = subject.is_new or (subject.handled_generation or 0) < baseline.generation
         if is_newer and baseline.generation < subject.generation:
             return baseline.essence
-    return subject.diff_base or subject.essence
+    return {key: value for key, value in subject.diff_base.items() if key != "specHash"} or subject.essence

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from anarchy_operator.plays.steps import Edit
+from anarchy_operator.resources.depth import too_deep
 from anarchy_operator.resources.governor import Governor
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.subject import Subject
@@ -60,7 +61,11 @@ def ask_to_stop(governor: Governor, subject: Subject) -> Edit:
 
 
 def _first(subjects: list[Subject], excess: int) -> list[Subject]:
-    evictable = [each for each in subjects if not each.ignored and each.domain.keep_label not in each.labels]
+    evictable = [
+        each
+        for each in subjects
+        if not (each.ignored or each.domain.keep_label in each.labels or too_deep(each.raw))
+    ]
     return evictable[: max(0, excess)]
 
 

@@ -21,6 +21,8 @@ def preview(state: State) -> Iterator[str]:
         has_handler = state.governor.event_handler("delete") is not None
         yield "carry on with their deletion" if has_handler else "have no delete handler, and are released"
         yield from _work(state)
+    elif state.is_unplayable:
+        yield "are too large, too deeply nested or unlike their schema, and are not played"
     elif not subject.deleting:
         if create_is_owed(state):
             yield "get a create run"

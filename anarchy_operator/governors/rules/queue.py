@@ -15,7 +15,7 @@ def in_backoff(state: State, run: Run) -> bool:
 
 
 def ready_run(state: State) -> Run | None:
-    run = None if state.setback else head(state)
+    run = None if state.claim_backoff or state.is_unplayable else head(state)
     return run if run and run.state == RunState.PENDING and not state.hands_off(run) else None
 
 

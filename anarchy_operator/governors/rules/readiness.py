@@ -15,6 +15,8 @@ FAILING_REASONS = frozenset(
         "DeletionStalled",
         "GovernorNotFound",
         "InvalidAction",
+        "InvalidGovernor",
+        "InvalidSubject",
         "LockKeyMissing",
         "RunFailed",
         "RunnerNotFound",
@@ -34,6 +36,8 @@ def waiting_for(state: State, claim: Claim | None) -> Wait | None:
         return Wait(
             "Running", f"run {claim.run} was deleted; its play on pod {claim.slot.pod} has yet to end"
         )
+    if state.is_unplayable:
+        return Wait("InvalidSubject", f"the subject is not played: {state.defect}")
     if state.queue:
         return _wait_of_run(state, state.queue[0])
     action = next_action(state)
@@ -70,7 +74,7 @@ def _wait_of_run(state: State, run: Run) -> Wait:
     if in_backoff(state, run) and run.retry_after:
         retry = f"attempt {run.failures + 1} is due at {format_time(run.retry_after)}"
         return Wait("RunFailed", f"run {run.name} {_failed(run)}, {retry}: {failure}")
-    if wait := missing_pool(state) or (state.setback and state.setback.wait):
+    if wait := missing_pool(state) or (state.claim_backoff and state.claim_backoff.wait):
         return wait
     governor = state.governor
     message = f"run {run.name} waits for a free slot in " + (
@@ -90,8 +94,7 @@ def _failed(run: Run) -> str:
 def _wait_of_action(state: State, action: Action) -> Wait | None:
     if action.ignored:
         return Wait("Ignored", f"action {action.name} has the label {state.domain.ignore_label}")
-    verdict = state.verdicts.get(action.uid)
-    if wait := obstacle(state, action) or (verdict and verdict.wait):
+    if wait := obstacle(state, action) or state.wait_to_start(action):
         return Wait(wait.reason, f"action {action.name}: {wait.message}")
     if not action.owed_run:
         callbacks = ", ".join(sorted(state.governor.callback_handlers(action.type)))

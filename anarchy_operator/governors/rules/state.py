@@ -16,6 +16,7 @@ from anarchy_operator.resources.governor import Governor
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.run import Run
 from anarchy_operator.resources.subject import Subject
+from anarchy_operator.resources.view import as_mapping
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class State:
     now: datetime
     subject: Subject
     known_governor: Governor | None
-    # Every action and run that names the subject.
+    # The actions and runs that name the subject. Of a long row of like runs, the first and last are enough.
     all_actions: Sequence[Action]
     all_runs: Sequence[Run]
     # What has been read live since the reconcile began.
@@ -43,7 +44,15 @@ class State:
     baseline: Subject | None = None
     loss: Loss | None = None
     # Why the last try at claiming its run failed, until it is time for the next.
-    setback: Verdict | None = None
+    claim_backoff: Verdict | None = None
+    # Why Kubernetes refused to create an action's run, until it is time for the next try.
+    run_backoff: Verdict | None = None
+    # An attempt and its result, which Kubernetes has refused to store in the run.
+    remembered_result: Json | None = None
+    # The first of the queued runs that `all_runs` leaves out.
+    further_runs: Sequence[Run] = ()
+    # Why the governor, although it exists, is not known.
+    governor_defect: str | None = None
     # The runner pools that exist, or None where one runner plays for all of them.
     pools: Container[str] | None = None
     new_token: Callable[[], str] = secrets.token_urlsafe
@@ -58,6 +67,16 @@ class State:
         return self.known_governor
 
     @cached_property
+    def defect(self) -> str | None:
+        """What is wrong with the subject's spec. No event fires for such a spec."""
+        return self.subject.defect
+
+    @property
+    def is_unplayable(self) -> bool:
+        """Delete work is played whatever the spec, or what the subject stands for would be left behind."""
+        return self.defect is not None and not self.subject.deleting
+
+    @cached_property
     def actions(self) -> dict[str, Action]:
         """By name, without those that are going away or that an earlier subject of this name owns."""
         subject = self.subject
@@ -70,7 +89,7 @@ class State:
 
     @cached_property
     def runs(self) -> dict[str, Run]:
-        """Likewise."""
+        """By name, without those that are going away or that were made for an earlier subject."""
         uid = self.subject.uid
         return {
             run.name: run
@@ -119,6 +138,24 @@ class State:
         """The claim, until its attempt has a result."""
         claim, run = self.claim, self.claimed_run
         return None if claim and run and run.has_result_of(claim) else claim
+
+    @cached_property
+    def unstored_result(self) -> Json | None:
+        """The result of the claimed attempt, if its play has ended but the run does not have it yet."""
+        for kept in (self.remembered_result or {}, as_mapping(self.subject.status.get("unstoredResult"))):
+            if self.playing and kept.get("attempt") == self.playing.attempt:
+                return result if "status" in (result := as_mapping(kept.get("result"))) else None
+        return None
+
+    @property
+    def claim_in_slot(self) -> Claim | None:
+        """The claim, as long as its play may be going on."""
+        return None if self.unstored_result else self.playing
+
+    def wait_to_start(self, action: Action) -> Wait | None:
+        """What the action whose turn it is has just been told."""
+        verdict = self.verdicts.get(action.uid) or self.run_backoff
+        return verdict.wait if verdict else None
 
     def is_playing(self, run: Run) -> bool:
         return self.playing is not None and self.playing.run_uid == run.uid

@@ -1,10 +1,12 @@
 """A play's call of `anarchy_subject_update`."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from anarchy_operator.errors import Refusal
 from anarchy_operator.governors.rules.state import State
 from anarchy_operator.plays.steps import Edit, Step, Values, edit_metadata, metadata_values, step
 from anarchy_operator.resources.conditions import READY, ready_condition
+from anarchy_operator.resources.depth import too_deep
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.merging import deep_merge, merge_patch
 from anarchy_operator.resources.names import spec_hash
@@ -29,11 +31,21 @@ def update_spec(state: State, update: SubjectUpdate) -> Step | None:
         merged = deep_merge(subject.vars, update.vars)
         new_hash = spec_hash(subject.spec | {"vars": merged})
         if new_hash != subject.spec_hash:
+            _refuse_defect(state, merged)
             values["spec", "vars"] = merged
             if update.skip_update_processing and not _has_unfired_change(state):
                 annotations[state.domain.spec_hash_annotation] = new_hash
     values |= metadata_values(subject, labels=update.labels, annotations=annotations)
     return step("a play updates the subject", Edit(subject, values) if values else None)
+
+
+def _refuse_defect(state: State, variables: Json) -> None:
+    """A play must not bar its own subject, nor write back vars that were not read whole."""
+    subject = state.subject
+    updated = Subject(state.domain, subject.raw | {"spec": subject.spec | {"vars": variables}})
+    defect = too_deep(subject.raw) if state.defect else replace(state, subject=updated).defect
+    if defect:
+        raise Refusal(f"the vars of subject {subject.name} cannot be updated: {defect}")
 
 
 def _has_unfired_change(state: State) -> bool:

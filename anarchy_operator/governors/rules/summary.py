@@ -11,6 +11,7 @@ from anarchy_operator.resources.action import Action
 from anarchy_operator.resources.claim import Claim
 from anarchy_operator.resources.conditions import shorten, with_failing, with_ready
 from anarchy_operator.resources.kinds import Json
+from anarchy_operator.resources.run import Run
 from anarchy_operator.resources.times import format_precise_time, format_time
 
 # A status that listed a whole backlog would outgrow what etcd stores.
@@ -48,11 +49,12 @@ def _summary(state: State, claim: Claim | None, wait: Wait | None) -> Edit | Non
         "conditions": _conditions(state, wait, failure_of(state, wait)),
         "deletion": deletion_record(subject),
         "pendingActions": [_action_entry(action) for action in pending],
-        "runs": {"active": [run.ref for run in state.open_runs[:LISTED_AT_MOST]]},
+        "runs": {"active": [run.ref for run in _listed_runs(state)]},
         "startedTimestamp": _started_timestamp(state),
         "supportedActions": state.governor.supported_actions,
+        "unstoredResult": subject.status.get("unstoredResult") if state.unstored_result else None,
     }
-    return edit_status(subject, status | event_record(subject) | _last_attempt(state))
+    return edit_status(subject, status | event_record(state) | _last_attempt(state))
 
 
 def _conditions(state: State, wait: Wait | None, failure: Wait | None) -> list[Json]:
@@ -60,6 +62,13 @@ def _conditions(state: State, wait: Wait | None, failure: Wait | None) -> list[J
     conditions = with_ready(state.subject, wait is None, shown.reason, shown.message, state.now)
     reason, message = (failure.reason, failure.message) if failure else (None, "")
     return with_failing(conditions, reason, message, state.now)
+
+
+def _listed_runs(state: State) -> list[Run]:
+    runs = state.open_runs
+    if state.further_runs:
+        runs = sorted([*runs, *state.further_runs], key=lambda run: run.sequence or 0)
+    return runs[:LISTED_AT_MOST]
 
 
 def _started_timestamp(state: State) -> str | None:
