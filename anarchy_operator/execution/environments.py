@@ -46,9 +46,13 @@ class Environments:
         self._inherited = inherited
         # Our plugins import this package. A link shows plays that, and nothing else that lies beside it.
         self._imports = scratch / "imports"
-        self._imports.mkdir()
-        (self._imports / _PACKAGE.name).symlink_to(_PACKAGE)
+        self.link_package()
         self.base = self._environment(None, None)
+
+    def link_package(self) -> None:
+        if not (link := self._imports / _PACKAGE.name).is_symlink():
+            self._imports.mkdir(exist_ok=True)
+            link.symlink_to(_PACKAGE)
 
     def get(
         self, requirements: Requirements, stop: threading.Event, report: Callable[[str], None]

@@ -3,10 +3,12 @@
 import fcntl
 import logging
 import os
+import secrets
 import shutil
 import stat
 import tempfile
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -15,22 +17,44 @@ log = logging.getLogger(__name__)
 _PREFIX = "anarchy-scratch-"
 
 
-@contextmanager
-def scratch_folder(parent: Path | None) -> Iterator[Path]:
+class ScratchFolder:
     """A private folder for this process. A lock shows that it is in use; unlocked ones are removed."""
-    parent = parent or Path(tempfile.gettempdir())
-    parent.mkdir(parents=True, exist_ok=True)
-    for other in parent.glob(f"{_PREFIX}*"):
-        _remove_if_abandoned(other)
-    # It gets its real name only once locked, or a runner that starts beside us could remove it.
-    hidden = Path(tempfile.mkdtemp(prefix=f".{_PREFIX}", dir=parent))
-    with _opened(hidden) as descriptor:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        folder = hidden.rename(hidden.with_name(hidden.name.removeprefix(".")))
-        try:
-            yield folder
-        finally:
-            remove_tree(folder)
+
+    def __init__(self, parent: Path | None) -> None:
+        parent = parent or Path(tempfile.gettempdir())
+        for other in parent.glob(f"{_PREFIX}*"):
+            _remove_if_abandoned(other)
+        self.path = parent / f"{_PREFIX}{secrets.token_hex(4)}"
+        # Each puts back something of the folder's content.
+        self.on_restore: list[Callable[[], None]] = []
+        self._lock = threading.Lock()
+        self._descriptor = self._create()
+
+    def restore(self) -> Path:
+        """The folder, made again if a cleaner of temporary files has taken it, or a part of it."""
+        with self._lock:
+            if not os.fstat(self._descriptor).st_nlink or not self.path.exists():
+                log.warning("Making %s again: something has removed it", self.path)
+                descriptor, self._descriptor = self._descriptor, self._create()
+                os.close(descriptor)
+            for put_back in self.on_restore:
+                put_back()
+        return self.path
+
+    def close(self) -> None:
+        remove_tree(self.path)
+        os.close(self._descriptor)
+
+    def _create(self) -> int:
+        while True:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            # A runner that starts beside us may remove the folder until it is locked.
+            with suppress(FileNotFoundError), _opened(self.path) as descriptor:
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+                if os.path.samestat(os.fstat(descriptor), self.path.lstat()):
+                    require_private(self.path, "ANARCHY_SCRATCH_DIR")
+                    self.path.chmod(0o700)
+                    return os.dup(descriptor)
 
 
 def cache_folder(configured: Path | None) -> Path:

@@ -1,26 +1,51 @@
-"""How many plays fit in the container's CPU and memory limits."""
+"""The container's CPU and memory limits, and how many plays fit in them."""
 
 import math
+from contextlib import suppress
 from pathlib import Path
 
 DEFAULT_SLOTS = 4
+CGROUP = Path("/sys/fs/cgroup")
+MIB = 1024 * 1024
 
 # Plays mostly wait for other systems.
 _SLOTS_PER_CPU = 2
-_MIB = 1024 * 1024
-_RESERVED_MEMORY = 192 * _MIB
-_MEMORY_PER_SLOT = 128 * _MIB
+_RESERVED_MEMORY = 192 * MIB
+_MEMORY_PER_SLOT = 128 * MIB
+# In cgroup v2, and in v1.
+_UNRECLAIMABLE = {
+    "memory.stat": ("anon", "shmem", "kernel_stack", "pagetables", "slab_unreclaimable"),
+    "memory/memory.stat": ("total_rss", "total_shmem"),
+}
 
 
-def default_slots(cgroup: Path = Path("/sys/fs/cgroup")) -> tuple[int, str]:
+def default_slots(cgroup: Path = CGROUP) -> tuple[int, str]:
     """The number of slots, and the reason for it."""
     choices = [(DEFAULT_SLOTS, "the default")]
     if cpus := _cpu_limit(cgroup):
         choices.append((math.ceil(cpus * _SLOTS_PER_CPU), f"the CPU limit is {cpus:g}"))
-    if memory := _number(cgroup / "memory.max") or _number(cgroup / "memory/memory.limit_in_bytes"):
+    if memory := memory_limit(cgroup):
         fitting = max(1, (memory - _RESERVED_MEMORY) // _MEMORY_PER_SLOT)
-        choices.append((fitting, f"the memory limit is {memory // _MIB} MiB"))
+        choices.append((fitting, f"the memory limit is {memory // MIB} MiB"))
     return min(choices, key=lambda choice: choice[0])
+
+
+def memory_limit(cgroup: Path) -> int | None:
+    return _number(cgroup / "memory.max") or _number(cgroup / "memory/memory.limit_in_bytes")
+
+
+def memory_share(limit: int, slots: int) -> int:
+    """What one play can count on."""
+    return max(limit - _RESERVED_MEMORY, limit // 2) // slots
+
+
+def memory_in_use(cgroup: Path) -> int:
+    """Leaves out cached files, which the kernel drops before it kills."""
+    for file, names in _UNRECLAIMABLE.items():
+        with suppress(OSError):
+            counts = dict(map(str.split, (cgroup / file).read_text().splitlines()))
+            return sum(int(counts.get(name, 0)) for name in names)
+    return 0
 
 
 def _cpu_limit(cgroup: Path) -> float | None:
@@ -30,9 +55,9 @@ def _cpu_limit(cgroup: Path) -> float | None:
 
 
 def _number(path: Path, field: int = 0) -> int | None:
-    """None for no limit, which cgroup v2 spells `max` and v1 `-1`."""
+    """None for no limit, which cgroup v2 spells `max` and v1 `-1` or nearly 2**63."""
     try:
         number = int(path.read_text().split()[field])
     except (OSError, ValueError, IndexError):
         return None
-    return number if number > 0 else None
+    return number if 0 < number < 2**62 else None

@@ -5,19 +5,20 @@ import threading
 
 from anarchy_operator.resources.masking import Masker
 
-_KEPT = 256 * 1024
-_TAIL = 32 * 1024
+# So much of an output's start reaches the operator in full. Beyond that, a reader that falls behind skips.
+WHOLE_LENGTH = 4 * 1024 * 1024
+TAIL_LENGTH = 32 * 1024
+
+_PIECE = 256 * 1024
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\r(?=\n|$)")
-_ERROR_START = re.compile(r"^(?:\[ERROR\]:|ERROR!) *", re.MULTILINE)
-_ERROR_LENGTH = 2000
-# The exit codes with which Ansible reports an error, rather than dying of something.
-_ERROR_CODES = (1, 2, 4, 5, 250, 255)
 
 
 class PlayOutput:
     def __init__(self, masker: Masker) -> None:
         self.masker = masker
         self._lock = threading.Lock()
+        # The first lines, and the latest, which run from `_start` to `_end`.
+        self._head: list[str] = []
         self._pieces: list[str] = []
         self._start = 0
         self._end = 0
@@ -34,33 +35,30 @@ class PlayOutput:
         """Add whole lines: a secret that is split between two calls would not be masked."""
         line = self.clean(text) + "\n"
         with self._lock:
+            if self._end < WHOLE_LENGTH:
+                self._head.append(line[: WHOLE_LENGTH - self._end])
             self._pieces.append(line)
             self._end += len(line)
-            if self._end - self._start > 2 * _KEPT:
+            if self._end - self._start > 2 * _PIECE:
                 self._compact()
 
     def since(self, offset: int) -> tuple[int, str]:
-        """The text from `offset` on and where it starts, which is later if the reader fell far behind."""
+        """A piece of text from `offset` on, and where it starts: later, if the reader fell far behind."""
         with self._lock:
             if offset >= self._end:
                 return offset, ""
             text = self._compact()
+            if offset < min(self._start, WHOLE_LENGTH):
+                self._head = ["".join(self._head)]
+                return offset, self._head[0][offset : offset + _PIECE]
             start = max(offset, self._start)
             return start, text[start - self._start :]
 
     def tail(self) -> str:
         with self._lock:
-            return self._compact()[-_TAIL:]
+            return self._compact()[-TAIL_LENGTH:]
 
     def _compact(self) -> str:
-        text = "".join(self._pieces)[-_KEPT:]
+        text = "".join(self._pieces)[-_PIECE:]
         self._pieces, self._start = [text], self._end - len(text)
         return text
-
-
-def error_in(text: str, exit_code: int) -> str:
-    """The cause of a failure that no task had, such as a missing role or a crash."""
-    starts = [match.end() for match in _ERROR_START.finditer(text)]
-    if starts and exit_code in _ERROR_CODES:
-        return text[starts[-1] :].strip().split("\n\n")[0][:_ERROR_LENGTH]
-    return f"Ansible ended with exit code {exit_code}: {text[-_ERROR_LENGTH:].strip() or 'no output'}"

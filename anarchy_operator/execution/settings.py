@@ -1,20 +1,24 @@
-"""The runner's settings, from environment variables."""
+"""The runner's settings, each named after its environment variable. Times are in seconds."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
-from anarchy_operator.logs import LOG_LEVELS, LogFormat
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+)
+
 from anarchy_operator.resources.domain import DEFAULT_DOMAIN
 from anarchy_operator.resources.times import parse_interval
-
-T = TypeVar("T")
-
-_ENGINES: tuple[Literal["warm", "stock"], ...] = ("warm", "stock")
-_LOG_FORMATS: tuple[LogFormat, ...] = ("text", "json")
-_MOST_SLOTS = 1000
+from anarchy_operator.resources.validation import problems_in
 
 
 class SettingError(Exception):
@@ -34,64 +38,6 @@ class Identity:
         return f"Bearer {self.runner}:{self.pod}:{token}"
 
 
-@dataclass(frozen=True)
-class Settings:
-    identity: Identity
-    domain: str
-    # None leaves it to the container's limits.
-    slots: int | None
-    engine: Literal["warm", "stock"]
-    drain_timeout: float
-    poll_timeout: float
-    log_level: str
-    log_format: LogFormat
-    scratch: Path | None
-    cache: Path | None
-    parent: int | None
-
-
-def read_settings(environ: Mapping[str, str]) -> Settings:
-    def optional(name: str, parse: Callable[[str], T], default: str = "") -> T | None:
-        return required(name, parse, default) if environ.get(name, "").strip() or default else None
-
-    def required(name: str, parse: Callable[[str], T], default: str = "") -> T:
-        text = environ.get(name, "").strip() or default.strip()
-        if not text:
-            raise SettingError(f"{name} must be set")
-        try:
-            return parse(text)
-        except ValueError as error:
-            raise SettingError(f"{name}: {error}") from None
-
-    return Settings(
-        identity=Identity(
-            url=required("ANARCHY_URL", _url),
-            runner=required("RUNNER_NAME", _header_word),
-            pod=required("POD_NAME", _header_word, environ.get("HOSTNAME", "")),
-            token=required("RUNNER_TOKEN", _header_word),
-        ),
-        domain=required("ANARCHY_DOMAIN", str, DEFAULT_DOMAIN),
-        slots=optional("RUNNER_CONCURRENCY", _whole_number(_MOST_SLOTS)),
-        engine=required("ANARCHY_ENGINE", _one_of(_ENGINES), "warm"),
-        drain_timeout=required("DRAIN_TIMEOUT", parse_interval, "5m").total_seconds(),
-        poll_timeout=required("POLL_TIMEOUT", parse_interval, "30s").total_seconds(),
-        log_level=required("LOG_LEVEL", _one_of(LOG_LEVELS), "INFO"),
-        log_format=required("LOG_FORMAT", _one_of(_LOG_FORMATS), "text"),
-        scratch=optional("ANARCHY_SCRATCH_DIR", _folder),
-        cache=optional("ANARCHY_CACHE_DIR", _folder),
-        parent=optional("RUNNER_PARENT_PID", _whole_number(2**22)),
-    )
-
-
-def inherited_variables(environ: Mapping[str, str], token: str) -> dict[str, str]:
-    """The runner's environment as plays get it: without the pool's token, under any name."""
-    return {
-        name: value
-        for name, value in environ.items()
-        if name != "RUNNER_PARENT_PID" and value.strip() != token
-    }
-
-
 def _url(text: str) -> str:
     parts = urlsplit(text)
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
@@ -105,26 +51,59 @@ def _header_word(text: str) -> str:
     return text
 
 
-def _folder(text: str) -> Path:
-    if ":" in text:
-        raise ValueError(f"{text!r} has a colon, which Ansible's search paths cannot hold")
-    return Path(text).absolute()
+def _folder(path: Path) -> Path:
+    if ":" in str(path):
+        raise ValueError(f"{path} has a colon, which Ansible's search paths cannot hold")
+    return path.absolute()
 
 
-def _whole_number(most: int) -> Callable[[str], int]:
-    def parse(text: str) -> int:
-        if not (text.isdecimal() and 1 <= int(text) <= most):
-            raise ValueError(f"{text!r} is not a whole number from 1 to {most}")
-        return int(text)
-
-    return parse
+_HeaderWord = Annotated[str, AfterValidator(_header_word)]
+_Folder = Annotated[Path, AfterValidator(_folder)]
+_Seconds = Annotated[float, BeforeValidator(lambda value: parse_interval(value).total_seconds())]
+_LOWER, _UPPER = BeforeValidator(str.lower), BeforeValidator(str.upper)
 
 
-def _one_of(choices: tuple[T, ...]) -> Callable[[str], T]:
-    def parse(text: str) -> T:
-        for choice in choices:
-            if str(choice).lower() == text.lower():
-                return choice
-        raise ValueError(f"{text!r} is not one of {', '.join(map(str, choices))}")
+class EnvironmentSettings(BaseModel):
+    model_config = ConfigDict(alias_generator=str.upper, frozen=True)
 
-    return parse
+    @classmethod
+    def read(cls, environ: Mapping[str, str]) -> Self:
+        """An empty variable counts as unset."""
+        try:
+            return cls.model_validate(
+                {name: value.strip() for name, value in environ.items() if value.strip()}
+            )
+        except ValidationError as error:
+            raise SettingError("; ".join(map(str, problems_in(error)))) from None
+
+
+class RunnerSettings(EnvironmentSettings):
+    anarchy_url: Annotated[str, AfterValidator(_url)]
+    runner_name: _HeaderWord
+    runner_token: _HeaderWord = Field(repr=False)
+    pod_name: _HeaderWord = Field(validation_alias=AliasChoices("POD_NAME", "HOSTNAME"))
+
+    anarchy_domain: str = DEFAULT_DOMAIN
+    anarchy_engine: Annotated[Literal["warm", "stock"], _LOWER] = "warm"
+    anarchy_scratch_dir: _Folder | None = None
+    anarchy_cache_dir: _Folder | None = None
+    # None leaves it to the container's limits.
+    runner_concurrency: Annotated[int, Field(ge=1, le=1000)] | None = None
+    runner_parent_pid: Annotated[int, Field(ge=1)] | None = None
+    drain_timeout: _Seconds = 300
+    poll_timeout: _Seconds = 30
+    log_level: Annotated[Literal["DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL"], _UPPER] = "INFO"
+    log_format: Annotated[Literal["text", "json"], _LOWER] = "text"
+
+    @property
+    def identity(self) -> Identity:
+        return Identity(self.anarchy_url, self.runner_name, self.pod_name, self.runner_token)
+
+
+def inherited_variables(environ: Mapping[str, str], token: str) -> dict[str, str]:
+    """The runner's environment as plays get it: without the pool's token, under any name."""
+    return {
+        name: value
+        for name, value in environ.items()
+        if name != "RUNNER_PARENT_PID" and value.strip() != token
+    }

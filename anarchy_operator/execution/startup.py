@@ -4,22 +4,24 @@ import logging
 import signal
 import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
 
 from anarchy_operator.execution.client import OperatorClient
 from anarchy_operator.execution.engines.selection import create_engine
 from anarchy_operator.execution.environments import Environments
-from anarchy_operator.execution.folders import cache_folder, scratch_folder
-from anarchy_operator.execution.governors.player import GovernorPlayer
+from anarchy_operator.execution.folders import ScratchFolder, cache_folder
+from anarchy_operator.execution.governors.preparation import GovernorPlays
 from anarchy_operator.execution.limits import default_slots
-from anarchy_operator.execution.settings import SettingError, Settings, inherited_variables, read_settings
-from anarchy_operator.execution.slot import Player, Slot
-from anarchy_operator.execution.supervisor import Supervisor
+from anarchy_operator.execution.memory_guard import MemoryGuard
+from anarchy_operator.execution.player import Player
+from anarchy_operator.execution.settings import RunnerSettings, SettingError, inherited_variables
+from anarchy_operator.execution.slot_pool import SlotPool
+from anarchy_operator.execution.slot_worker import SlotWorker
 from anarchy_operator.execution.watches.settings import read_watch_settings
 from anarchy_operator.logs import configure_logging
-from anarchy_operator.protocol import WATCHES_FEATURE, Result
+from anarchy_operator.protocol import WATCHES_FEATURE
 
 log = logging.getLogger(__name__)
 
@@ -28,63 +30,59 @@ def start_runner(environ: Mapping[str, str]) -> int:
     """Run until stopped, and return the exit code."""
     with ExitStack() as stack:
         try:
-            settings = read_settings(environ)
+            settings = RunnerSettings.read(environ)
             configure_logging(settings.log_level, settings.log_format)
-            supervisor = _assemble(settings, environ, stack)
+            pool = _assemble(settings, environ, stack)
         except SettingError as error:
             print(f"The runner cannot start: {error}", file=sys.stderr)
             return 2
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            signal.signal(number, lambda *_: supervisor.request_stop())
-        return supervisor.run()
+            signal.signal(number, lambda *_: pool.request_stop())
+        return pool.run()
 
 
-def _assemble(settings: Settings, environ: Mapping[str, str], stack: ExitStack) -> Supervisor:
+def _assemble(settings: RunnerSettings, environ: Mapping[str, str], stack: ExitStack) -> SlotPool:
     identity = settings.identity
     scratch, cache = _folders(settings, stack)
     inherited = inherited_variables(environ, identity.token)
-    environments = Environments(cache=cache, scratch=scratch, source=Path.cwd(), inherited=inherited)
-    engine = create_engine(default=settings.engine, scratch=scratch, inherited=inherited)
+    environments = Environments(cache=cache, scratch=scratch.path, source=Path.cwd(), inherited=inherited)
+    scratch.on_restore.append(environments.link_package)
+    engine = create_engine(default=settings.anarchy_engine, scratch=scratch.path, inherited=inherited)
     stack.enter_context(closing(engine))
-    player = GovernorPlayer(
-        engine, environments, identity=identity, domain=settings.domain, scratch=scratch, source=Path.cwd()
+    governors = GovernorPlays(
+        environments, identity=identity, domain=settings.anarchy_domain, source=Path.cwd()
     )
 
-    count, reason = (settings.slots, "RUNNER_CONCURRENCY") if settings.slots else default_slots()
+    given = settings.runner_concurrency
+    count, reason = (given, "RUNNER_CONCURRENCY") if given else default_slots()
     log.info(
         "Runner %s started with %d slots (%s) and the %s engine, for %s",
-        *(identity.runner, count, reason, settings.engine, identity.url),
+        *(identity.runner, count, reason, settings.anarchy_engine, identity.url),
     )
     watch_settings = read_watch_settings(environ)
     features = [WATCHES_FEATURE] if watch_settings else []
     client = OperatorClient(identity, slots=count, poll_timeout=settings.poll_timeout, features=features)
-    play: Player = player.play
+    watches = None
     if watch_settings:
         # Not at the top: a runner for governors alone needs no Kubernetes client.
         from anarchy_operator.execution.watches.startup import start_watches
 
-        watches = start_watches(
-            watch_settings, client, engine, environments, scratch=scratch, inherited=inherited
-        )
-        play = _by_assignment(player.play, watches.play)
+        watches = start_watches(watch_settings, client, engine, environments, inherited)
     else:
         threading.Thread(
             target=engine.prepare, args=(environments.base,), name="prepare", daemon=True
         ).start()
-    slots = [Slot(number, client, play, identity.token) for number in range(count)]
-    return Supervisor(client, slots, drain_timeout=settings.drain_timeout, parent=settings.parent)
+    player = Player(engine, scratch, MemoryGuard(count), governors=governors, watches=watches)
+    slots = [SlotWorker(number, client, player, identity.token) for number in range(count)]
+    return SlotPool(client, slots, drain_timeout=settings.drain_timeout, parent=settings.runner_parent_pid)
 
 
-def _by_assignment(governors: Player, watches: Callable[..., Result | None]) -> Player:
-    return lambda assignment, *rest: (watches if "watch" in assignment else governors)(assignment, *rest)
-
-
-def _folders(settings: Settings, stack: ExitStack) -> tuple[Path, Path]:
+def _folders(settings: RunnerSettings, stack: ExitStack) -> tuple[ScratchFolder, Path]:
     try:
-        scratch = stack.enter_context(scratch_folder(settings.scratch))
+        scratch = stack.enter_context(closing(ScratchFolder(settings.anarchy_scratch_dir)))
     except OSError as error:
         raise SettingError(f"ANARCHY_SCRATCH_DIR: no usable scratch folder: {error}") from None
     try:
-        return scratch, cache_folder(settings.cache)
+        return scratch, cache_folder(settings.anarchy_cache_dir)
     except OSError as error:
         raise SettingError(f"ANARCHY_CACHE_DIR: no usable cache folder: {error}") from None

@@ -78,7 +78,7 @@ class Masker:
 
     def result(self, result: Json) -> Json:
         """A masked copy of a run's result. Its outcome and directives stay as they are."""
-        kept = ("rc", "status", *DIRECTIVES)
+        kept = ("rc", "status", "outputLength", *DIRECTIVES)
         self.learn([value for key, value in result.items() if key not in kept])
         masked = {key: value if key in kept else self.value(value) for key, value in result.items()}
         _restore_record_fields(result.get("ansibleRun"), masked.get("ansibleRun"), ("plays", "tasks"))

@@ -27,9 +27,12 @@ _FILLERS = " \t\r\n\"',\\"
 _WITHOUT_FILLERS = str.maketrans("", "", _FILLERS)
 _ESCAPE = re.compile(
     r"""(?:\\+n|\n)\ *-\                              # An item of a YAML list.
-      | \\+(?:u(?P<u>[0-9a-fA-F]{4})|U(?P<U>000[0-9a-fA-F]{5})|x(?P<x>[0-9a-fA-F]{2})|[nrt])?
+      | \\+(?:[n\n]\ +)?                              # YAML may fold a line within another's escape.
+        (?:u(?P<u>[0-9a-fA-F]{4})|U(?P<U>000[0-9a-fA-F]{5})|x(?P<x>[0-9a-fA-F]{2}))
+      | \\{3,}\n\ +[nrt]
+      | \\+[nrt]?
       | %(?P<percent>[0-9a-fA-F]{2})
-      | (?P<entity>&(?:amp|lt|gt|quot|apos|\#[0-9]{1,3}|\#x[0-9a-fA-F]{2});)""",
+      | (?P<entity>&\\*(?:amp|lt|gt|quot|apos|\#[0-9]{1,3}|\#x[0-9a-fA-F]{2});)""",
     re.VERBOSE,
 )
 _PIECE = re.compile(rf"{_ESCAPE.pattern} | (?P<plain>[^{re.escape(_FILLERS)}%&]+|[%&])", re.VERBOSE)
@@ -54,15 +57,16 @@ class SecretFinder:
             self._secrets.add(secret)
             data = secret.encode(errors="replace")
             self._exact.add(base64.b64encode(data).decode())
-            for spelling in _respellings(data):
-                self._skeletons.add(_skeleton(spelling))
+            spellings = set(_respellings(data))
             for part in {secret, *(line.strip() for line in secret.splitlines())}:
                 if len(part) >= SHORTEST_SECRET:
-                    for spelling in {part, json.dumps(part)[1:-1]}:
+                    for spelling in (part, json.dumps(part)[1:-1]):
                         self._exact.add(spelling)
-                        self._skeletons.add(_skeleton(spelling))
-                    # What looks like an escape in the secret may itself have been escaped.
-                    self._skeletons.add(part.translate(_WITHOUT_FILLERS))
+                        spellings.add(spelling)
+            for spelling in spellings:
+                self._skeletons.add(_skeleton(spelling))
+                # What looks like an escape may itself have been escaped.
+                self._skeletons.add(spelling.translate(_WITHOUT_FILLERS))
 
     def spans(self, text: str) -> list[Span]:
         """Where secrets stand, in order and apart from each other."""
@@ -126,7 +130,7 @@ def _decoded(match: re.Match[str]) -> str:
         case "plain":
             return match[0]
         case "entity":
-            return html.unescape(match[0])
+            return html.unescape(match[0].replace("\\", ""))
         case digits:
             return chr(int(match[digits], 16))
 

@@ -37,7 +37,12 @@ def trim_result(result: Json) -> Json:
     if json_size(rest) <= budget:
         return rest | directives
 
-    limits = {"rc": _SMALLEST, "status": _SMALLEST, "statusMessage": _MESSAGE_LIMIT}
+    limits = {
+        "rc": _SMALLEST,
+        "status": _SMALLEST,
+        "outputLength": _SMALLEST,
+        "statusMessage": _MESSAGE_LIMIT,
+    }
     kept = {key: shrink(rest.pop(key), limit) for key, limit in limits.items() if key in rest}
     if "output" in rest:
         kept["output"] = shrink(rest.pop("output"), min(_OUTPUT_LIMIT, budget // 4))

@@ -1,9 +1,11 @@
 import base64
 import json
 import re
+import shutil
 
 import pytest
 
+from anarchy_operator.execution.folders import ScratchFolder
 from anarchy_operator.resources.masking import MASK
 from anarchy_operator.resources.trimming import RESULT_LIMIT, json_size
 from tests.support.scripted_operator import assignment, name_of
@@ -28,7 +30,9 @@ def test_the_record_of_a_play(play):
 
     result = play(work)
 
-    assert set(result) == {"rc", "status", "ansibleRun", "output"}
+    assert set(result) == {"rc", "status", "ansibleRun", "output", "outputLength"}
+    assert result["outputLength"] == len(result["output"])
+    assert len(re.findall(r"(?m)^took \d+\.\d\ds$", result["output"])) == 5
     assert result["rc"] == 0
     (record,) = result["ansibleRun"]["plays"]
     assert set(record) == {"name", "id", "start", "tasks", "stats"}
@@ -44,13 +48,13 @@ def test_the_record_of_a_play(play):
     assert record["stats"] == {"localhost": counts}
     assert [task["name"] for task in record["tasks"]] == ["Greet", "Skip", "Loop", "Ignore", "Hide"]
     for task in record["tasks"]:
-        assert set(task) == {"name", "action", "id", "start", "end", "hosts"}
+        assert set(task) - {"route", "routeReason"} == {"name", "action", "id", "start", "end", "hosts"}
         assert re.fullmatch(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z", task["start"])
         assert record["start"] <= task["start"] <= task["end"]
     greet, skip, loop, ignore, hide = (task["hosts"]["localhost"] for task in record["tasks"])
     assert record["tasks"][0]["action"] == "ansible.builtin.debug"
     assert greet == {"ok": True, "args": {"msg": "web.one"}, "result": {"msg": "web.one", "changed": False}}
-    assert skip["skipped"] and ignore["failed"] and hide["ok"]
+    assert skip["skipped"] and ignore["failed"] and ignore["ignored"] and hide["ok"]
     assert [(item["item"], "ok" in item, "skipped" in item) for item in loop["items"]] == [
         (1, False, True),
         (2, True, False),
@@ -92,6 +96,13 @@ def test_the_message_is_from_the_task_that_failed_the_play(play, shared, tasks):
         ({"tasks": "[{include_tasks: absent.yml}]"}, "absent.yml"),
         ({"tasks": "[{fail: {msg: [one, two]}}]"}, 'fail, fail: ["one", "two"]'),
         ({"tasks": "[{fail: {msg: hush}, no_log: true}]"}, "no_log"),
+        ({"tasks": "[{shell: 'seq 9 >&2; exit 3'}]"}, "return code (3): 5\n6\n7\n8\n9"),
+        (
+            {"tasks": "[{name: Count, fail: {msg: 'no {{ item }}'}, loop: [a, b, c], when: item != 'a'}]"},
+            "localhost failed fail, Count: 2 items failed, first item b: no b",
+        ),
+        ({"tasks": "[{shell: echo why; false, loop: [{pin: 1}], loop_control: {label: one}}]"}, "item one: "),
+        ({"tasks": "[{assert: {that: 1 > 2}}]"}, "Assertion failed: 1 > 2"),
         ({"vars": ["not", "a", "mapping"]}, "The runner could not play this run"),
     ],
 )
@@ -114,6 +125,34 @@ def test_a_huge_result_is_trimmed(play):
     assert tasks_of(result)[1]["hosts"]["localhost"]["result"]["msg"] == "the cause"
 
 
+def test_a_long_output_reaches_the_operator_whole(play, shared):
+    work = assignment("[{debug: {msg: \"{{ range(150000) | join(' ') }}\"}}]")
+
+    result = play(work)
+
+    whole = ""
+    for beat in shared.operator.received("POST", f"/run/{name_of(work)}/heartbeat"):
+        assert beat.body.get("logOffset", len(whole)) == len(whole)
+        whole += beat.body.get("log", "")
+    assert " ".join(map(str, range(150000))) in whole
+    assert (len(whole), whole[-32 * 1024 :]) == (result["outputLength"], result["output"])
+
+
+def test_plays_go_on_when_the_scratch_folder_is_removed(play, shared):
+    work = "[{anarchy_subject_update: {status: {}}}, {command: 'true'}]"
+    play(assignment(work))
+    for removed in ("*/imports", "*", ""):
+        for folder in shared.folder.glob(f"scratch/{removed}"):
+            shutil.rmtree(folder)
+
+        play(assignment(work))
+
+    (folder,) = (shared.folder / "scratch").iterdir()
+    assert folder.stat().st_mode & 0o777 == 0o700
+    ScratchFolder(folder.parent).close()
+    assert folder.exists(), "another runner took it for abandoned"
+
+
 def test_secrets_and_tokens_are_in_no_result_log_or_leftover_file(play, shared):
     secret = {"kind": "Secret", "data": {"key": base64.b64encode(b"fetched-s3cret").decode()}}
     work = assignment(
@@ -121,15 +160,20 @@ def test_secrets_and_tokens_are_in_no_result_log_or_leftover_file(play, shared):
         - name: "Use {{ db.password }}"
           command: {argv: [echo, "{{ db.password }}"]}
         - debug: {msg: ["{{ db | to_json }}", "{{ anarchy_runner_token }}", "{{ anarchy_action }}"]}
+        - command: "true --password {{ db.phrase }}"
+        - debug: {msg: ["{{ db.phrase | quote }}", "{{ db | to_yaml(width=20) }}"]}
         - set_fact: {found: "{{ fetched }}"}
         - debug: {msg: "{{ found.data.key | b64decode }}"}
         - copy: {content: "{{ db.password }}", dest: "{{ anarchy_output_dir }}/kept", mode: "0400"}
         - fail: {msg: "wrong password {{ db.password }}"}
         """,
         action=True,
-        vars={"db": {"password": MARKER, "user": "everybody"}, "fetched": secret},
+        vars={
+            "db": {"password": MARKER, "phrase": "'s3cret' a s3cret s3cret phrase", "user": "everybody"},
+            "fetched": secret,
+        },
     )
-    work["secretVars"] = {"handler": [["db", "password"]]}
+    work["secretVars"] = {"handler": [["db", "password"], ["db", "phrase"]]}
 
     result = play(work, "failed")
 

@@ -3,14 +3,15 @@
 import json
 import subprocess
 import sys
+from contextlib import closing
 
 import psutil
 import pytest
 
-from anarchy_operator.execution.folders import cache_folder, scratch_folder
+from anarchy_operator.execution.folders import ScratchFolder, cache_folder
 from anarchy_operator.execution.limits import default_slots
 from anarchy_operator.execution.output import PlayOutput
-from anarchy_operator.execution.settings import SettingError, inherited_variables, read_settings
+from anarchy_operator.execution.settings import RunnerSettings, SettingError, inherited_variables
 from anarchy_operator.resources.masking import Masker
 from tests.support.scripted_operator import ROOT, runner_environment
 from tests.support.waiting import wait_for
@@ -24,10 +25,14 @@ def python(code, **options):
 
 
 def test_defaults():
-    settings = read_settings({**REQUIRED, "RUNNER_CONCURRENCY": "", "LOG_LEVEL": "debug"})
+    settings = RunnerSettings.read({**REQUIRED, "RUNNER_CONCURRENCY": "", "LOG_LEVEL": "debug"})
 
     assert (settings.identity.url, settings.identity.pod) == ("http://anarchy:5000", "c")
-    assert (settings.slots, settings.engine, settings.drain_timeout) == (None, "warm", 300)
+    assert (settings.runner_concurrency, settings.anarchy_engine, settings.drain_timeout) == (
+        None,
+        "warm",
+        300,
+    )
     assert settings.log_level == "DEBUG"
 
 
@@ -48,7 +53,7 @@ def test_defaults():
 )
 def test_a_bad_setting_is_named(name, value):
     with pytest.raises(SettingError, match=f"^{name}"):
-        read_settings({**REQUIRED, name: value})
+        RunnerSettings.read({**REQUIRED, name: value})
 
 
 def test_an_unusable_folder_gives_one_message(operator, tmp_path):
@@ -71,7 +76,7 @@ def test_plays_do_not_inherit_the_token_under_any_name():
 def test_the_runner_itself_imports_nothing_heavy():
     ran = python("import sys, anarchy_operator.execution.startup; print(*sys.modules)", check=True)
 
-    assert not {"ansible", "ansible_runner", "kubernetes", "pydantic", "yaml"} & set(ran.stdout.split())
+    assert not {"ansible", "ansible_runner", "kubernetes", "flask"} & set(ran.stdout.split())
 
 
 @pytest.mark.parametrize(
@@ -99,8 +104,8 @@ def test_only_the_scratch_folders_of_dead_runners_are_removed(tmp_path):
     (tmp_path / "other/file").mkdir(parents=True)
     (tmp_path / "anarchy-scratch-link").symlink_to(tmp_path / "other")
 
-    with scratch_folder(tmp_path) as first, scratch_folder(tmp_path):
-        assert first.stat().st_mode & 0o777 == 0o700
+    with closing(ScratchFolder(tmp_path)) as first, closing(ScratchFolder(tmp_path)):
+        assert first.path.stat().st_mode & 0o777 == 0o700
 
     assert {path.name for path in tmp_path.iterdir()} == {"other", "anarchy-scratch-link"}
     assert (tmp_path / "other/file").exists()
@@ -114,18 +119,20 @@ def test_a_default_cache_that_others_can_write_is_refused(tmp_path, monkeypatch)
         cache_folder(None)
 
 
-def test_a_reader_of_the_output_that_fell_behind_gets_the_end():
+def test_a_reader_that_fell_behind_gets_the_first_four_mib_and_the_end():
     output = PlayOutput(Masker([]))
-    lines = [f"\x1b[0;32m{n:099}\x1b[0m\r" for n in range(10_000)]
-    for line in lines:
-        output.write_line(line)
-    whole = "".join(f"{n:099}\n" for n in range(10_000))
+    for n in range(6000):
+        output.write_line(f"\x1b[0;32m{n:0999}\x1b[0m\r")
+    whole, pieces, position = "".join(f"{n:0999}\n" for n in range(6000)), [], 0
 
-    offset, text = output.since(0)
+    while position < len(whole):
+        offset, text = output.since(position)
+        assert text == whole[offset : offset + len(text)]
+        pieces.append(text)
+        position = offset + len(text)
 
-    assert offset > 0
-    assert text == whole[offset:]
-    assert output.since(len(whole) - 5) == (len(whole) - 5, "9999\n")
+    assert "".join(pieces) == whole[: 4 * MIB] + whole[-256 * 1024 :]
+    assert output.since(len(whole) - 5) == (len(whole) - 5, "5999\n")
     assert output.tail() == whole[-32 * 1024 :]
 
 

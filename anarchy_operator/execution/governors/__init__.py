@@ -1,1 +1,1 @@
-"""Plays the handlers of governors: an assignment in, a result out."""
+"""What the play of a governor's handler is given."""

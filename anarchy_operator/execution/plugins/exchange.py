@@ -35,8 +35,7 @@ class Exchange:
         folder = os.environ.get(EXCHANGE_VARIABLE)
         return cls(Path(folder)) if folder else None
 
-    def create(self, context: Context) -> None:
-        self.folder.mkdir(mode=0o700)
+    def set_context(self, context: Context) -> None:
         (self.folder / "context").write_text(json.dumps(context))
 
     def context(self) -> Context:
@@ -54,6 +53,12 @@ class Exchange:
 
     def rescued_tasks(self) -> set[str]:
         return set(self._read("rescued"))
+
+    def set_supervisor(self, pid: int) -> None:
+        self._append("supervisor", str(pid))
+
+    def supervisor(self) -> int | None:
+        return next(self._read("supervisor"), None)
 
     def count_call(self, action: str) -> int:
         """1 for this play's first call with that action type, 2 for the second, and so on."""

@@ -41,7 +41,8 @@ class ProjectEnvironment:
 
     def get(self, stop: threading.Event, report: Callable[[str], None] = lambda _: None) -> Environment:
         """Install what is missing, telling `report` so. Raises `InstallError` or `InstallStopped`."""
-        if not self._found:
+        # A cleaner of temporary files may have taken it.
+        if not (self._found and self._found.python.exists()):
             self._found = _for_project(self._install(stop, report), self._settings.project)
         return self._found
 

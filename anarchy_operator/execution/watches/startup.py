@@ -3,7 +3,6 @@
 import logging
 import threading
 from collections.abc import Mapping
-from pathlib import Path
 
 from anarchy_operator.execution.client import OperatorClient
 from anarchy_operator.execution.engines.interface import Engine
@@ -12,9 +11,9 @@ from anarchy_operator.execution.install_cache import InstallError
 from anarchy_operator.execution.settings import SettingError
 from anarchy_operator.execution.watches.artifacts import ObjectFolders
 from anarchy_operator.execution.watches.environment import ProjectEnvironment
-from anarchy_operator.execution.watches.liaison import Liaison
-from anarchy_operator.execution.watches.player import WatchPlayer
+from anarchy_operator.execution.watches.preparation import WatchPlays
 from anarchy_operator.execution.watches.proxy import Proxy
+from anarchy_operator.execution.watches.reporter import WatchReporter
 from anarchy_operator.execution.watches.settings import WatchSettings, artifacts_folder
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.errors import KubeError
@@ -30,18 +29,16 @@ def start_watches(
     client: OperatorClient,
     engine: Engine,
     environments: Environments,
-    *,
-    scratch: Path,
     inherited: Mapping[str, str],
-) -> WatchPlayer:
+) -> WatchPlays:
     folders = ObjectFolders(artifacts_folder(settings))
-    liaison = Liaison(client, folders)
+    reporter = WatchReporter(client, folders)
     proxy = _start_proxy(settings.proxy_port)
     try:
-        Listener(_LOOPBACK, settings.metrics_port).start("user-metrics", liaison.pass_on_metric)
+        Listener(_LOOPBACK, settings.metrics_port).start("user-metrics", reporter.pass_on_metric)
     except OSError as error:
         log.warning("Plays cannot report metrics on port %d: %s", settings.metrics_port, error.strerror)
-    liaison.start()
+    reporter.start()
     environment = ProjectEnvironment(environments, settings)
 
     def prepare() -> None:
@@ -54,7 +51,7 @@ def start_watches(
             engine.prepare(found)
 
     threading.Thread(target=prepare, name="prepare", daemon=True).start()
-    return WatchPlayer(engine, environment, proxy, liaison, folders, scratch=scratch, inherited=inherited)
+    return WatchPlays(environment, proxy, reporter, folders, inherited)
 
 
 def _start_proxy(port: int) -> Proxy:

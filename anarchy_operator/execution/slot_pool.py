@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 
 from anarchy_operator.execution.client import OperatorClient, OperatorError
-from anarchy_operator.execution.slot import Slot
+from anarchy_operator.execution.slot_worker import SlotWorker
 
 log = logging.getLogger(__name__)
 
@@ -20,9 +20,9 @@ _REPORT_GRACE = 10.0
 _ORPHAN_GRACE = 1.0
 
 
-class Supervisor:
+class SlotPool:
     def __init__(
-        self, client: OperatorClient, slots: list[Slot], *, drain_timeout: float, parent: int | None
+        self, client: OperatorClient, slots: list[SlotWorker], *, drain_timeout: float, parent: int | None
     ) -> None:
         self._client = client
         self._slots = slots
@@ -54,8 +54,8 @@ class Supervisor:
     def _watch(self, seconds: float) -> bool:
         """Enforce the claims' timeouts, and wait a little for a request to stop."""
         for slot in self._slots:
-            if claim := slot.claim:
-                claim.end_if_lapsed()
+            if heartbeats := slot.heartbeats:
+                heartbeats.end_if_lapsed()
         with suppress(queue.Empty):
             self._requests.get(timeout=seconds)
             return True
@@ -65,7 +65,7 @@ class Supervisor:
         return self._parent is not None and os.getppid() != self._parent
 
     def _drain(self) -> None:
-        playing = sum(slot.claim is not None for slot in self._slots)
+        playing = sum(slot.heartbeats is not None for slot in self._slots)
         log.info("Stopping: runs in progress (%d) have %gs to finish", playing, self._drain_timeout)
         for slot in self._slots:
             slot.drain()
@@ -91,11 +91,11 @@ class Supervisor:
 
     def _busy(self) -> bool:
         polls_count = time.monotonic() < self._await_polls_until
-        return any(slot.thread.is_alive() and (polls_count or slot.claim) for slot in self._slots)
+        return any(slot.thread.is_alive() and (polls_count or slot.heartbeats) for slot in self._slots)
 
     def _close_polls(self) -> None:
         # Repeated, because a poll that was on its way may arrive after the first request.
-        while any(slot.thread.is_alive() and not slot.claim for slot in self._slots):
+        while any(slot.thread.is_alive() and not slot.heartbeats for slot in self._slots):
             with suppress(OperatorError):
                 self._client.stop_polls()
             time.sleep(_TICK)
@@ -104,6 +104,6 @@ class Supervisor:
         deadline = time.monotonic() + grace
         while self._busy() and time.monotonic() < deadline:
             for slot in self._slots:
-                if claim := slot.claim:
-                    claim.end(reason)
+                if heartbeats := slot.heartbeats:
+                    heartbeats.end(reason)
             time.sleep(_DRAINING_TICK)

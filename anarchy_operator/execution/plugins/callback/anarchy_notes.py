@@ -1,5 +1,6 @@
-"""Notes which failures are rescued. Events do not say, and the run's message must not blame one of them."""
+"""Notes what events do not say: which failures are rescued, and under which process the play runs."""
 
+import os
 from typing import Any
 
 from ansible.playbook.block import Block
@@ -9,10 +10,14 @@ from anarchy_operator.execution.plugins.exchange import Exchange
 
 
 class CallbackModule(CallbackBase):  # type: ignore[misc]
-    CALLBACK_NAME = "anarchy_rescues"
+    CALLBACK_NAME = "anarchy_notes"
     CALLBACK_TYPE = "aggregate"
     CALLBACK_VERSION = 2.0
     CALLBACK_NEEDS_ENABLED = False
+
+    def v2_playbook_on_start(self, playbook: Any) -> None:
+        if exchange := Exchange.of_this_play():
+            exchange.set_supervisor(os.getppid())
 
     def v2_runner_on_failed(self, result: Any, ignore_errors: bool = False) -> None:
         if _has_rescue(result._task):

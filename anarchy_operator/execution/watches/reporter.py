@@ -22,7 +22,7 @@ _CHECK_IN_TIMEOUT = 30.0
 _REPORT_TIMEOUT = 10.0
 
 
-class Liaison:
+class WatchReporter:
     def __init__(self, client: OperatorClient, folders: ObjectFolders) -> None:
         self._client = client
         self._folders = folders

@@ -1,4 +1,4 @@
-"""Keeps the claim on one run alive, and ends its play when the claim is gone."""
+"""Keeps the claim on a run alive, sends its output, and ends its play when the claim is gone."""
 
 import logging
 import threading
@@ -7,7 +7,7 @@ from typing import Self
 
 from anarchy_operator.execution.client import OperatorClient, OperatorError
 from anarchy_operator.execution.engines.interface import Stop
-from anarchy_operator.execution.output import PlayOutput
+from anarchy_operator.execution.output import TAIL_LENGTH, WHOLE_LENGTH, PlayOutput
 from anarchy_operator.protocol import Attempt, Heartbeat
 
 log = logging.getLogger(__name__)
@@ -17,8 +17,8 @@ _REQUEST_TIMEOUT = 10.0
 _CONFIRMATION_TICK = 0.05
 
 
-class Claim:
-    """Sends heartbeats while it is entered. Without an attempt there are none, and it never lapses."""
+class Heartbeats:
+    """Sent while this is entered. Without an attempt there are none, and the claim never lapses."""
 
     def __init__(
         self, client: OperatorClient, run: str, attempt: Attempt | None, output: PlayOutput, polled_at: float
@@ -29,6 +29,10 @@ class Claim:
         self._run = run
         self._attempt = attempt
         self._output = output
+        self._sending = threading.Lock()
+        # How much of the output the operator has.
+        self._sent = 0
+        self._failing = False
         self._released = threading.Event()
         self._confirmed = threading.Event()
         # The claim may be as old as the poll: its answer can lie unread while a process is paused.
@@ -63,6 +67,11 @@ class Claim:
         if self._attempt and time.monotonic() - self._renewed >= (limit := self._attempt["claimTimeout"]):
             self.end(f"The runner did not reach the operator for {limit:g}s, and ended the play")
 
+    def send_remaining_output(self) -> None:
+        """As far as the operator takes it at once: the result must not wait for a log."""
+        while self._attempt and self._sent < self._output.length and self._send(self._attempt):
+            pass
+
     def _count_from(self, moment: float) -> None:
         self._renewed = moment
         if self._attempt:
@@ -71,30 +80,37 @@ class Claim:
     def _beat(self, attempt: Attempt) -> None:
         interval = attempt["heartbeatInterval"]
         tick = min(_LOG_INTERVAL, interval)
-        timeout = min(_REQUEST_TIMEOUT, attempt["claimTimeout"] / 3)
-        sent, failing = 0, False
-        while not self._released.wait(tick if self._confirmed.is_set() or failing else 0):
-            now = time.monotonic()
-            offset, text = self._output.since(sent)
-            if self._confirmed.is_set() and not text and now + tick <= self._renewed + interval:
-                continue
+        pause = tick if self._confirmed.is_set() else 0
+        while not self._released.wait(pause):
+            is_due = not self._confirmed.is_set() or time.monotonic() + tick > self._renewed + interval
+            was_sent = (is_due or self._sent < self._output.length) and self._send(attempt)
+            is_behind = self._sent + TAIL_LENGTH < min(self._output.length, WHOLE_LENGTH)
+            pause = 0 if was_sent and is_behind else tick
+
+    def _send(self, attempt: Attempt) -> bool:
+        """One heartbeat, with the next piece of output. Returns whether the operator took it."""
+        with self._sending:
+            now, (offset, text) = time.monotonic(), self._output.since(self._sent)
             heartbeat = Heartbeat(attempt=attempt["id"])
             if text:
                 heartbeat["log"], heartbeat["logOffset"] = text, offset
             try:
-                self._client.heartbeat(self._run, heartbeat, timeout)
+                self._client.heartbeat(
+                    self._run, heartbeat, min(_REQUEST_TIMEOUT, attempt["claimTimeout"] / 3)
+                )
             except OperatorError as error:
                 if error.status == 410:
                     self.end(str(error))
-                    return
-                if not failing:
+                    self._released.set()
+                elif not self._failing:
                     log.warning("A heartbeat failed, retrying: %s", error, extra={"run": self._run})
-                failing = True
+                self._failing = True
                 if error.status in (400, 413):
                     # Output that the operator will not take must not cost us the claim.
-                    sent = offset + len(text)
-            else:
-                # Counted from before the request, so that we give up before the operator does.
-                self._count_from(now)
-                self._confirmed.set()
-                sent, failing = offset + len(text), False
+                    self._sent = offset + len(text)
+                return False
+            # Counted from before the request, so that we give up before the operator does.
+            self._count_from(now)
+            self._confirmed.set()
+            self._sent, self._failing = offset + len(text), False
+            return True

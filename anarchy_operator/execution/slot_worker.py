@@ -1,33 +1,31 @@
-"""One slot: poll, play, post the result, and again."""
+"""The thread of one slot, which is room for one play: poll, play, post the result, and again."""
 
 import logging
 import random
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import cast
 
-from anarchy_operator.execution.claim import Claim
 from anarchy_operator.execution.client import OperatorClient, OperatorError
+from anarchy_operator.execution.heartbeats import Heartbeats
 from anarchy_operator.execution.output import PlayOutput
+from anarchy_operator.execution.player import Player
 from anarchy_operator.protocol import Assignment, Result
 from anarchy_operator.resources.masking import DIRECTIVES, Masker
 from anarchy_operator.resources.trimming import trim_result
 
 log = logging.getLogger(__name__)
 
-# Plays an assignment, and returns None if the event stopped it. It adds its secrets to the output's masker.
-Player = Callable[[Assignment, PlayOutput, threading.Event], Result | None]
-
 _SHORTEST_EMPTY_POLL = 0.25
 # A connection that the operator closed while it was idle is not worth a warning.
 _QUIET_FAILURES = 3
 
 
-class Slot:
+class SlotWorker:
     def __init__(self, number: int, client: OperatorClient, player: Player, token: str) -> None:
-        self.claim: Claim | None = None
+        self.heartbeats: Heartbeats | None = None
         self.thread = threading.Thread(target=self._work, name=f"slot-{number}", daemon=True)
         self._number = number
         self._client = client
@@ -48,7 +46,7 @@ class Slot:
                 # The next poll tells the operator that the run is lost.
                 log.exception("Could not handle a run", extra={"run": assignment["run"]["metadata"]["name"]})
             finally:
-                self.claim = None
+                self.heartbeats = None
 
     def _next_assignment(self) -> Assignment | None:
         failures, delays = 0, _delays()
@@ -73,23 +71,27 @@ class Slot:
         output = PlayOutput(Masker([self._token, attempt["token"]] if attempt else [self._token]))
         started = time.monotonic()
         log.debug("Playing", extra={"run": run, "slot": self._number})
-        with Claim(self._client, run, attempt, output, self._polled_at) as self.claim:
-            result = self._play(assignment, output, self.claim)
-            if text := output.tail():
-                result["output"] = text
-            result = cast(Result, trim_result(output.masker.result(dict(result))))
+        with Heartbeats(self._client, run, attempt, output, self._polled_at) as self.heartbeats:
+            result = self._play(assignment, output, self.heartbeats)
+            tail = output.tail()
+            left_out = output.length - len(tail)
+            if left_out:
+                self.heartbeats.send_remaining_output()
+            masked = output.masker.result({**result, **({"output": tail} if tail else {})})
+            masked["outputLength"] = left_out + len(masked.get("output", ""))
+            result = cast(Result, trim_result(masked))
             _log_result(run, result, time.monotonic() - started)
             self._post(run, result, attempt["id"] if attempt else None)
 
-    def _play(self, assignment: Assignment, output: PlayOutput, claim: Claim) -> Result:
+    def _play(self, assignment: Assignment, output: PlayOutput, heartbeats: Heartbeats) -> Result:
         try:
-            result = self._player(assignment, output, claim.stop) if claim.confirm() else None
+            result = self._player.play(assignment, output, heartbeats.stop) if heartbeats.confirm() else None
         except Exception as error:
             log.error("%s", output.masker.text(traceback.format_exc()))
             message = f"The runner could not play this run: {type(error).__name__}: {error}"
             return Result(rc=1, status="failed", statusMessage=message)
-        claim.end_if_lapsed()
-        return result or Result(rc=1, status="lost", statusMessage=claim.reason)
+        heartbeats.end_if_lapsed()
+        return result or Result(rc=1, status="lost", statusMessage=heartbeats.reason)
 
     def _post(self, run: str, result: Result, attempt: str | None) -> None:
         for failures, delay in enumerate(_delays(), start=1):

@@ -1,0 +1,154 @@
+"""Plays any assignment: its front end prepares the play, and this runs it and judges the outcome."""
+
+import re
+import shlex
+import tempfile
+import threading
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, Protocol
+
+from anarchy_operator.execution.engines.interface import Engine, Outcome, Play
+from anarchy_operator.execution.folders import ScratchFolder, remove_tree
+from anarchy_operator.execution.install_cache import InstallError, InstallStopped
+from anarchy_operator.execution.memory_guard import MemoryGuard
+from anarchy_operator.execution.output import PlayOutput
+from anarchy_operator.execution.plugins.exchange import EXCHANGE_VARIABLE, Exchange
+from anarchy_operator.execution.recorder import Recorder
+from anarchy_operator.protocol import Result
+from anarchy_operator.resources.times import format_interval
+
+_NOT_STARTED = 127
+_ERROR_START = re.compile(r"^(?:\[ERROR\]:|ERROR!) *", re.MULTILINE)
+_ERROR_LENGTH = 2000
+_LONGEST_MESSAGE = 16 * 1024
+# The exit codes with which Ansible reports an error, rather than dying of something.
+_ERROR_CODES = (1, 2, 4, 5, 250, 255)
+
+
+class NotPlayable(Exception):
+    """No play can be made of an assignment. `result` says why."""
+
+    def __init__(self, result: Result) -> None:
+        self.result = result
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """What each play starts with."""
+
+    # Private, and removed after the play.
+    folder: Path
+    exchange: Exchange
+    output: PlayOutput
+    stop: threading.Event
+
+
+@dataclass(frozen=True)
+class PreparedPlay:
+    play: Play
+    recorder: Recorder
+    # Adds what this front end's results have beyond those of any play.
+    complete: Callable[[Result], None]
+    # Later failures are in `always` sections, or on other hosts.
+    names_every_failure: bool = False
+
+
+class FrontEnd(Protocol):
+    def prepare(self, assignment: Any, workspace: Workspace) -> AbstractContextManager[PreparedPlay]:
+        """Raises NotPlayable, InstallError or InstallStopped."""
+
+
+class Player:
+    def __init__(
+        self,
+        engine: Engine,
+        scratch: ScratchFolder,
+        memory: MemoryGuard,
+        *,
+        governors: FrontEnd,
+        watches: FrontEnd | None,
+    ) -> None:
+        self._engine = engine
+        self._scratch = scratch
+        self._memory = memory
+        self._governors = governors
+        self._watches = watches
+
+    def play(self, assignment: Any, output: PlayOutput, stop: threading.Event) -> Result | None:
+        """None if `stop` ended it. The play's secrets are added to the output's masker."""
+        front_end = self._watches if self._watches and "watch" in assignment else self._governors
+        folder = Path(tempfile.mkdtemp(prefix="play-", dir=self._scratch.restore()))
+        try:
+            workspace = Workspace(folder, Exchange(folder / "anarchy"), output, stop)
+            workspace.exchange.folder.mkdir()
+            with front_end.prepare(assignment, workspace) as prepared:
+                return self._run(prepared, workspace)
+        except NotPlayable as refusal:
+            return refusal.result
+        except InstallError as error:
+            return Result(rc=1, status="failed", statusMessage=str(error))
+        except InstallStopped:
+            return None
+        finally:
+            remove_tree(folder)
+
+    def _run(self, prepared: PreparedPlay, workspace: Workspace) -> Result | None:
+        recorder, exchange, ended = prepared.recorder, workspace.exchange, threading.Event()
+        play = replace(
+            prepared.play, variables={**prepared.play.variables, EXCHANGE_VARIABLE: str(exchange.folder)}
+        )
+
+        def name_slow_tasks() -> None:
+            while not ended.wait(1):
+                recorder.name_slow_task()
+
+        threading.Thread(target=name_slow_tasks, name="slow-tasks", daemon=True).start()
+        try:
+            with self._memory.guarding(exchange.supervisor) as guarded:
+                outcome = self._engine.run(play, recorder.add_event, workspace.stop)
+        finally:
+            ended.set()
+        if outcome.status == "canceled":
+            return None
+        result = Result(rc=outcome.rc, status="successful" if outcome.status == "successful" else "failed")
+        if outcome.status != "successful":
+            result["statusMessage"] = _why_failed(outcome, prepared, workspace, guarded.why_ended)
+        if outcome.rc != _NOT_STARTED:
+            result["ansibleRun"] = {"plays": recorder.plays}
+            prepared.complete(result)
+        return result
+
+
+def write_local_inventory(hosts: Path, python: str | Path) -> str:
+    interpreter = shlex.quote(str(python))
+    hosts.write_text(f"localhost ansible_connection=local ansible_python_interpreter={interpreter}\n")
+    return str(hosts)
+
+
+def _why_failed(outcome: Outcome, prepared: PreparedPlay, workspace: Workspace, why_ended: str | None) -> str:
+    play, recorder = prepared.play, prepared.recorder
+    if outcome.status == "timeout":
+        limit = (
+            format_interval(timedelta(seconds=play.timeout)) if play.timeout >= 1 else f"{play.timeout:g}s"
+        )
+        why_ended = f"The play timed out: it was ended at its timeout of {limit}"
+    if why_ended:
+        return f"{why_ended}, in {task}" if (task := recorder.unfinished_task()) else why_ended
+    failures = recorder.failures(workspace.exchange.rescued_tasks())
+    message = "\n".join(failures if prepared.names_every_failure else failures[:1])
+    message = message or _error_in(workspace.output.tail(), outcome.rc)
+    # The private folder is about to go, and its name would make each attempt's message differ.
+    message = message.replace(f"\nOrigin: {play.directory}/project/{play.playbook}", "")
+    return workspace.output.masker.text(message.replace(str(workspace.folder), "<play>"))[:_LONGEST_MESSAGE]
+
+
+def _error_in(text: str, exit_code: int) -> str:
+    """The cause of a failure that no task had, such as a missing role or a crash."""
+    starts = [match.end() for match in _ERROR_START.finditer(text)]
+    if starts and exit_code in _ERROR_CODES:
+        return text[starts[-1] :].strip().split("\n\n")[0][:_ERROR_LENGTH]
+    return f"Ansible ended with exit code {exit_code}: {text[-_ERROR_LENGTH:].strip() or 'no output'}"

@@ -1,0 +1,141 @@
+"""Prepares one reconcile of a watched object, in that object's folder."""
+
+import json
+import logging
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from anarchy_operator.execution.engines.interface import Play
+from anarchy_operator.execution.folders import write_private
+from anarchy_operator.execution.output import PlayOutput
+from anarchy_operator.execution.player import NotPlayable, PreparedPlay, Workspace, write_local_inventory
+from anarchy_operator.execution.recorder import Recorder
+from anarchy_operator.execution.untrusted import variables_file
+from anarchy_operator.execution.watches.artifacts import ObjectFolders, run_artifacts
+from anarchy_operator.execution.watches.environment import ProjectEnvironment
+from anarchy_operator.execution.watches.proxy import Proxy, Session
+from anarchy_operator.execution.watches.reporter import WatchReporter
+from anarchy_operator.execution.watches.variables import extra_vars, id_of
+from anarchy_operator.protocol import Result, WatchAssignment, WatchPlay
+from anarchy_operator.resources.kinds import Json, Kind
+from anarchy_operator.resources.times import utc_now
+
+log = logging.getLogger(__name__)
+
+_REQUEUE_ACTIONS = ("requeue_after", "operator_sdk.util.requeue_after")
+_TOTALS = ("ok", "changed", "skipped", "failures")
+
+
+class _WatchRecorder(Recorder):
+    """Also finds what Operator SDK's status and `requeue_after` need."""
+
+    def __init__(self, assignment: WatchAssignment, output: PlayOutput) -> None:
+        run, log_events = assignment["run"]["metadata"]["name"], assignment["watch"]["logEvents"]
+        super().__init__(run, output, log_events=log_events, keeps_results=False)
+        self._requeue: Json = {}
+
+    def add_event(self, event: Json) -> None:
+        super().add_event(event)
+        data = event.get("event_data") or {}
+        if data.get("task_action") in _REQUEUE_ACTIONS and "period" in (data.get("res") or {}):
+            self._requeue.setdefault("requeueAfter", str(data["res"]["period"]))
+
+    def complete(self, result: Result) -> None:
+        stats = self.plays[-1].get("stats", {}).get("localhost", {}) if self.plays else {}
+        totals: Json = {name: stats.get(name, 0) for name in _TOTALS}
+        totals["completion"] = utc_now().isoformat(timespec="microseconds")
+        own = {"ansibleResult": totals, "outputLength": self._output.length, **self._requeue}
+        result.setdefault("ansibleRun", {}).update(own)
+
+
+class WatchPlays:
+    def __init__(
+        self,
+        environment: ProjectEnvironment,
+        proxy: Proxy,
+        reporter: WatchReporter,
+        folders: ObjectFolders,
+        inherited: Mapping[str, str],
+    ) -> None:
+        self._environment = environment
+        self._proxy = proxy
+        self._reporter = reporter
+        self._folders = folders
+        self._inherited = inherited
+
+    @contextmanager
+    def prepare(self, assignment: WatchAssignment, workspace: Workspace) -> Iterator[PreparedPlay]:
+        watch, output = assignment["watch"], workspace.output
+        recorder, session = _WatchRecorder(assignment, output), self._session(assignment)
+        output.masker.add([session.secret])
+        output.masker.learn(watch["object"])
+        try:
+            variables = extra_vars(watch)
+        except ValueError as error:
+            recorder.complete(result := Result(rc=1, status="failed", statusMessage=str(error)))
+            raise NotPlayable(result) from None
+        with (
+            self._reporter.playing_for(watch["term"]),
+            self._folders.use(id_of(watch["object"])) as folder,
+            run_artifacts(folder, watch["maxArtifacts"]) as artifacts,
+            self._proxy.open(session) as config,
+        ):
+            environment = self._environment.get(workspace.stop)
+            write_private(folder / "env/extravars", variables_file(variables))
+            # The kubeconfig, and whatever kubectl caches under its name, last only as long as the run.
+            write_private(kubeconfig := workspace.folder / "kubeconfig", json.dumps(config))
+            play = Play(
+                environment=environment,
+                directory=folder,
+                playbook=_playbook(watch, folder / "project"),
+                inventory=inventory(self._inherited, environment.python, folder / "inventory/hosts"),
+                timeout=assignment["attempt"]["playTimeout"],
+                variables={
+                    "KUBECONFIG": str(kubeconfig),
+                    "K8S_AUTH_KUBECONFIG": str(kubeconfig),
+                    "KUBECACHEDIR": str(workspace.folder / "cache"),
+                },
+                arguments=tuple(watch["arguments"]),
+                verbosity=watch["verbosity"],
+                artifacts=artifacts,
+            )
+            yield PreparedPlay(play, recorder, recorder.complete, names_every_failure=True)
+            if watch["debugLogs"]:
+                with suppress(OSError):
+                    text = output.clean((artifacts / "stdout").read_text(errors="replace"))
+                    log.info("Output:\n%s", text, extra={"run": assignment["run"]["metadata"]["name"]})
+
+    def _session(self, assignment: WatchAssignment) -> Session:
+        watch, attempt = assignment["watch"], assignment["attempt"]
+        known = None if watch["knownDependents"] is None else set(watch["knownDependents"])
+
+        def report(kind: Kind, namespace: str) -> bool:
+            return self._reporter.report_dependent(attempt["id"], kind, namespace)
+
+        return Session(
+            id_of(watch["object"]) if watch["injectOwner"] else None, known, report, attempt["playTimeout"]
+        )
+
+
+def inventory(inherited: Mapping[str, str], own_python: Path, hosts: Path) -> str:
+    if given := inherited.get("ANSIBLE_INVENTORY"):
+        return str(Path(given).absolute())
+    # The environment for watches stands in for our own virtual environment, but not for another.
+    other = inherited.get("VIRTUAL_ENV")
+    is_other = other and os.path.realpath(other) != os.path.realpath(sys.prefix)
+    return write_local_inventory(hosts, f"{other}/bin/python3" if is_other else own_python)
+
+
+def _playbook(watch: WatchPlay, project: Path) -> str:
+    if watch["type"] == "playbook":
+        return watch["path"]
+    # Ansible looks beside the playbook first. A roles path of its own would cost each role a warm process.
+    (project / "roles").unlink(missing_ok=True)
+    (project / "roles").symlink_to(Path(watch["path"]).parent)
+    (project / "main.json").write_text(
+        json.dumps([{"hosts": "localhost", "roles": [Path(watch["path"]).name]}])
+    )
+    return "main.json"
