@@ -61,6 +61,8 @@ class Result(TypedDict):
     ansibleRun: NotRequired[Json]
     # The end of the play's masked output.
     output: NotRequired[str]
+    # Of all the output. Where that is more than `output`, heartbeats have carried the rest.
+    outputLength: NotRequired[int]
     continueAction: NotRequired[Json]
     finishAction: NotRequired[Json]
     deleteSubject: NotRequired[Json]
@@ -100,6 +102,8 @@ class WatchAssignment(TypedDict):
 class WatchRecord(TypedDict):
     """The `ansibleRun` of a watch's result. It is absent if Ansible could not be started."""
 
+    # As for a governor's run, but without arguments, and with the results of failed tasks only.
+    plays: NotRequired[list[Json]]
     ansibleResult: Json
     # How many characters the play printed, of which the result's `output` is the end.
     outputLength: int

@@ -51,6 +51,7 @@ class Result(Body):
     status_message: Any = None
     ansible_run: Any = None
     output: str | None = None
+    output_length: Annotated[int, Field(ge=0, lt=2**63)] | None = None
     continue_action: ContinueAction | None = None
     finish_action: FinishAction | None = None
     delete_subject: DeleteSubject | None = None
@@ -68,6 +69,7 @@ class Result(Body):
             "statusMessage": None if message is None else str(message),
             "ansibleRun": self.ansible_run,
             "output": self.output,
+            "outputLength": self.output_length,
         }
         if self.status == "successful":
             result |= self._directives()

@@ -5,10 +5,11 @@ from collections.abc import Callable
 
 import click
 
-from anarchy_operator.cli.common import Failure, cluster_options, current_domain, printable
+from anarchy_operator.cli.common import Failure, cluster_options, current_domain, note, printable
 from anarchy_operator.cli.finding import Found, complete_subject, find, noun, subject_of
 from anarchy_operator.cli.following import Informers, SubjectWatch
 from anarchy_operator.cli.play_output import PACE, PlayPrinter, has_ended, is_playing
+from anarchy_operator.cli.timings import print_timings
 from anarchy_operator.cli.watched_log import print_watched_log
 from anarchy_operator.governors.rules.state import State
 from anarchy_operator.insight.explain import is_at_rest, standing
@@ -22,6 +23,7 @@ from anarchy_operator.resources.subject import Subject
 @click.command()
 @click.argument("name", shell_complete=complete_subject)
 @click.option("-f", "--follow", is_flag=True, help="Go on printing until the work is done.")
+@click.option("--timings", is_flag=True, help="List the slowest tasks of the latest play that has ended.")
 @click.option(
     "--operator-namespace",
     metavar="NAME",
@@ -29,7 +31,7 @@ from anarchy_operator.resources.subject import Subject
     help="For a watched object: where its operator runs, if not in the same namespace.",
 )
 @cluster_options
-def logs(client: KubeClient, name: str, follow: bool, operator_namespace: str | None) -> None:
+def logs(client: KubeClient, name: str, follow: bool, timings: bool, operator_namespace: str | None) -> None:
     """Print the output of a play, with secrets masked.
 
     NAME is a subject, a run or an action, or KIND/NAME of a watched object. Shows the play that is running,
@@ -39,11 +41,17 @@ def logs(client: KubeClient, name: str, follow: bool, operator_namespace: str | 
     Examples:
       anarchy logs my-site -f
       anarchy logs memcached/example
+      anarchy logs my-site --timings
     """
+    if follow and timings:
+        raise click.UsageError("--timings is for a play that has ended, so it does not go with --follow.")
     domain = current_domain()
     found = find(client, name, [domain.subjects, domain.runs, domain.actions], watched=True)
     if not found.is_ours:
         print_watched_log(client, found, operator_namespace or client.namespace, follow=follow)
+        return
+    if timings:
+        _print_latest_timings(client, found)
         return
     printer = PlayPrinter(client)
     if isinstance(run := found.work, Run) and (run.finished or not follow):
@@ -62,6 +70,16 @@ def logs(client: KubeClient, name: str, follow: bool, operator_namespace: str | 
     else:
         _require_play(found, runs, standing(state.subject).message)
         printer.catch_up(runs)
+
+
+def _print_latest_timings(client: KubeClient, found: Found) -> None:
+    work = found.work
+    runs = [work] if isinstance(work, Run) else _runs_of(found, read_state(client, subject_of(client, found)))
+    if not (ended := [run for run in runs if run.result]):
+        raise Failure(printable(f"No play of {noun(found.kind)} {found.name} has ended yet."))
+    latest = max(ended, key=lambda run: _recency(run)[1:])
+    note(f"==> run {latest.name}")
+    print_timings(latest.result.get("ansibleRun"))
 
 
 def follow_plays(

@@ -10,6 +10,7 @@ from anarchy_operator.cli.operator_link import NoAnswer, OperatorLink
 from anarchy_operator.insight.run_log import stored_output
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.resources.run import Run
+from anarchy_operator.resources.view import as_count
 
 # Runners send output about this often.
 PACE = 0.5
@@ -33,6 +34,11 @@ def print_output(text: str) -> None:
     for line in text.removesuffix("\n").split("\n") if text else ():
         color = next((color for start, color in _COLORS.items() if line.startswith(start)), None)
         click.secho("\t".join(map(printable, line.split("\t"))), fg=color)
+
+
+def note_gap(characters: int) -> None:
+    if characters > 0:
+        note(f"[{characters:,} characters of output are not kept here]")
 
 
 def unseen_part(stored: str, printed: str) -> str:
@@ -84,7 +90,10 @@ class PlayPrinter:
     def _print_rest(self, run: Run) -> None:
         self._begin(run)
         self._done.add((run.uid, run.attempt))
-        print_output(unseen_part(stored_output(run), self._printed))
+        stored = stored_output(run)
+        unseen = unseen_part(stored, self._printed)
+        note_gap((as_count(run.result.get("outputLength")) or 0) - len(stored) - self._offset)
+        print_output(unseen)
         if not run.succeeded:
             note(f"==> {run.result.get('status')}: {one_line(str(run.result.get('statusMessage', '')))}")
 
@@ -102,6 +111,7 @@ class PlayPrinter:
                 self._link, self._retry_at = None, time.monotonic() + _RETRY_SECONDS
                 self._complain(str(error))
             return
+        note_gap(answer["offset"] - len(answer["text"]) - self._offset)
         print_output(answer["text"])
         self._printed, self._offset = self._printed + answer["text"], answer["offset"]
 

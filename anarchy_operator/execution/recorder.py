@@ -122,14 +122,15 @@ class Recorder:
         elif outcome == "ok" and result.get("changed"):
             outcome = "changed"
         shows_text = failed or (outcome == "ok" and task["action"] in _DEBUG_ACTIONS)
-        self._report_end(task, outcome, event.get("stdout", "") if shows_text else "")
+        heading = f"Task {outcome}: {data.get('task') or task['name']}"
+        self._report_end(task, heading, event.get("stdout", "") if shows_text else "")
 
-    def _report_end(self, task: Json, outcome: str, text: str) -> None:
+    def _report_end(self, task: Json, heading: str, text: str) -> None:
         took = f"{(parse_time(task['end']) - parse_time(task['start'])).total_seconds():.2f}s"
         self._output.write_line(f"took {took}")
         if self._log_events in ("tasks", "everything"):
             details = f"{self._item_output}\n{text}" if self._log_events == "tasks" else ""
-            self._log(f"Task {outcome}: {task['name']} ({took}){details}")
+            self._log(f"{heading} ({took}){details}")
         self._item_output = ""
 
     def _add_item(self, event: Json, data: Json, outcome: str) -> None:

@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass
 from datetime import datetime
 
+from anarchy_operator.resources.failures import cause_of
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.run import Run
 from anarchy_operator.resources.view import as_count, as_mapping, as_time
@@ -24,6 +25,9 @@ class Task:
     args: Json
     result: Json
     items: list[Json]
+    # How the engine played it, and why not in a quicker way. Either may be empty.
+    route: str = ""
+    route_reason: str = ""
 
     @property
     def seconds(self) -> float | None:
@@ -44,8 +48,12 @@ def tasks_in(ansible_run: object) -> list[Task]:
 
 
 def trimmed_tasks(run: Run) -> int:
+    return trimmed_in(run.result.get("ansibleRun"))
+
+
+def trimmed_in(ansible_run: object) -> int:
     """How many tasks were left out to make the result fit."""
-    plays = _mappings(as_mapping(run.result.get("ansibleRun")).get("plays"))
+    plays = _mappings(as_mapping(ansible_run).get("plays"))
     return sum(as_count(play.get("trimmedTasks")) or 0 for play in plays)
 
 
@@ -71,7 +79,8 @@ def stored_output(run: Run) -> str:
 def _task(task: Json, host: str, entry: Json) -> Task:
     result = as_mapping(entry.get("result"))
     outcome = next((flag for flag in ("failed", "skipped", "ok") if entry.get(flag)), "unfinished")
-    message = next((result[key] for key in ("msg", "censored", "reason", "stderr") if result.get(key)), "")
+    said = next((result[key] for key in ("msg", "censored", "reason", "stderr") if result.get(key)), "")
+    message = cause_of(entry) if outcome == "failed" else said
     return Task(
         name=str(task.get("name") or task.get("action") or "unnamed"),
         action=str(task.get("action") or ""),
@@ -83,6 +92,8 @@ def _task(task: Json, host: str, entry: Json) -> Task:
         args=as_mapping(entry.get("args")),
         result=result,
         items=_mappings(entry.get("items")),
+        route=str(task.get("route") or ""),
+        route_reason=str(task.get("routeReason") or ""),
     )
 
 

@@ -1,6 +1,7 @@
 """The commands for subjects, against one real operator that plays real Ansible."""
 
 import json
+import re
 import signal
 
 import pytest
@@ -103,6 +104,10 @@ def test_run_follows_its_play_with_text_and_typed_vars(anarchy, subject):
     assert result.stdout.count("hello 1e3 42") == 1
     assert result.stdout.endswith("succeeded.\n")
     assert "hello 1e3 42" in anarchy("logs", subject).stdout
+    heading, first, *_ = timings = anarchy("logs", subject, "--timings").stdout.splitlines()
+    assert heading.split() == ["TIME", "SHARE", "ROUTE", "RESULT", "ACTION", "TASK"]
+    assert re.match(r"\d+\.\d\ds +\d+% +\S+ +ok +debug", first)
+    assert any(re.fullmatch(r"1 task in \d+\.\d\ds", line) for line in timings)
 
 
 def test_run_exits_by_how_the_action_finished(anarchy, subject):

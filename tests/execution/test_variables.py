@@ -10,13 +10,10 @@ TEMPLATE = "{{ 7*7 }}"
 
 def seen(play, work, *expressions):
     """The value of each expression in the play, spelled so that nothing is masked."""
-    tasks = [
-        {"debug": {"msg": f"{{{{ {each} | to_json | b64encode | list | join(' ') }}}}"}}
-        for each in expressions
-    ]
+    tasks = [{"debug": {"msg": f"{{{{ {each} | to_json | b64encode | reverse }}}}"}} for each in expressions]
     work["handler"]["tasks"] = tasks
     results = [task["hosts"]["localhost"]["result"] for task in play(work)["ansibleRun"]["plays"][0]["tasks"]]
-    return [json.loads(base64.b64decode(result["msg"])) for result in results]
+    return [json.loads(base64.b64decode(result["msg"][::-1])) for result in results]
 
 
 def test_later_layers_replace_whole_keys(play):

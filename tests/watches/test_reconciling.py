@@ -238,7 +238,8 @@ def test_ignored_and_rescued_failures_are_success(site):
     """
     obj = site.succeeded(site.create("Plain", tasks=tasks))
     assert len(site.runs(obj)) == 1
-    assert re.search(r"Task ok: debug\n.*\n.*saved by the rescue", site.operator.log)
+    assert re.search(r"Task ok: debug \(\d+\.\d\ds\)\n.*\n.*saved by the rescue", site.operator.log)
+    assert re.search(r"Task ignored: fail \(.*\n.*\"ignored\"", site.operator.log)
 
 
 def test_a_failure_is_shown_and_retried_until_it_passes(site):
@@ -248,7 +249,11 @@ def test_a_failure_is_shown_and_retried_until_it_passes(site):
     """
     obj = site.create("Plain", tasks=tasks)
     failure = site.failed(obj)
-    assert (failure["reason"], failure["message"]) == ("Failed", "first\nunknown playbook failure")
+    assert failure["reason"] == "Failed"
+    assert failure["message"].splitlines() == [
+        "localhost failed fail, probe : fail: first",
+        'localhost failed fail, probe : fail: ["not", "text"]',
+    ]
     assert failure["ansibleResult"]["failures"] == 2
     site.wait_runs(obj, 2)
     site.script(obj, "[]")
@@ -277,7 +282,7 @@ def test_requeue_after_lets_the_play_end_and_leaves_the_status_at_the_start(site
     assert end["end"] is True
     assert site.notes(obj, "run")[1]["time"] - end["time"] >= 0.2
     site.script(obj, "- operator_sdk.util.requeue_after: {time: 1h}\n" + FAIL)
-    assert site.failed(obj)["message"] == "not yet"
+    assert site.failed(obj)["message"].endswith(": not yet")
     site.delete(obj)
 
 

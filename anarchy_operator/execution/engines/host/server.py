@@ -41,6 +41,14 @@ def _launcher(engine: str, folder: Path) -> Launcher:
         remove_files(folder / "start")
 
 
+def _working_folder_is_gone() -> bool:
+    try:
+        Path.cwd()
+    except FileNotFoundError:
+        return True
+    return False
+
+
 class Server:
     def __init__(self, control: socket.socket, launcher: Launcher, folder: Path) -> None:
         self._control = control
@@ -78,7 +86,7 @@ class Server:
             return
         channel = socket.socket(fileno=descriptors[0])
         channel.set_inheritable(False)
-        if self._launcher.is_stale():
+        if self._launcher.is_stale() or _working_folder_is_gone():
             self._retire()
             channel.close()
             return
