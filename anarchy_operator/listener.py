@@ -1,4 +1,4 @@
-"""A small HTTP server, for the fixed ports that Operator SDK projects expect."""
+"""A small loopback HTTP server for relays, which need the connection itself: WSGI cannot upgrade one."""
 
 import logging
 import socket
@@ -86,22 +86,14 @@ class Listener(socketserver.ThreadingTCPServer):
     request_queue_size = 128
 
     def __init__(self, host: str, port: int) -> None:
-        self.address_family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
-        if host == "0.0.0.0" and socket.has_dualstack_ipv6():
-            self.address_family, host = socket.AF_INET6, "::"
         self.tls: ssl.SSLContext | None = None
         self.respond: Callable[[Handler], None]
-        super().__init__((host.strip("[]"), port), Handler)
+        super().__init__((host, port), Handler)
         self.port: int = self.server_address[1]
 
     def start(self, name: str, respond: Callable[[Handler], None]) -> None:
         self.respond = respond
         threading.Thread(target=self.serve_forever, args=(3600,), name=name, daemon=True).start()
-
-    def server_bind(self) -> None:
-        if self.address_family == socket.AF_INET6:
-            self.socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
-        super().server_bind()
 
     def get_request(self) -> tuple[socket.socket, Any]:
         connection, address = super().get_request()

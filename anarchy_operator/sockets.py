@@ -7,6 +7,8 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from anarchy_operator.errors import StartupError
+
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
@@ -33,6 +35,14 @@ def bound_socket(host: str, port: int) -> socket.socket:
         bound.close()
         raise
     return bound
+
+
+def bind_address(address: str, purpose: str) -> socket.socket:
+    host, _, port = address.rpartition(":")
+    try:
+        return bound_socket(host, int(port))
+    except OSError as error:
+        raise StartupError(f"Cannot listen on {address} ({purpose}): {error.strerror or error}") from None
 
 
 class ClientSocket(socket.socket):

@@ -2,16 +2,19 @@
 
 import json
 import math
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from flask import current_app, request
 from pydantic import BaseModel, ValidationError
 from werkzeug.exceptions import RequestEntityTooLarge
 
-from anarchy_operator.controller.operator import Operator, WatchedKinds
+from anarchy_operator.controller.operator import Operator
 from anarchy_operator.errors import Missing, Refusal, Unauthenticated
 from anarchy_operator.resources.kinds import Kind
 from anarchy_operator.resources.validation import problems_in
+
+if TYPE_CHECKING:
+    from anarchy_operator.watches.workload import Watches
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -23,7 +26,7 @@ def current_operator() -> Operator:
     return operator
 
 
-def watched_kind(resource: str) -> tuple[WatchedKinds, Kind]:
+def watched_kind(resource: str) -> tuple["Watches", Kind]:
     watches = current_operator().watches
     kind = next((kind for kind in watches.kinds() if kind.resource == resource), None) if watches else None
     if not watches or not kind:

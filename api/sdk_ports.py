@@ -1,6 +1,5 @@
 """The probe and metrics ports that an Operator SDK Deployment expects, served by the API's own views."""
 
-import os
 import socket
 import threading
 
@@ -8,8 +7,9 @@ from flask import Flask, Response
 from werkzeug.serving import WSGIRequestHandler, generate_adhoc_ssl_context, make_server
 
 from anarchy_operator.controller.operator import Operator
-from anarchy_operator.errors import Denied, StartupError, Unauthenticated
+from anarchy_operator.errors import Denied, Unauthenticated
 from anarchy_operator.settings import Settings
+from anarchy_operator.sockets import bind_address
 from api import health, metrics
 from api.errors import error_response
 from api.inputs import bearer_token, current_operator
@@ -68,15 +68,9 @@ def _require_rbac() -> None:
 def _listen(address: str | None, purpose: str) -> socket.socket | None:
     if not address:
         return None
-    host, _, port = address.rpartition(":")
-    both = host == "0.0.0.0" and socket.has_dualstack_ipv6()
-    family = socket.AF_INET6 if both or host.startswith("[") else socket.AF_INET
-    place = "" if both else host.strip("[]"), int(port)
-    try:
-        return socket.create_server(place, family=family, dualstack_ipv6=both)
-    except OSError as error:
-        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error
-        raise StartupError(f"Cannot listen on {address} for {purpose}: {reason}") from None
+    bound = bind_address(address, purpose)
+    bound.listen()
+    return bound
 
 
 class _QuietHandler(WSGIRequestHandler):

@@ -16,9 +16,8 @@ from gunicorn.glogging import Logger
 from gunicorn.workers.gthread import TConn, ThreadWorker
 
 from anarchy_operator.controller.operator import Operator
-from anarchy_operator.errors import StartupError
 from anarchy_operator.settings import Settings
-from anarchy_operator.sockets import ClientSocket, bound_socket
+from anarchy_operator.sockets import ClientSocket, bind_address
 from api.app import create_app
 from api.runs import MAX_POLLS
 
@@ -124,23 +123,13 @@ class _Application(BaseApplication):  # type: ignore[misc]
 
 def serve(settings: Settings, make_operator: Callable[[], Operator]) -> None:
     """`make_operator` is called in the worker, after the fork."""
-    descriptor = _bind(settings.anarchy_api_bind)
+    descriptor = bind_address(settings.anarchy_api_bind, "ANARCHY_API_BIND").detach()
     _allow_more_open_files()
     # What is imported stays shared with the worker only if the collector leaves it alone.
     gc.collect()
     gc.freeze()
     log.info("Serving on %s", settings.anarchy_api_bind)
     _Application(settings, descriptor, make_operator).run()
-
-
-def _bind(address: str) -> int:
-    host, _, port = address.rpartition(":")
-    try:
-        with bound_socket(host, int(port)) as bound:
-            return bound.detach()
-    except OSError as error:
-        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error
-        raise StartupError(f"Cannot listen on {address} (ANARCHY_API_BIND): {reason}") from None
 
 
 def _allow_more_open_files() -> None:

@@ -36,7 +36,7 @@ def _admit() -> tuple[Watches, str]:
     caller = operator.runners.directory.authenticate(bearer)
     if caller.attempt:
         raise Denied("a play's token opens only its own subject")
-    if not isinstance(operator.watches, Watches):
+    if not operator.watches:
         raise Missing("this operator has no watches file")
     return operator.watches, caller.pod
 

@@ -5,9 +5,7 @@ import secrets
 import threading
 import time
 from collections.abc import Callable
-from typing import Protocol
-
-from prometheus_client import CollectorRegistry
+from typing import TYPE_CHECKING
 
 from anarchy_operator.controller.metrics import Metrics
 from anarchy_operator.controller.no_election import NoElection
@@ -20,32 +18,14 @@ from anarchy_operator.kube.loops import LoopContext, Loops
 from anarchy_operator.plays.term import Component, Term, catch_up
 from anarchy_operator.pools.directory import RunnerDirectory
 from anarchy_operator.pools.workload import Runners
-from anarchy_operator.resources.kinds import Json, Kind
 from anarchy_operator.settings import Settings
+
+if TYPE_CHECKING:  # An operator without watches never loads them.
+    from anarchy_operator.watches.workload import Watches
 
 log = logging.getLogger(__name__)
 
 _SLOW_START_SECONDS = 10
-
-
-class WatchedKinds(Component, Protocol):
-    """What the dashboard and the metrics see of a watches file."""
-
-    @property
-    def registry(self) -> CollectorRegistry:
-        """Operator SDK's metrics, and those that plays report."""
-
-    def kinds(self) -> list[Kind]:
-        """The watched kinds that the cluster serves."""
-
-    def objects(self, kind: Kind) -> list[Json]:
-        """From the cache, and whole: a watched kind can be Secret."""
-
-    def describe(self, kind: Kind, namespace: str | None, name: str) -> str:
-        """A sentence on what the object waits for. Only the leader knows."""
-
-    def output(self, kind: Kind, namespace: str | None, name: str, offset: int) -> tuple[str, int, bool]:
-        """The live or last run's masked output, the offset to go on from, and whether it is running."""
 
 
 class Operator:
@@ -55,7 +35,7 @@ class Operator:
         settings: Settings,
         *,
         has_crds: bool = True,
-        watches: Callable[[RunnerDirectory], WatchedKinds] | None = None,
+        watches: Callable[[RunnerDirectory], "Watches"] | None = None,
     ) -> None:
         self.client = client
         self.settings = settings

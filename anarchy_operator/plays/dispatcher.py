@@ -15,6 +15,7 @@ from datetime import timedelta
 from anarchy_operator.errors import ClaimGone, Refusal, Unavailable
 from anarchy_operator.plays.offers import Line, Offers
 from anarchy_operator.plays.target import Target
+from anarchy_operator.plays.waits import Wait
 from anarchy_operator.plays.work import FailedToStart, FinishedAttempt, Group, Hold, Observer, Offer
 from anarchy_operator.protocol import Attempt
 from anarchy_operator.resources.claim import Claim, Loss, Slot
@@ -171,6 +172,12 @@ class Dispatcher:
             for line in self._offers:
                 pending.setdefault(line.group, []).extend(line.offers.values())
             return pending
+
+    def why_queued(self, group: Group) -> Wait:
+        limit = group.max_running
+        if limit and sum(hold.group.name == group.name for hold in self.holds()) >= limit:
+            return Wait("WaitingForCapacity", f"Waiting for one of its kind's {limit} concurrent runs to end")
+        return Wait("WaitingForRunner", f"Waiting for a free slot in a runner of the pool {group.pool}")
 
     def idle_slots(self) -> list[Slot]:
         with self._lock:

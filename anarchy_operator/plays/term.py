@@ -1,5 +1,6 @@
 """What a replica has as long as it runs, and what it has only while it leads."""
 
+import secrets
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol
@@ -19,6 +20,7 @@ class Term:
     """One spell of leadership. Its loops, queues and subscriptions end with it."""
 
     def __init__(self, events: EventRecorder, holds_lease: Callable[[], bool]) -> None:
+        self.id = secrets.token_hex(8)
         self.events = events
         self.loops = Loops()
         self.dispatcher = Dispatcher(self.still_leads)

@@ -16,7 +16,10 @@ class Stale(Exception):
 
 
 class Writer:
-    def __init__(self, client: KubeClient, informers: Iterable[Informer], term: Term) -> None:
+    def __init__(
+        self, client: KubeClient, informers: Iterable[Informer], term: Term, *, by_put: bool = False
+    ) -> None:
+        self._by_put = by_put
         self._client = client
         self._informers = {informer.kind.name: informer for informer in informers}
         self._term = term
@@ -32,7 +35,7 @@ class Writer:
         try:
             stored = self._send(informer, write)
         except (AlreadyExists, Conflict, NotFound) as error:
-            live = informer.refresh(obj["metadata"]["name"])
+            live = informer.refresh(obj["metadata"]["name"], obj["metadata"].get("namespace"))
             # If the object itself is not what is missing, deciding again would change nothing.
             if isinstance(error, NotFound) and (live or isinstance(write, Create)):
                 raise
@@ -54,7 +57,16 @@ class Writer:
                 kind, target.namespace, target.name, uid=target.uid, resource_version=version
             )
         subresource = "status" if write.is_status else None
+        if self._by_put:
+            return client.replace(kind, _edited(write), subresource=subresource)
         return client.json_patch(kind, target.namespace, target.name, _patch(write), subresource=subresource)
+
+
+def _edited(edit: Edit) -> Json:
+    obj = dict(edit.target.raw)
+    for (section, *key), value in edit.values.items():
+        obj[section] = obj[section] | {key[0]: value} if key else value
+    return obj
 
 
 def _patch(edit: Edit) -> list[Json]:

@@ -15,17 +15,17 @@ def shorten(message: str) -> str:
     return message if len(message) <= _MAX_MESSAGE_LENGTH else message[: _MAX_MESSAGE_LENGTH - 1] + "…"
 
 
-def _conditions(status: Json) -> list[Json]:
+def conditions_in(status: Json) -> list[Json]:
     found = status.get("conditions")
     return [each for each in found if isinstance(each, dict)] if isinstance(found, list) else []
 
 
 def ready_condition(status: Json) -> Json:
-    return next((each for each in _conditions(status) if each.get("type") == READY), {})
+    return next((each for each in conditions_in(status) if each.get("type") == READY), {})
 
 
 def failing_condition(status: Json) -> Json:
-    return next((each for each in _conditions(status) if each.get("type") == FAILING), {})
+    return next((each for each in conditions_in(status) if each.get("type") == FAILING), {})
 
 
 def with_failing(conditions: list[Json], reason: str | None, message: str, now: datetime) -> list[Json]:
@@ -52,4 +52,4 @@ def with_ready(view: View, ready: bool, reason: str, message: str, now: datetime
         "observedGeneration": view.generation,
         "lastTransitionTime": since or format_time(now),
     }
-    return [condition, *(each for each in _conditions(view.status) if each is not earlier)]
+    return [condition, *(each for each in conditions_in(view.status) if each is not earlier)]

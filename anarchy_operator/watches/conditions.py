@@ -3,18 +3,12 @@
 from collections.abc import Callable
 
 from anarchy_operator.resources.kinds import Json
-from anarchy_operator.resources.view import as_mapping
 
 OWN_TYPES = ("Running", "Successful", "Failure")
 
 Conditions = list[Json]
 # From the stored conditions and the time to the new ones.
 Transition = Callable[[Conditions, str], Conditions]
-
-
-def conditions_of(obj: Json) -> Conditions:
-    stored = as_mapping(obj.get("status")).get("conditions")
-    return [each for each in stored if isinstance(each, dict)] if isinstance(stored, list) else []
 
 
 def started(conditions: Conditions, now: str) -> Conditions:
@@ -31,13 +25,12 @@ def succeeded(conditions: Conditions, now: str, result: Json) -> Conditions:
 
 
 def failed(conditions: Conditions, now: str, message: str, result: Json) -> Conditions:
-    conditions = _set(_flip(conditions, "Running"), now, "Failure", "True", "Failed", message, result)
+    """Without a result, Ansible did not get to its end."""
+    conditions = _flip(conditions, "Running")
+    if not result:
+        return _set(_flip(conditions, "Successful"), now, "Failure", "True", "Failed", message)
+    conditions = _set(conditions, now, "Failure", "True", "Failed", message, result)
     return _set(conditions, now, "Successful", "False")
-
-
-def could_not_run(conditions: Conditions, now: str, message: str) -> Conditions:
-    conditions = _flip(_flip(conditions, "Running"), "Successful")
-    return _set(conditions, now, "Failure", "True", "Failed", message)
 
 
 def _set(

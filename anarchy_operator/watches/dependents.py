@@ -14,8 +14,7 @@ from anarchy_operator.protocol import OWNER_ANNOTATION, OWNER_MANAGER, OWNER_TYP
 from anarchy_operator.resources.kinds import Json, Kind
 from anarchy_operator.watches.config import GVK
 from anarchy_operator.watches.kinds import WatchedKind
-from anarchy_operator.watches.objects import digest
-from anarchy_operator.watches.standing import Key
+from anarchy_operator.watches.objects import Key, digest
 
 log = logging.getLogger(__name__)
 

@@ -1,4 +1,4 @@
-"""One watch's objects: the caches that every replica keeps, and the leader's writes."""
+"""One watch's objects: the caches that every replica keeps."""
 
 import logging
 import threading
@@ -7,19 +7,17 @@ from collections.abc import Callable, Iterable
 from anarchy_operator.kube.backoff import backoff
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.discovery import describe_kind
-from anarchy_operator.kube.errors import Conflict, KubeError, NotFound
+from anarchy_operator.kube.errors import KubeError
 from anarchy_operator.kube.informer import Informer
 from anarchy_operator.kube.loops import LoopContext, Loops
 from anarchy_operator.resources.domain import Domain
 from anarchy_operator.resources.kinds import Json, Kind
 from anarchy_operator.watches.config import Watch
-from anarchy_operator.watches.objects import Watched
-from anarchy_operator.watches.standing import Key
+from anarchy_operator.watches.objects import Key, Watched
 
 log = logging.getLogger(__name__)
 
 _LONGEST_DISCOVERY_PAUSE = 5.0
-_WRITE_ATTEMPTS = 8
 
 
 class WatchedKind:
@@ -57,47 +55,14 @@ class WatchedKind:
         return self.informers.get(None) or self.informers.get(key.namespace)
 
     def all(self) -> list[Watched]:
-        return [self._view(raw) for informer in self.informers.values() for raw in informer.all()]
+        return [self.view(raw) for informer in self.informers.values() for raw in informer.all()]
 
     def cached(self, key: Key) -> Watched | None:
         informer = self.informer(key)
         raw = informer.get(key.name, key.namespace) if informer else None
-        return self._view(raw) if raw else None
+        return self.view(raw) if raw else None
 
-    def rewrite(
-        self, key: Key, uid: str, change: Callable[[Watched], Json | None], subresource: str | None = None
-    ) -> Watched | None:
-        """Replace the keys that `change` returns for the current object. Returns it, or None if it is gone.
-
-        The first try starts from the cache: a conditional write that succeeds proves it was current.
-        It is a PUT, since Operator SDK's roles need not allow more.
-        """
-        informer = self.informer(key)
-        raw = informer.get(key.name, key.namespace) if informer else None
-        for attempt in range(_WRITE_ATTEMPTS):
-            if not informer or not raw or raw["metadata"]["uid"] != uid:
-                return None
-            changes, not_found = change(self._view(raw)), False
-            if changes:
-                try:
-                    written = self._client.replace(informer.kind, raw | changes, subresource=subresource)
-                except (Conflict, NotFound) as error:
-                    not_found = isinstance(error, NotFound)
-                else:
-                    informer.record(written)
-                    return self._view(written)
-            elif attempt:
-                return self._view(raw)
-            raw = informer.refresh(key.name, key.namespace)
-            if not_found and raw and raw["metadata"]["uid"] == uid:
-                raise NotFound(
-                    f"{informer.kind.resource} has no {subresource} subresource; "
-                    "add it to the CRD, or set manageStatus: false",
-                    404,
-                )
-        raise Conflict(f"{key} keeps changing", 409)
-
-    def _view(self, raw: Json) -> Watched:
+    def view(self, raw: Json) -> Watched:
         return Watched(self._domain, self.watch, raw)
 
     def _await_kind(self, loop: LoopContext) -> Kind | None:

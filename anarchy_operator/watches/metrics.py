@@ -7,6 +7,8 @@ from prometheus_client import CollectorRegistry, Gauge, Histogram
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from anarchy_operator.plays.work import FinishedAttempt, Observer
+from anarchy_operator.protocol import WATCHES_FEATURE
 from anarchy_operator.watches.config import GVK
 from anarchy_operator.watches.kinds import WatchedKind
 from anarchy_operator.watches.user_metrics import UserMetrics
@@ -14,7 +16,7 @@ from anarchy_operator.watches.user_metrics import UserMetrics
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900, 3600)
 
 
-class WatchMetrics(Collector):
+class WatchMetrics(Observer, Collector):
     def __init__(self, kinds: Iterable[WatchedKind], commit: str) -> None:
         self._kinds = list(kinds)
         self.registry = registry = CollectorRegistry(auto_describe=True)
@@ -41,8 +43,9 @@ class WatchMetrics(Collector):
     def count_result(self, gvk: GVK, result: str) -> None:
         self._results.labels(str(gvk), result).inc()
 
-    def time_run(self, gvk: GVK, seconds: float) -> None:
-        self._seconds.labels(str(gvk)).observe(seconds)
+    def ended(self, attempt: FinishedAttempt) -> None:
+        if attempt.group.feature == WATCHES_FEATURE:
+            self._seconds.labels(attempt.group.name).observe(attempt.seconds)
 
     def collect(self) -> Iterator[Metric]:
         labels = ["name", "namespace", *GVK._fields]

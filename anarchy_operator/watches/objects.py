@@ -4,22 +4,37 @@ import hashlib
 import json
 import re
 from collections.abc import Hashable
+from typing import NamedTuple
 
 from anarchy_operator.kube.selectors import parse_selector
+from anarchy_operator.resources.conditions import conditions_in
 from anarchy_operator.resources.domain import Domain
 from anarchy_operator.resources.durations import parse_duration
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.view import View, as_mapping
-from anarchy_operator.watches.conditions import OWN_TYPES, conditions_of
-from anarchy_operator.watches.config import Watch
+from anarchy_operator.watches.conditions import OWN_TYPES
+from anarchy_operator.watches.config import GVK, Watch
 
 _PREFIXES = ("ansible.sdk.operatorframework.io/", "ansible.operator-sdk/")
+
+
+class Key(NamedTuple):
+    gvk: GVK
+    # Empty for a cluster-scoped object.
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        """Also the name of its runs."""
+        return ".".join(filter(None, [self.gvk.kind.lower(), self.namespace, self.name]))
 
 
 class Watched(View):
     def __init__(self, domain: Domain, watch: Watch, raw: Json) -> None:
         super().__init__(domain, raw)
         self.watch = watch
+        self.status = as_mapping(self.status)
+        self.conditions = conditions_in(self.status)
 
     @property
     def has_finalizer(self) -> bool:
@@ -79,8 +94,8 @@ class Watched(View):
         """All but what changes with our own writes, and the metadata that steers us."""
         metadata = {"resourceVersion": None, "managedFields": None, "labels": self._others(self.labels)}
         metadata["annotations"] = self._others(self.annotations)
-        conditions = [each for each in conditions_of(self.raw) if each.get("type") not in OWN_TYPES]
-        status = as_mapping(self.raw.get("status")) | {"conditions": conditions}
+        conditions = [each for each in self.conditions if each.get("type") not in OWN_TYPES]
+        status = self.status | {"conditions": conditions}
         return self.raw | {"metadata": self.metadata | metadata, "status": status}
 
     def _others(self, entries: dict[str, str]) -> dict[str, str]:
@@ -88,4 +103,4 @@ class Watched(View):
 
 
 def digest(value: object) -> str:
-    return hashlib.blake2b(json.dumps(value, sort_keys=True).encode(), digest_size=12).hexdigest()
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:24]

@@ -11,6 +11,8 @@ from anarchy_operator.errors import ClaimGone, StartupError, Unavailable
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.informer import Informer
 from anarchy_operator.kube.loops import LoopContext, Loops
+from anarchy_operator.plays.fence import Fence
+from anarchy_operator.plays.recent import RecentPlays
 from anarchy_operator.plays.term import Term, unsynced
 from anarchy_operator.plays.work import Group
 from anarchy_operator.pools.directory import RunnerDirectory
@@ -22,10 +24,10 @@ from anarchy_operator.watches.config import GVK, Watch, load_watches
 from anarchy_operator.watches.dependents import Dependents
 from anarchy_operator.watches.kinds import WatchedKind
 from anarchy_operator.watches.metrics import WatchMetrics
-from anarchy_operator.watches.plays import Plays
+from anarchy_operator.watches.objects import Key
+from anarchy_operator.watches.plays import WatchPlays
 from anarchy_operator.watches.reconciler import Reconciler
-from anarchy_operator.watches.roll_call import RollCall
-from anarchy_operator.watches.standing import Key
+from anarchy_operator.watches.writes import ObjectWrites
 
 log = logging.getLogger(__name__)
 
@@ -54,14 +56,14 @@ def read_project(path: Path, settings: Settings) -> list[Watch]:
 
 
 @dataclass(frozen=True)
-class _Office:
+class _Leader:
     """What only the leader has."""
 
     term: Term
-    roll_call: RollCall
+    fence: Fence
     reconciler: Reconciler
     dependents: Dependents
-    plays: Plays
+    recent: RecentPlays
 
 
 class Watches:
@@ -85,7 +87,10 @@ class Watches:
         }
         self.metrics = WatchMetrics(self._kinds.values(), settings.openshift_build_commit)
         self.registry = self.metrics.registry
-        self._office: _Office | None = None
+        self._leader: _Leader | None = None
+        # Runners that check in wait for this to count on, since they keep artifacts of objects.
+        self._removals = 0
+        self._removed = threading.Condition()
 
     @property
     def informers(self) -> list[Informer]:
@@ -114,10 +119,16 @@ class Watches:
 
     def lead(self, term: Term) -> None:
         settings = self._settings
-        roll_call = RollCall(term, self._runners, settings.watches_runner, settings.claim_timeout)
-        reconciler = Reconciler(self._kinds, term, roll_call, self.metrics, settings.watches_reconcile_period)
+        fence = Fence(term, self._runners.pods, settings.watches_runner, settings.claim_timeout)
+        reconciler = Reconciler(
+            self._kinds,
+            ObjectWrites(self._client, self._kinds, term, self.metrics.count_result),
+            term,
+            fence,
+            settings.watches_reconcile_period,
+        )
         dependents = Dependents(self._client, settings.watch_namespace, term.loops, reconciler.poke)
-        plays = Plays(reconciler, dependents, term, roll_call.term_id, settings, self.metrics)
+        plays = WatchPlays(reconciler, dependents, term, settings)
         groups = {
             gvk: Group(
                 str(gvk),
@@ -129,59 +140,78 @@ class Watches:
             )
             for gvk in self._kinds
         }
-        self._office = _Office(term, roll_call, reconciler, dependents, plays)
-        term.loops.on_stop(self._leave_office)
-        reconciler.start(groups, settings.reconcile_workers)
+        recent = RecentPlays(plays)
+        term.dispatcher.observers += [recent, self.metrics]
+        self._leader = _Leader(term, fence, reconciler, dependents, recent)
+        term.loops.on_stop(self._step_down)
+        reconciler.start(groups, recent, settings.reconcile_workers)
 
     # For the dashboard.
 
     def kinds(self) -> list[Kind]:
+        """Those that the cluster serves."""
         return [each.kind for each in self._kinds.values() if each.kind]
 
     def objects(self, kind: Kind) -> list[Json]:
+        """From the cache, and whole: a watched kind can be Secret."""
         watched = self._kinds.get(_gvk(kind))
         return [obj.raw for obj in watched.all() if obj.selected or obj.has_finalizer] if watched else []
 
     def describe(self, kind: Kind, namespace: str | None, name: str) -> str:
         if _gvk(kind) not in self._kinds:
             return "Its kind is not watched"
-        office = self._office
-        return office.reconciler.describe(_key(kind, namespace, name)) if office else "Only the leader knows"
+        leader = self._leader
+        return leader.reconciler.describe(_key(kind, namespace, name)) if leader else "Only the leader knows"
 
     def output(self, kind: Kind, namespace: str | None, name: str, offset: int) -> tuple[str, int, bool]:
-        office = self._office
-        return office.plays.output(_key(kind, namespace, name), offset) if office else ("", offset, False)
+        leader, key = self._leader, _key(kind, namespace, name)
+        if not (leader and (schedule := leader.reconciler.schedules.get(key))):
+            return "", offset, False
+        return leader.recent.output(schedule.uid, leader.term.dispatcher.hold(key), offset)
 
     # For runners.
 
     def check_in(
         self, pod: str, terms: list[str], cursor: str, objects: list[ObjectId] | None
     ) -> CheckInAnswer:
-        roll_call = self._in_office().roll_call
-        if roll_call.check_in(pod, terms) and objects is None:
-            roll_call.await_removal(cursor, min(self._settings.poll_timeout, _CHECK_IN_SECONDS))
-        return CheckInAnswer(cursor=roll_call.cursor, gone=list(filter(self._is_gone, objects or ())))
+        leader = self._leading()
+
+        def now() -> str:
+            return f"{leader.term.id}-{self._removals}"
+
+        if set(terms) <= {leader.term.id}:
+            leader.fence.clear(pod)
+            longest = min(self._settings.poll_timeout, _CHECK_IN_SECONDS)
+            with self._removed:
+                self._removed.wait_for(lambda: objects is not None or now() != cursor, longest)
+        return CheckInAnswer(cursor=now(), gone=list(filter(self._is_gone, objects or ())))
 
     def follow_dependents(self, pod: str, attempt: str, kind: Kind, namespace: str) -> None:
-        office = self._in_office()
-        hold = office.term.dispatcher.find(pod, lambda hold: hold.claim.attempt == attempt)
+        leader = self._leading()
+        hold = leader.term.dispatcher.find(pod, lambda hold: hold.claim.attempt == attempt)
         if not hold or not isinstance(hold.key, Key):
             raise ClaimGone("that run is no longer this runner's")
-        office.dependents.follow(self._kinds[hold.key.gvk], kind, namespace)
+        leader.dependents.follow(self._kinds[hold.key.gvk], kind, namespace)
 
-    def _in_office(self) -> _Office:
-        if not (office := self._office):
+    def _leading(self) -> _Leader:
+        if not (leader := self._leader):
             raise Unavailable("this replica no longer leads")
-        return office
+        return leader
 
-    def _leave_office(self) -> None:
-        self._office = None
+    def _step_down(self) -> None:
+        self._leader = None
+        self._note_removal()
+
+    def _note_removal(self) -> None:
+        with self._removed:
+            self._removals += 1
+            self._removed.notify_all()
 
     def _on_change(self, key: Key, new: Json | None) -> None:
-        if office := self._office:
-            office.reconciler.queue.add(key)
+        if leader := self._leader:
+            leader.reconciler.queue.add(key)
             if not new:
-                office.roll_call.note_removal()
+                self._note_removal()
 
     def _is_gone(self, wanted: ObjectId) -> bool:
         """What we do not watch may be another operator's, on the same machine."""

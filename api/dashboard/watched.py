@@ -1,8 +1,9 @@
 """The page of an object that a watches file names, and its buttons."""
 
+from typing import TYPE_CHECKING
+
 from flask import Blueprint, render_template, request, url_for
 
-from anarchy_operator.controller.operator import WatchedKinds
 from anarchy_operator.errors import Missing
 from anarchy_operator.insight import steering
 from anarchy_operator.resources.kinds import Json, Kind
@@ -10,6 +11,9 @@ from api.dashboard.context import current_viewer, leading_dispatcher
 from api.dashboard.steering import Button, done
 from api.dashboard.watched_rows import conditions_of, watched_row
 from api.inputs import current_operator, watched_kind
+
+if TYPE_CHECKING:
+    from anarchy_operator.watches.workload import Watches
 
 blueprint = Blueprint("watched", __name__)
 
@@ -47,7 +51,7 @@ def steer(resource: str, name: str, verb: str) -> Json:
     return done(edit(current_viewer().client, current_operator().runners.directory.domain, kind, obj))
 
 
-def _find(resource: str, name: str) -> tuple[WatchedKinds, Kind, Json]:
+def _find(resource: str, name: str) -> tuple["Watches", Kind, Json]:
     watches, kind = watched_kind(resource)
     viewer = current_viewer()
     namespace = (request.args.get("namespace") or viewer.client.namespace) if kind.namespaced else None

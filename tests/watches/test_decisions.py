@@ -16,7 +16,7 @@ from anarchy_operator.execution.watches.preparation import inventory
 from anarchy_operator.execution.watches.snake_case import snake_case, snake_case_keys
 from anarchy_operator.resources.durations import parse_duration
 from anarchy_operator.watches import conditions
-from anarchy_operator.watches.standing import Standing
+from anarchy_operator.watches.schedule import Schedule
 from anarchy_operator.watches.user_metrics import Report, UserMetrics
 
 UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
@@ -106,7 +106,7 @@ def test_conditions_through_success_failure_and_a_host_error():
         ("Successful", "True", "Successful", "t2"),
         ("Failure", "False", "", "t2"),
     ]
-    assert outline(conditions.could_not_run(found, "t3", "why")[1:]) == [
+    assert outline(conditions.failed(found, "t3", "why", {})[1:]) == [
         ("Running", "False", "Successful", "t1"),
         ("Successful", "False", "Successful", "t2"),
         ("Failure", "True", "Failed", "t3"),
@@ -134,15 +134,15 @@ def test_conditions_through_success_failure_and_a_host_error():
 
 
 def test_retries_double_from_5_ms_to_1000_s_in_place_of_the_period_until_a_success():
-    standing, delays = Standing("uid"), []
+    schedule, delays = Schedule("uid"), []
     for _ in range(20):
-        standing.fail(0, "no")
-        delays.append(standing.next_run(period=60))
+        schedule.fail(0, "no")
+        delays.append(schedule.next_run(period=60))
     assert delays[:3] + delays[-2:] == [0.005, 0.01, 0.02, 1000, 1000]
-    standing.succeed(10)
-    assert (standing.next_run(period=60), standing.next_run(period=0)) == (70, None)
-    standing.fail(0, "no")
-    assert standing.next_run(period=60) == 0.005
+    schedule.succeed(10)
+    assert (schedule.next_run(period=60), schedule.next_run(period=0)) == (70, None)
+    schedule.fail(0, "no")
+    assert schedule.next_run(period=60) == 0.005
 
 
 @pytest.mark.parametrize(

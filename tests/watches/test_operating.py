@@ -33,7 +33,7 @@ def site(control_plane, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::urllib3.exceptions.InsecureRequestWarning")
-def test_a_deployments_flags_and_an_offline_start(site):
+def test_a_deployments_flags(site):
     site.watch(PLAIN + PLAIN.replace("Plain", "Single"))
     host = f"localhost ansible_connection=local ansible_python_interpreter={sys.executable} origin=inventory"
     (site.project / "hosts").write_text(host)
@@ -45,11 +45,9 @@ def test_a_deployments_flags_and_an_offline_start(site):
         --zap-devel --zap-time-encoding=iso8601 --enable-http2=false --leader-elect-resource-lock=leases
         --leader-elect-lease-duration=1m --graceful-shutdown-timeout=1500ms
     """
-    offline = {"ANARCHY_CACHE_DIR": str(site.directory / "empty"), "PIP_NO_INDEX": "1"}
     settings = {"OPERATOR_NAME": "my.operator", "ANSIBLE_DEBUG_LOGS": "True", "ANSIBLE_INVENTORY": "hosts"}
     settings |= {f"WORKER_SINGLE_{site.group.upper().replace('.', '_')}": "1", "RUNNER_CONCURRENCY": "2"}
-    operator = site.start(kubeconfig, *flags.split(), **offline, **settings)
-    assert "Watches will run on the operator's own Ansible, not on ansible==11.*" in operator.log
+    operator = site.start(kubeconfig, *flags.split(), WATCHES_ANSIBLE="own", **settings)
 
     tasks = """
     - operator_sdk.util.note: {seen: "{{ origin }} {{ text }}"}

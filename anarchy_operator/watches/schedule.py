@@ -3,42 +3,23 @@
 from collections.abc import Hashable
 from dataclasses import dataclass
 from datetime import datetime
-from typing import NamedTuple
 
-from anarchy_operator.kube.backoff import backoff
-from anarchy_operator.resources.claim import Claim
-from anarchy_operator.watches.config import GVK
+from anarchy_operator.plays.backoff import Backoff
 
-_FIRST_RETRY = 0.005
-_LONGEST_RETRY = 1000.0
-
-
-class Key(NamedTuple):
-    gvk: GVK
-    # Empty for a cluster-scoped object.
-    namespace: str
-    name: str
-
-    def __str__(self) -> str:
-        """Also the name of its runs."""
-        return ".".join(filter(None, [self.gvk.kind.lower(), self.namespace, self.name]))
-
-
-@dataclass(frozen=True)
-class Run:
-    claim: Claim
-    started: float
-    finalizes: bool
+DEFAULT_BACKOFF = Backoff(0.005, 1000)
 
 
 @dataclass(slots=True)
-class Standing:
+class Schedule:
     """Times are on the monotonic clock. A new leader starts afresh, with one run for every object."""
 
     uid: str
+    backoff: Backoff = DEFAULT_BACKOFF
     # The object's fingerprint when the last run began.
     seen: Hashable = None
-    run: Run | None = None
+    # The attempt whose result is owed.
+    attempt: str | None = None
+    finalizes: bool = False
     # Set while a run is on offer.
     due_since: datetime | None = None
     succeeded_at: float | None = None
@@ -46,8 +27,6 @@ class Standing:
     again_at: float | None = None
     failures: int = 0
     last_failure: str = ""
-    # How much earlier runs have printed, so that a reader's offset never points into the wrong run.
-    printed: int = 0
 
     def next_run(self, period: float) -> float | None:
         """When a run is due if nothing triggers one."""
@@ -59,9 +38,9 @@ class Standing:
         self.seen, self.due_since, self.succeeded_at, self.again_at = fingerprint, None, None, None
 
     def succeed(self, now: float, requeue_after: float | None = None) -> None:
-        self.run, self.failures, self.last_failure, self.succeeded_at = None, 0, "", now
+        self.attempt, self.failures, self.last_failure, self.succeeded_at = None, 0, "", now
         self.again_at = None if requeue_after is None else now + requeue_after
 
     def fail(self, now: float, message: str) -> None:
-        self.run, self.failures, self.last_failure = None, self.failures + 1, message[:500]
-        self.again_at = now + backoff(self.failures, _FIRST_RETRY, _LONGEST_RETRY)
+        self.attempt, self.failures, self.last_failure = None, self.failures + 1, message[:500]
+        self.again_at = now + self.backoff.after(self.failures)
