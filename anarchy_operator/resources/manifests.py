@@ -11,6 +11,7 @@ from typing import Any
 import yaml
 
 from anarchy_operator.resources.kinds import Json
+from anarchy_operator.resources.text import text_of
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 _KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml")
@@ -93,13 +94,11 @@ def _files_in(directory: Path) -> list[Path]:
 
 def _read_text(path: Path) -> str:
     try:
-        data = path.read_bytes()
-        # JSON's way of telling UTF-8, -16 and -32 apart, with or without a BOM, is also YAML's.
-        text = data.decode(json.detect_encoding(data))
+        text = text_of(path.read_bytes())
     except OSError as error:
         raise ManifestError(path, None, error.strerror or str(error)) from error
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
+    except yaml.reader.ReaderError as error:
+        line = Path(path).read_bytes().count(b"\n", 0, error.position) + 1
         raise ManifestError(path, line, f"not valid {error.encoding.upper()}; save it as UTF-8") from error
     # Joining files leaves BOMs at the start of lines, and old Windows tools end a file with Ctrl-Z.
     text = re.sub("(?m)^\ufeff+", "", re.sub("\r+\n?", _newlines, text)).removesuffix("\x1a")

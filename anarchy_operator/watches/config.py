@@ -12,6 +12,7 @@ from anarchy_operator.kube.selectors import parse_selector
 from anarchy_operator.resources.durations import parse_duration
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.manifests import Document, ManifestError, read_documents
+from anarchy_operator.resources.text import text_of
 from anarchy_operator.watches.content import Content, Finder
 
 T = TypeVar("T")
@@ -91,8 +92,7 @@ class _ExpandedFile(PosixPath):
     environment: Mapping[str, str]
 
     def read_bytes(self) -> bytes:
-        data = super().read_bytes()
-        text = _VARIABLE.sub(self._value, data.decode(json.detect_encoding(data)))
+        text = _VARIABLE.sub(self._value, text_of(super().read_bytes()))
         return text.encode(errors="surrogateescape")
 
     def _value(self, match: re.Match[str]) -> str:

@@ -31,13 +31,13 @@ def saved(tmp_path):
         TEXT.replace("\n", "\r"),
         TEXT.encode("utf-8-sig"),
         TEXT.replace("\n", "\r\n").encode("utf-16"),
-        TEXT.encode("utf-16-be"),
+        f"\ufeff{TEXT}".encode("utf-16-be"),
         f"---\n---\n# nothing\n---\n{TEXT}---\n",
         f"# first file\n\ufeff---\n{TEXT}",
         json.dumps(OBJECT, indent="\t"),
         json.dumps({"apiVersion": "v1", "kind": "List", "items": [OBJECT]}),
     ],
-    ids=["plain", "crlf", "cr", "bom", "utf-16", "no-bom", "empty-documents", "joined", "json", "list"],
+    ids=["plain", "crlf", "cr", "bom", "utf-16", "big-end", "empty-documents", "joined", "json", "list"],
 )
 def test_every_way_of_saving_a_file_reads_the_same(saved, content):
     assert [manifest.body for manifest in read_manifests(saved(content))] == [OBJECT]
@@ -52,6 +52,7 @@ def test_every_way_of_saving_a_file_reads_the_same(saved, content):
         ("a: 1\nmsg: {{ greeting }} there\n", ":2: .*put quotes"),
         ("a: 'open\nb: 2\n", "quoted scalar at line 1"),
         (TEXT.encode("cp1252", "replace"), ":4: not valid UTF-8"),
+        ("a: 1".encode("utf-16-be"), r":1: the character U\+0000"),
         ("a: 1\nb: \x07\n", r":2: the character U\+0007"),
         (f"{TEXT}---\n- hosts: all\n", ":10: expected a Kubernetes object"),
         (TEXT.replace("kind", "Kind"), ":1: the object has no kind"),

@@ -3,7 +3,6 @@
 As a program, it installs that Ansible for an image, and prints the path of its Python.
 """
 
-import json
 import logging
 import os
 import re
@@ -14,6 +13,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from yaml.reader import ReaderError
+
 from anarchy_operator.execution.collection_versions import unmet_collections
 from anarchy_operator.execution.engines.interface import Environment
 from anarchy_operator.execution.environments import BUILT_IN, Environments, collections_path
@@ -22,6 +23,7 @@ from anarchy_operator.execution.install_cache import InstallError, InstallStoppe
 from anarchy_operator.execution.requirements import PYTHON_REQUIREMENTS, Requirements
 from anarchy_operator.execution.settings import SettingError
 from anarchy_operator.execution.watches.settings import WatchSettings, artifacts_folder, read_watch_settings
+from anarchy_operator.resources.text import text_of
 
 log = logging.getLogger(__name__)
 
@@ -129,9 +131,8 @@ def requirements_of(settings: WatchSettings) -> Requirements:
 def _read(file: Path) -> str:
     """Without comments, and with the files that it names made absolute, since pip reads a copy."""
     try:
-        data = file.read_bytes()
-        lines = [line.strip() for line in data.decode(json.detect_encoding(data)).splitlines()]
-    except (OSError, UnicodeError) as error:
+        lines = [line.strip() for line in text_of(file.read_bytes()).splitlines()]
+    except (OSError, ReaderError) as error:
         raise InstallError(f"Could not read {file}: {error}") from None
     kept = (line for line in lines if line and not line.startswith("#"))
     return "\n".join(
