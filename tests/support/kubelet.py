@@ -1,4 +1,4 @@
-"""A stand-in for the scheduler and the kubelet: each runner Pod of one namespace is a `runner.py` process."""
+"""Like the simulated node, except that each runner Pod of one namespace really runs, as `runner.py`."""
 
 import base64
 import contextlib
@@ -12,11 +12,12 @@ import time
 import psutil
 
 from anarchy_operator.kube.client import KubeClient
-from anarchy_operator.kube.errors import Conflict, KubeError, NotFound
+from anarchy_operator.kube.errors import KubeError
 from anarchy_operator.kube.informer import Informer
 from anarchy_operator.kube.loops import Loops
+from anarchy_operator.local.node.pod_status import ContainerState
+from anarchy_operator.local.node.pods import bind, remove, report
 from anarchy_operator.resources.kinds import POD, SECRET
-from anarchy_operator.resources.times import format_time, utc_now
 from tests.support.cluster import REPOSITORY
 from tests.support.service import Service
 from tests.support.space import D
@@ -32,6 +33,7 @@ class PodProcess:
     """A pod's first container. Signals go to every process in it."""
 
     def __init__(self, pod, directory):
+        self.pod = pod
         self.name = pod["metadata"]["name"]
         self.pool = pod["metadata"]["labels"][f"{D}/runner"]
         self.directory = directory / self.name
@@ -41,7 +43,6 @@ class PodProcess:
         self.was_terminated = False
         self.start_after = 0
         self.kill_after = None
-        self.reported = None
         # Set to keep the pod in Terminating, untouched, as a node that has lost contact does.
         self.stuck = False
 
@@ -133,7 +134,7 @@ class Kubelet:
         with self._lock:
             self.pods[name].stuck = True
             self.pods[name].kill()
-            self._remove(name)
+            remove(self._client, self.pods[name].pod)
 
     def _run(self, pulse):
         while not pulse.stopping.wait(0.05):
@@ -152,9 +153,7 @@ class Kubelet:
         if spec.get("nodeSelector"):
             return
         if not spec.get("nodeName"):
-            with contextlib.suppress(Conflict, NotFound):
-                binding = {"metadata": {"name": name}, "target": {"kind": "Node", "name": NODE}}
-                self._client.request("POST", f"{self._path(name)}/binding", body=binding)
+            bind(self._client, pod, NODE)
             return
         if name not in self.pods:
             self.pods[name] = PodProcess(pod, self._directory)
@@ -164,11 +163,13 @@ class Kubelet:
         if "deletionTimestamp" in pod["metadata"]:
             self._terminate(pod, container)
         else:
-            self._report(pod, container, self._keep_running(pod, container))
+            waiting = self._keep_running(pod, container) or {}
+            state = ContainerState(**waiting, ready=not waiting, restarts=max(0, container.starts - 1))
+            report(self._client, pod, {each["name"]: state for each in spec["containers"]})
 
     def _terminate(self, pod, container):
         if not container.running:
-            self._remove(container.name)
+            remove(self._client, pod)
         elif not container.was_terminated:
             container.was_terminated = True
             container.kill_after = time.monotonic() + pod["metadata"]["deletionGracePeriodSeconds"]
@@ -221,32 +222,3 @@ class Kubelet:
         if not secret:
             raise LookupError(f"secret {reference['name']}")
         return base64.b64decode(secret["data"][reference["key"]]).decode()
-
-    def _report(self, pod, container, waiting):
-        if container.reported == (container.starts, waiting):
-            return
-        now, spec = format_time(utc_now()), pod["spec"]["containers"][0]
-        state = {
-            "name": spec["name"],
-            "image": spec["image"],
-            "imageID": "",
-            "ready": not waiting,
-            "restartCount": max(0, container.starts - 1),
-            "state": {"waiting": waiting} if waiting else {"running": {"startedAt": now}},
-        }
-        status = {
-            "phase": "Running" if container.starts else "Pending",
-            "conditions": [{"type": "Ready", "status": str(not waiting), "lastTransitionTime": now}],
-            "containerStatuses": [state],
-        }
-        self._client.merge_patch(
-            POD, self._namespace, container.name, {"status": status}, subresource="status"
-        )
-        container.reported = (container.starts, waiting)
-
-    def _remove(self, name):
-        with contextlib.suppress(NotFound):
-            self._client.request("DELETE", self._path(name), body={"gracePeriodSeconds": 0})
-
-    def _path(self, name):
-        return f"/api/v1/namespaces/{self._namespace}/pods/{name}"
