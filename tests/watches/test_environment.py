@@ -23,14 +23,16 @@ def test_what_is_installed_for_a_project(tmp_path):
         given = read_watch_settings({"WATCHES_FILE": str(tmp_path / "watches.yaml"), **environment})
         return requirements_of(given).python.splitlines()
 
-    assert wanted() == ["ansible==11.*", "kubernetes", "jmespath"]
+    assert wanted() == ["ansible==11.*", "kubernetes==33.*", "jmespath"]
     assert (wanted(WATCHES_ANSIBLE="10.7")[0], wanted(WATCHES_ANSIBLE="own")) == ("ansible==10.7.*", [])
     (tmp_path / "requirements.txt").write_text("\ufeff# Ours\r\nnetaddr\r\n-r more.txt\r\n")
     assert wanted(WATCHES_ANSIBLE="own") == wanted()[3:] == ["netaddr", f"-r {tmp_path}/more.txt"]
     (tmp_path / "anarchy.py").touch()
     assert len(wanted()) == 3
     (tmp_path / "watches-requirements.txt").write_text("ansible-core==2.17.1")
-    assert wanted() == ["kubernetes", "jmespath", "ansible-core==2.17.1"]
+    assert wanted() == ["kubernetes==33.*", "jmespath", "ansible-core==2.17.1"]
+    (tmp_path / "watches-requirements.txt").write_text("kubernetes>=34")
+    assert wanted() == ["ansible==11.*", "jmespath", "kubernetes>=34"]
     with pytest.raises(SettingError, match=r"write ansible-core==2\.18"):
         wanted(WATCHES_ANSIBLE="2.18")
 

@@ -1,6 +1,7 @@
 """What plays create through the proxy: its owner, and the runs that its changes trigger."""
 
 import json
+import sys
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -8,11 +9,18 @@ import psutil
 import pytest
 import requests
 import websocket
+import yaml
 
 from anarchy_operator.kube.client import KubeClient
-from anarchy_operator.resources.kinds import SERVICE
+from anarchy_operator.local.node.node import SimulatedNode
+from anarchy_operator.local.node.rules import Rules
+from anarchy_operator.local.node.volumes import CLAIM
+from anarchy_operator.local.process import free_port
+from anarchy_operator.resources.kinds import POD, SECRET, SERVICE
+from tests.support.cluster import can
 from tests.support.space import name_of, unique
-from tests.watches.sites import CONFIG_MAP, Site, crd
+from tests.support.waiting import wait_for
+from tests.watches.sites import CONFIG_MAP, Site, conditions, crd, is_true
 
 WATCHES = """
 - group: GROUP
@@ -24,7 +32,26 @@ WATCHES = """
 - {group: GROUP, version: v1, kind: Deaf, role: probe, watchDependentResources: false}
 - {group: GROUP, version: v1, kind: Global, role: probe}
 """
-PERMISSIONS = ("", "configmaps services services/proxy")
+PERMISSIONS = (
+    "",
+    "configmaps services secrets persistentvolumeclaims pods pods/exec pods/log pods/portforward",
+)
+APPLY = "application/apply-patch+yaml"
+WRITES = [
+    ("PUT", "application/json"),
+    ("PUT", "application/yaml"),
+    ("PATCH", APPLY),
+    ("PATCH", "application/merge-patch+json"),
+    ("PATCH", "application/strategic-merge-patch+json"),
+]
+
+
+def owners(obj):
+    return obj["metadata"].get("ownerReferences", [])
+
+
+def true_ones(obj):
+    return {name for name in conditions(obj) if is_true(obj, name)}
 
 
 @pytest.fixture(scope="module")
@@ -54,6 +81,19 @@ class Play:
     def create(self, kind, **metadata):
         kind = self.site.kinds.get(kind, kind)
         return self.client.create(kind, {"metadata": {"name": unique("made"), **metadata}})
+
+    def send(self, method, path, body, content_type):
+        url = f"{self.url}/api/v1/namespaces/{self.site.namespace}/{path}?fieldManager=play"
+        headers, auth = {"Content-Type": content_type}, (urlsplit(url).username, "")
+        return requests.request(method, url, data=body, headers=headers, auth=auth, timeout=30)
+
+    def apply(self, kind, name, content, **metadata):
+        obj = {"apiVersion": "v1", "kind": kind.name, "metadata": {"name": name, **metadata}, **content}
+        return self.send("PATCH", f"{kind.plural}/{name}", yaml.safe_dump(obj), APPLY).json()
+
+    def kubectl(self, *arguments, stdin=""):
+        options = f"--kubeconfig={self.kubeconfig}", f"--namespace={self.site.namespace}"
+        return self.site.plane.run_kubectl(*options, *arguments, stdin=stdin)
 
     def end(self):
         self.site.release(self.owner)
@@ -107,22 +147,16 @@ def test_kubectl_creates_and_waits_through_the_proxy(site):
 
 def test_whichever_verb_creates_marks_and_what_exists_is_never_adopted(site):
     play, existing = Play(site), site.create(CONFIG_MAP)
-    services, maps = (f"/api/v1/namespaces/{site.namespace}/{each}" for each in ("services", "configmaps"))
 
-    def apply(name, data="data: {a: b}"):
-        body = f"apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: {name}}}\n{data}"
-        headers = {"Content-Type": "application/apply-patch+yaml"}
-        url = f"{play.url}{maps}/{name}?fieldManager=play"
-        return requests.patch(
-            url, data=body, headers=headers, auth=(urlsplit(play.url).username, ""), timeout=10
-        ).json()
+    def apply(name):
+        return play.apply(CONFIG_MAP, name, {"data": {"a": "b"}})
 
     service = {
         "metadata": {"name": unique("put")},
         "spec": {"type": "ExternalName", "externalName": "a.test"},
     }
     put = play.client.replace(SERVICE, service)
-    applied, empty = apply(unique("applied")), apply(unique("empty"), data="")
+    applied, empty = apply(unique("applied")), play.apply(CONFIG_MAP, unique("empty"), {})
     other = {
         "apiVersion": "v1",
         "kind": "ConfigMap",
@@ -136,7 +170,7 @@ def test_whichever_verb_creates_marks_and_what_exists_is_never_adopted(site):
         empty,
         applied,
         apply(name_of(applied)),
-        play.client.request("GET", f"{services}/{name_of(put)}"),
+        site.get(put),
     ):
         assert obj["metadata"]["ownerReferences"] == [play.reference]
     assert "ownerReferences" not in apply(name_of(existing))["metadata"]
@@ -149,6 +183,110 @@ def test_whichever_verb_creates_marks_and_what_exists_is_never_adopted(site):
 
     site.patch(applied, {"metadata": {"ownerReferences": None}})
     site.succeeded(play.owner, runs=2)
+
+
+def test_a_role_disowns_by_any_verb_and_data_is_owned_only_as_under_operator_sdk(site):
+    play = Play(site)
+    claim = {"spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}}
+    spared = [play.apply(CLAIM, unique("claim"), claim), play.apply(SECRET, unique("secret"), {"data": {}})]
+    spared.append(play.apply(CLAIM, unique("claim"), claim, ownerReferences=None))
+    assert owners(play.create(SECRET)) == [play.reference]
+    for nothing in (None, []):
+        assert owners(play.create(CONFIG_MAP, ownerReferences=nothing)) == []
+        assert owners(play.apply(CONFIG_MAP, unique("applied"), {}, ownerReferences=nothing)) == []
+        for method, content_type in WRITES:
+            name = name_of(play.create(CONFIG_MAP))
+            body = {
+                "apiVersion": "v1",
+                "kind": "ConfigMap",
+                "metadata": {"name": name, "ownerReferences": nothing},
+            }
+            answer = play.send(method, f"configmaps/{name}", json.dumps(body), content_type).json()
+            assert owners(answer) == owners(site.get(answer)) == [], (nothing, content_type)
+    assert [owners(site.get(each)) for each in spared] == [[], [], []]
+    play.end()
+    site.settle()
+    runs = len(site.runs(play.owner))
+    site.delete(spared[1])
+    site.succeeded(play.owner, runs + 1)
+
+
+def test_a_put_keeps_the_owner_unless_its_sender_saw_it_and_dropped_it(site):
+    play, other = Play(site), Play(site)
+    name, secret = name_of(play.create(CONFIG_MAP)), play.apply(SECRET, unique("secret"), {})
+    manifest = f"apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: {name}}}\ndata: {{day: 2026-01-02}}"
+    written = [
+        play.client.replace(CONFIG_MAP, {"metadata": {"name": name}}),
+        other.client.replace(CONFIG_MAP, {"metadata": {"name": name}, "data": {"by": "other"}}),
+        json.loads(play.kubectl("replace", "-f-", "-ojson", "--validate=false", stdin=manifest)),
+        play.send("PUT", f"configmaps/{name}", manifest + "\nimmutable: no", "application/yaml").json(),
+    ]
+    assert [owners(each) for each in written] == [[play.reference]] * 4
+    assert written[-1]["data"] == {"day": "2026-01-02"}
+    replaced = play.client.replace(SECRET, {"metadata": {"name": name_of(secret)}})
+    assert replaced["metadata"]["annotations"] == secret["metadata"]["annotations"]
+
+    del written[-1]["metadata"]["ownerReferences"]
+    assert owners(play.client.replace(CONFIG_MAP, written[-1])) == []
+    assert owners(play.client.replace(CONFIG_MAP, {"metadata": {"name": name}})) == []
+    play.end(), other.end()
+
+
+def test_repeated_headers_pass_both_ways(site):
+    play = Play(site, "Deaf")
+    site.plane.run_kubectl(
+        "create", "clusterrole", site.namespace, "--verb=impersonate", "--resource=users,groups"
+    )
+    account = f"--serviceaccount={site.namespace}:operator"
+    site.plane.run_kubectl(
+        "create", "clusterrolebinding", site.namespace, f"--clusterrole={site.namespace}", account
+    )
+    wait_for(lambda: can(site.plane, site.namespace, "operator", "impersonate", "users"), "the permission")
+    me = json.loads(
+        play.kubectl("--as=pat", "--as-group=red", "--as-group=green", "auth", "whoami", "-ojson")
+    )
+    assert me["status"]["userInfo"]["groups"] == ["red", "green", "system:authenticated"]
+    body = json.dumps({"metadata": {"name": unique("odd")}, "one": 1, "two": 2})
+    warnings = play.send("POST", "configmaps", body, "application/json").raw.headers.getlist("Warning")
+    assert warnings == [f'299 - "unknown field \\"{field}\\""' for field in ("one", "two")]
+    play.end()
+
+
+def test_modules_and_kubectl_reach_into_a_pod(site, tmp_path):
+    rule = {"log": "up\n", "exec": [{"match": "^hello", "stdout": "hi", "exitCode": 3}]}
+    rules = Rules.model_validate({"pods": [rule | {"ports": [{"port": 80, "body": "served"}]}]})
+    tasks = f"""
+    - module_defaults:
+        kubernetes.core.k8s_cp: {{namespace: NAMESPACE, pod: NAME}}
+      block:
+      - kubernetes.core.k8s_exec: {{namespace: NAMESPACE, pod: NAME, command: hello there}}
+        register: ran
+        failed_when: (ran.rc, ran.stdout) != (3, 'hi')
+      - kubernetes.core.k8s_log: {{namespace: NAMESPACE, name: NAME}}
+        register: logged
+        failed_when: logged.log_lines[0] != 'up'
+      - kubernetes.core.k8s_cp: {{content: copied, remote_path: /data/a}}
+      - shell: |
+          set -ex; cd {tmp_path}
+          kubectl -n NAMESPACE exec NAME -- hello > said || echo " $?" >> said
+          kubectl -n NAMESPACE cp NAME:/data/a a
+          kubectl -n NAMESPACE cp a NAME:/data/b
+          kubectl -n NAMESPACE port-forward NAME --address=127.0.0.1 {(port := free_port())}:80 > forwarding &
+          until [ -s forwarding ]; do kill -0 $!; sleep 0.1; done
+          {sys.executable} -c "import http.client as h; c = h.HTTPConnection('127.0.0.1', {port}); \\
+            c.request('GET', '/'); print(c.getresponse().read().decode())" > page
+          kill $!
+      - kubernetes.core.k8s_cp: {{state: from_pod, remote_path: /data, local_path: {tmp_path}}}
+    """
+    with SimulatedNode(site.plane, rules, namespace=site.namespace):
+        pod = site.create(POD, {"containers": [{"name": "main", "image": "app"}]})
+        site.wait(pod, lambda found: found["status"]["phase"] == "Running")
+        owner = site.create("Deaf", tasks=tasks, name=name_of(pod))
+        assert is_true(
+            site.wait(owner, lambda found: {"Successful", "Failure"} & true_ones(found)), "Successful"
+        ), site.get(owner)
+    found = {name: (tmp_path / name).read_text() for name in ("said", "page", "data/a", "data/b")}
+    assert found == {"said": "hi 3\n", "page": "served\n", "data/a": "copied", "data/b": "copied"}
 
 
 def test_status_changes_in_the_same_fields_trigger_nothing(site):
@@ -226,9 +364,9 @@ def test_streams_and_upgrades_pass_and_end_with_the_run_as_its_secret_does(site)
 
     with pytest.raises(websocket.WebSocketBadStatusException, match="403") as refused:
         websocket.create_connection(
-            f"ws://127.0.0.1:{address.port}/api/v1/namespaces/a/pods/b/exec", header=header
+            f"ws://127.0.0.1:{address.port}/api/v1/namespaces/a/pods/b/attach", header=header
         )
-    assert b"pods/exec" in refused.value.resp_body
+    assert b"pods/attach" in refused.value.resp_body
     assert requests.get(f"{plain_url}/version", timeout=10).status_code == 401
     listening = [each for each in site.operator.runner.net_connections() if each.status == psutil.CONN_LISTEN]
     assert {each.laddr.ip for each in listening} == {"127.0.0.1"}

@@ -28,6 +28,9 @@ from anarchy_operator.resources.text import text_of
 log = logging.getLogger(__name__)
 
 _NAMES_ANSIBLE = re.compile(r"(?im)^ansible([-_]core)?\s*([<>=~!;@#]|$)")
+_NAMES_CLIENT = re.compile(r"(?im)^kubernetes\s*([\[<>=~!;@#]|$)")
+# The version in Operator SDK's image. Under 37, k8s_cp cannot copy a folder from a pod.
+_CLIENT = "kubernetes==33.*"
 _OTHER_FILE = re.compile(r"^(-[rc]|--requirement|--constraint)[ =]*(?!\w+://)(\S+)")
 _FIRST_RETRY_SECONDS = 5.0
 _LONGEST_RETRY_SECONDS = 300.0
@@ -125,7 +128,8 @@ def requirements_of(settings: WatchSettings) -> Requirements:
     if not settings.ansible:
         return Requirements(python=own)
     ansible = [] if _NAMES_ANSIBLE.search(own) else [settings.ansible]
-    return Requirements(python="\n".join([*ansible, "kubernetes", "jmespath", own]).strip())
+    client = [] if _NAMES_CLIENT.search(own) else [_CLIENT]
+    return Requirements(python="\n".join([*ansible, *client, "jmespath", own]).strip())
 
 
 def _read(file: Path) -> str:
@@ -141,7 +145,9 @@ def _read(file: Path) -> str:
 
 
 def _for_project(environment: Environment, project: Path) -> Environment:
-    variables = dict(environment.variables)
+    # The proxy's URL holds the run's secret, and kubectl and oc refuse such a URL for a WebSocket.
+    over_spdy = {"KUBECTL_REMOTE_COMMAND_WEBSOCKETS": "false", "KUBECTL_PORT_FORWARD_WEBSOCKETS": "false"}
+    variables = dict(environment.variables) | over_spdy
     if project != Path.cwd():
         variables["ANSIBLE_ROLES_PATH"] += f"{os.pathsep}{project / 'roles'}"
         variables["ANSIBLE_COLLECTIONS_PATH"] += f"{os.pathsep}{project / 'collections'}"

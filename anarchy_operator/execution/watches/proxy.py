@@ -2,25 +2,24 @@
 
 import base64
 import json
-import logging
 import secrets
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from urllib.parse import parse_qs, quote, urlsplit
+from urllib.parse import parse_qs, urlsplit
 
-from anarchy_operator.execution.watches.ownership import Address, is_marked_for_kind, marks
-from anarchy_operator.execution.watches.relay import Relay, Streams, send
-from anarchy_operator.kube.client import KubeClient, api_path
+import urllib3
+
+from anarchy_operator.execution.watches.marking import Marking, metadata_of, parsed
+from anarchy_operator.execution.watches.ownership import Address, is_marked_for_kind
+from anarchy_operator.execution.watches.relay import Outgoing, Relay, Streams, send
+from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.discovery import ServedKind, served_kinds
-from anarchy_operator.kube.errors import Forbidden, KubeError
+from anarchy_operator.kube.errors import KubeError
 from anarchy_operator.listener import Handler
-from anarchy_operator.protocol import OWNER_MANAGER, ObjectId
+from anarchy_operator.protocol import ObjectId
 from anarchy_operator.resources.kinds import Json, Kind
-from anarchy_operator.resources.view import as_mapping
-
-log = logging.getLogger(__name__)
 
 _WATCHABLE = frozenset({"get", "list", "watch"})
 
@@ -97,59 +96,39 @@ class Proxy:
     def _pass_on(self, request: Handler, session: Session, body: bytes) -> None:
         if "upgrade" in request.headers.get("Connection", "").lower():
             return self._relay.tunnel(request, body, session.streams)
+        outgoing = Outgoing.of(request, body, session.timeout)
         address, query = Address.of(request.path), parse_qs(urlsplit(request.path).query)
         is_for_one = address and (bool(address.name) != (request.command == "POST")) and "watch" not in query
-        may_create = request.command in ("POST", "PUT", "PATCH")
-        owner = session.owner
-        kind = self._kind_at(address) if owner and address and is_for_one else None
-        if not (
-            owner
-            and address
-            and kind
-            and (may_create or (request.command == "GET" and session.follows(kind)))
-        ):
-            return self._relay.stream(request, body, session.streams, session.timeout)
+        kind = self._kind_at(address) if session.owner and address and is_for_one else None
+        if session.owner and address and kind:
+            if request.command in ("POST", "PUT", "PATCH"):
+                marking = Marking(self._client, self._relay, session.owner, kind, address, outgoing)
+                return send(request, *self._write(session, marking, is_dry_run="dryRun" in query))
+            if request.command == "GET" and session.follows(kind):
+                response = self._relay.fetch(outgoing)
+                if is_marked_for_kind(session.owner, metadata_of(parsed(response.data))):
+                    session.note_dependent(kind, address.namespace)
+                return send(request, response, response.data)
+        return self._relay.stream(request, outgoing, session.streams)
 
-        if request.command == "POST":
-            body = _marked(body, owner, address.namespace)
-            session.note_dependent(kind, address.namespace)
+    def _write(
+        self, session: Session, marking: Marking, *, is_dry_run: bool
+    ) -> tuple[urllib3.BaseHTTPResponse, bytes]:
+        """The answer, and the body that the play gets with it."""
+        kind, namespace, outgoing = marking.kind, marking.address.namespace, marking.before()
+        if outgoing.method == "POST":
+            session.note_dependent(kind, namespace)
         # A mark can be added only to what we can read.
-        as_json = may_create and "protobuf" in request.headers.get("Accept", "")
-        response = self._relay.fetch(request, body, session.timeout, as_json=as_json)
-        data = response.data
-        if response.status == 201 or (response.status == 200 and session.follows(kind)):
-            obj = _parsed(data)
-            is_new = response.status == 201 and "dryRun" not in query and obj.get("kind") == kind.name
-            if is_new or is_marked_for_kind(owner, as_mapping(obj.get("metadata"))):
-                session.note_dependent(kind, address.namespace)
-            if is_new and (marked := self._mark_afterwards(owner, kind, obj)):
-                data = json.dumps(marked).encode()
-        return send(request, response, data)
-
-    def _mark_afterwards(self, owner: ObjectId, kind: Kind, obj: Json) -> Json | None:
-        """Only the answer tells whether a PUT or an apply has created the object.
-
-        A mark in an applied body would also belong to the applier, whose next apply would remove it.
-        """
-        metadata = obj["metadata"]
-        changes = marks(owner, metadata, metadata.get("namespace", ""))
-        if metadata | changes == metadata:
-            return None
-        path, query = _path_of(kind, metadata), {"fieldManager": OWNER_MANAGER}
-        try:
-            try:
-                patch = {"metadata": changes | {"uid": metadata["uid"]}}
-                merge = "application/merge-patch+json"
-                return self._client.request("PATCH", path, body=patch, query=query, content_type=merge)
-            except Forbidden:
-                return self._client.request(
-                    "PUT", path, body=obj | {"metadata": metadata | changes}, query=query
-                )
-        except KubeError as error:
-            log.warning(
-                "Cannot mark the new %s %s as %s's: %s", kind.name, metadata["name"], owner.name, error
-            )
-            return None
+        wants_protobuf = "protobuf" in outgoing.headers.get("Accept", "")
+        response = self._relay.fetch(outgoing.accepting_json() if wants_protobuf else outgoing)
+        obj = parsed(response.data)
+        if is_dry_run or obj.get("kind") != kind.name:
+            return response, response.data
+        is_new = response.status == 201
+        if is_new or is_marked_for_kind(marking.owner, obj["metadata"]):
+            session.note_dependent(kind, namespace)
+        changed = marking.after_creation(obj) if is_new else marking.after_update(obj)
+        return response, json.dumps(changed).encode() if changed else response.data
 
     def _kind_at(self, address: Address) -> Kind | None:
         """None also for a kind that could not be watched, such as a review."""
@@ -158,25 +137,6 @@ class Proxy:
             self._served[group] = {each.kind.plural: each for each in served_kinds(self._client, *group)}
         served = self._served[group].get(address.plural)
         return served.kind if served and served.verbs >= _WATCHABLE else None
-
-
-def _path_of(kind: Kind, metadata: Json) -> str:
-    scope = f"/namespaces/{metadata['namespace']}" if kind.namespaced else ""
-    return f"{api_path(kind.group, kind.version)}{scope}/{kind.plural}/{quote(metadata['name'], safe='')}"
-
-
-def _marked(body: bytes, owner: ObjectId, namespace: str) -> bytes:
-    """A body that is not JSON stays as it is, and its object is marked afterwards."""
-    if not (obj := _parsed(body)):
-        return body
-    metadata = as_mapping(obj.get("metadata"))
-    return json.dumps(obj | {"metadata": metadata | marks(owner, metadata, namespace)}).encode()
-
-
-def _parsed(data: bytes) -> Json:
-    with suppress(ValueError, RecursionError):
-        return as_mapping(json.loads(data))
-    return {}
 
 
 def _username(authorization: str) -> str:

@@ -2,6 +2,7 @@
 
 import http.client
 import io
+import json
 import select
 import socket
 import ssl
@@ -9,7 +10,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from types import SimpleNamespace
-from typing import cast
+from typing import NamedTuple, Self, cast
 from urllib.parse import urlsplit
 
 import urllib3
@@ -25,6 +26,35 @@ _NOT_PASSED_ON = frozenset(
 )
 _CHUNK = 1 << 16
 _HANDSHAKE_SECONDS = 60
+
+
+class Outgoing(NamedTuple):
+    """A play's request, on its way to the API server."""
+
+    method: str
+    target: str
+    body: bytes
+    headers: urllib3.HTTPHeaderDict
+    timeout: float
+
+    @classmethod
+    def of(cls, request: Handler, body: bytes, timeout: float) -> Self:
+        headers = urllib3.HTTPHeaderDict(_passed_on(request.headers.items()))
+        return cls(request.command, request.path, body, headers, timeout)
+
+    def with_json(self, obj: object) -> Self:
+        return self._with_json_as("Content-Type")._replace(body=json.dumps(obj).encode())
+
+    def accepting_json(self) -> Self:
+        return self._with_json_as("Accept")
+
+    def as_dry_run(self) -> Self:
+        return self._replace(target=f"{self.target}{'&' if '?' in self.target else '?'}dryRun=All")
+
+    def _with_json_as(self, header: str) -> Self:
+        headers = self.headers.copy()
+        headers[header] = "application/json"
+        return self._replace(headers=headers)
 
 
 class Streams:
@@ -63,14 +93,11 @@ class Relay:
         self._server = credentials.cluster.server
         self._transport = Transport(credentials)
 
-    def fetch(
-        self, request: Handler, body: bytes, timeout: float, *, as_json: bool
-    ) -> urllib3.BaseHTTPResponse:
-        headers = _passed_on(request.headers.items()) | ({"Accept": "application/json"} if as_json else {})
-        return self._open(request, body, headers, timeout, stream=False)
+    def fetch(self, outgoing: Outgoing) -> urllib3.BaseHTTPResponse:
+        return self._open(outgoing, stream=False)
 
-    def stream(self, request: Handler, body: bytes, streams: Streams, timeout: float) -> None:
-        response = self._open(request, body, _passed_on(request.headers.items()), timeout, stream=True)
+    def stream(self, request: Handler, outgoing: Outgoing, streams: Streams) -> None:
+        response = self._open(outgoing, stream=True)
         try:
             if request.command == "HEAD" or response.status in (204, 304):
                 return send(request, response, b"")
@@ -108,11 +135,10 @@ class Relay:
             with streams.hold(lambda: request.connection.shutdown(socket.SHUT_RDWR)):
                 _pump(request.connection, upstream)
 
-    def _open(
-        self, request: Handler, body: bytes, headers: dict[str, str], timeout: float, *, stream: bool
-    ) -> urllib3.BaseHTTPResponse:
+    def _open(self, outgoing: Outgoing, *, stream: bool) -> urllib3.BaseHTTPResponse:
         def attempt() -> urllib3.BaseHTTPResponse:
-            return self._transport.open(request.command, request.path, body or None, headers, timeout, stream)
+            method, target, body, headers, timeout = outgoing
+            return self._transport.open(method, target, body or None, headers, timeout, stream)
 
         try:
             response = attempt()
@@ -136,11 +162,11 @@ class Relay:
                 name = cluster.tls_server_name or server.hostname
                 upstream = self._credentials.tls_context().wrap_socket(upstream, server_hostname=name)
             own = {"Host": server.netloc, "Connection": "Upgrade", "Content-Length": str(len(body))}
-            # Repeated headers stay apart: SPDY clients name each protocol version in one of its own.
-            kept = [
-                (name, value) for name, value in request.headers.items() if name.lower() not in _NOT_PASSED_ON
+            headers = [
+                *_passed_on(request.headers.items()),
+                *own.items(),
+                *self._credentials.headers().items(),
             ]
-            headers = [*kept, *own.items(), *self._credentials.headers().items()]
             lines = [
                 f"{request.command} {server.path}{request.path} HTTP/1.1",
                 *map(": ".join, headers),
@@ -159,18 +185,16 @@ def send(request: Handler, response: urllib3.BaseHTTPResponse, data: bytes) -> N
     request.wfile.write(data)
 
 
-def _passed_on(headers: Iterable[tuple[str, str]]) -> dict[str, str]:
-    return {name.title(): value for name, value in headers if name.lower() not in _NOT_PASSED_ON}
+def _passed_on(headers: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
+    """Repeated headers stay apart: each group of `--as-group` has one of its own, as has each warning."""
+    return [(name, value) for name, value in headers if name.lower() not in _NOT_PASSED_ON]
 
 
 def _send_head(
     request: Handler, status: int, headers: Iterable[tuple[str, str]], own: dict[str, str]
 ) -> None:
     request.send_response_only(status)
-    for name, value in [
-        *((name, value) for name, value in headers if name.lower() not in _NOT_PASSED_ON),
-        *own.items(),
-    ]:
+    for name, value in [*_passed_on(headers), *own.items()]:
         request.send_header(name, value)
     request.end_headers()
 
