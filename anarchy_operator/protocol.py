@@ -105,8 +105,6 @@ class WatchRecord(TypedDict):
     # As for a governor's run, but without arguments, and with the results of failed tasks only.
     plays: NotRequired[list[Json]]
     ansibleResult: Json
-    # How many characters the play printed, of which the result's `output` is the end.
-    outputLength: int
     requeueAfter: NotRequired[str]
 
 

@@ -56,6 +56,7 @@ def watched_log(resource: str, name: str) -> Json:
         "offset": end,
         "running": running,
         "standing": watches.describe(kind, namespace, name),
+        **({"ansibleRun": watches.ansible_run(kind, namespace, name)} if "tasks" in request.args else {}),
     }
 
 

@@ -225,6 +225,7 @@ paths:
                   offset: {type: integer, description: Where to go on from}
                   running: {type: boolean}
                   standing: {type: string, description: What a watched object waits for}
+                  ansibleRun: {type: [object, "null"]}
         "400": *refused
         "401": *unauthenticated
         "403": *denied
@@ -240,6 +241,10 @@ paths:
         - &resource {$ref: "#/components/parameters/resource"}
         - *name
         - {name: namespace, in: query, description: For a namespaced kind, schema: {type: string}}
+        - name: tasks
+          in: query
+          description: If present, the answer also has the `ansibleRun` of the last run that has ended, or null
+          schema: {type: string}
         - *offset
       responses: *log-responses
 

@@ -48,7 +48,9 @@ def logs(client: KubeClient, name: str, follow: bool, timings: bool, operator_na
     domain = current_domain()
     found = find(client, name, [domain.subjects, domain.runs, domain.actions], watched=True)
     if not found.is_ours:
-        print_watched_log(client, found, operator_namespace or client.namespace, follow=follow)
+        print_watched_log(
+            client, found, operator_namespace or client.namespace, follow=follow, timings=timings
+        )
         return
     if timings:
         _print_latest_timings(client, found)

@@ -12,6 +12,7 @@ from anarchy_operator.cli.common import EXIT_INTERRUPTED, Failure, current_domai
 from anarchy_operator.cli.finding import Found
 from anarchy_operator.cli.operator_link import NoAnswer, OperatorLink, bearer_token
 from anarchy_operator.cli.play_output import PACE, print_output
+from anarchy_operator.cli.timings import print_timings
 from anarchy_operator.insight import log_pass
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.errors import KubeError
@@ -47,7 +48,9 @@ class _Proof:
         self._client.merge_patch(found.kind, found.raw["metadata"].get("namespace"), found.name, patch)
 
 
-def print_watched_log(client: KubeClient, found: Found, operator_namespace: str, *, follow: bool) -> None:
+def print_watched_log(
+    client: KubeClient, found: Found, operator_namespace: str, *, follow: bool, timings: bool
+) -> None:
     namespace = found.raw["metadata"].get("namespace", "")
     to_operator = client.within(client.timeout)
     to_operator.namespace = operator_namespace
@@ -56,8 +59,12 @@ def print_watched_log(client: KubeClient, found: Found, operator_namespace: str,
     try:
         with closing(_Proof(client, found)) as proof:
             while True:
-                query = urlencode({"namespace": namespace, "offset": offset})
+                query = urlencode(
+                    {"namespace": namespace, "offset": offset} | ({"tasks": 1} if timings else {})
+                )
                 answer = link.get(f"{path}?{query}", proof.headers())
+                if timings:
+                    break
                 print_output(answer["text"])
                 offset = answer["offset"]
                 if not follow:
@@ -71,5 +78,9 @@ def print_watched_log(client: KubeClient, found: Found, operator_namespace: str,
             return
         message = f"The operator in the namespace {operator_namespace} gave no log: {error}."
         raise Failure(printable(f"{message} If another runs it, give --operator-namespace.")) from None
-    if not answer["text"]:
+    if timings and answer.get("ansibleRun"):
+        print_timings(answer["ansibleRun"])
+    elif timings:
+        raise Failure(printable(f"The operator has no ended play of {found.name}: {answer['standing']}"))
+    elif not answer["text"]:
         raise Failure(printable(f"The operator has no output of {found.name}: {answer['standing']}"))

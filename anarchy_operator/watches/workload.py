@@ -169,6 +169,11 @@ class Watches:
             return "", offset, False
         return leader.recent.output(schedule.uid, leader.term.dispatcher.hold(key), offset)
 
+    def ansible_run(self, kind: Kind, namespace: str | None, name: str) -> object:
+        leader = self._leader
+        schedule = leader.reconciler.schedules.get(_key(kind, namespace, name)) if leader else None
+        return leader.recent.ansible_run(schedule.uid) if leader and schedule else None
+
     # For runners.
 
     def check_in(

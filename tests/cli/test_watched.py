@@ -75,6 +75,7 @@ def test_logs_rerun_and_pause(anarchy, space):
         space.patch(LANTERN, "porch", {"spec": {"colour": "green"}})
         anarchy("resume", "Lantern/porch")
         read_until(process, "lit in green")
+    wait_for(lambda: "1 task in" in anarchy("logs", "ln/porch", "--timings").stdout, "the timings")
     assert "Did you mean porch?" in anarchy("logs", "lanterns/prch", expect=4).stderr
     assert "Did you mean lantern?" in anarchy("logs", "lantren/porch", expect=4).stderr
     assert "does not watch namespaces" in anarchy("logs", "namespace/default", expect=1).stderr

@@ -47,8 +47,7 @@ class _WatchRecorder(Recorder):
         stats = self.plays[-1].get("stats", {}).get("localhost", {}) if self.plays else {}
         totals: Json = {name: stats.get(name, 0) for name in _TOTALS}
         totals["completion"] = utc_now().isoformat(timespec="microseconds")
-        own = {"ansibleResult": totals, "outputLength": self._output.length, **self._requeue}
-        result.setdefault("ansibleRun", {}).update(own)
+        result.setdefault("ansibleRun", {}).update(self._requeue, ansibleResult=totals)
 
 
 class WatchPlays:
