@@ -1,8 +1,12 @@
-"""Probes."""
+"""Probes, and what `anarchy doctor` can learn only from inside the image."""
+
+import shutil
 
 from flask import Blueprint
 
 from anarchy_operator.errors import Unavailable
+from anarchy_operator.governors.rules.programs import programs_called
+from anarchy_operator.resources.governor import Governor
 from anarchy_operator.resources.kinds import Json
 from api.inputs import current_operator
 
@@ -22,3 +26,12 @@ def readyz() -> Json:
     if cause := operator.waiting_for():
         raise Unavailable(f"waiting for {cause}")
     return {"status": "ok", "leader": operator.term is not None}
+
+
+@blueprint.get("/programs")
+def programs() -> Json:
+    called: set[str] = set()
+    if governors := current_operator().governors:
+        caches = governors.caches
+        called.update(*(programs_called(Governor(caches.domain, raw)) for raw in caches.governors.all()))
+    return {"missing": sorted(program for program in called if not shutil.which(program))}

@@ -260,6 +260,12 @@ paths:
       tags: [operation]
       summary: Fails until the caches are filled, and during shutdown. `leader` says whether this replica leads
       responses: *probe
+  /programs:
+    get:
+      operationId: findMissingPrograms
+      tags: [operation]
+      summary: Under `missing`, the programs that governors' tasks call and this replica's image lacks
+      responses: {"200": *ok}
   /metrics:
     get:
       operationId: readMetrics

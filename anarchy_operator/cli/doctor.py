@@ -1,6 +1,8 @@
 """`anarchy doctor`."""
 
 import os
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
@@ -10,13 +12,18 @@ from anarchy_operator.cli.common import (
     EXIT_FAILING,
     Failure,
     cluster_options,
+    current_domain,
+    note,
     output_option,
     print_structured,
     printable,
 )
-from anarchy_operator.errors import StartupError
+from anarchy_operator.errors import StartupError, Unavailable
+from anarchy_operator.kube.errors import NotFound
+from anarchy_operator.resources.kinds import Json
 
 if TYPE_CHECKING:
+    from anarchy_operator.controller.checkup.findings import Finding
     from anarchy_operator.kube.client import KubeClient
 
 _COLOURS = {"ok": "green", "note": "blue", "warning": "yellow", "problem": "red"}
@@ -25,32 +32,71 @@ _FROM_THE_SHELL = ("ANARCHY_DOMAIN", "ANARCHY_RUNNING_ALL_IN_ONE", "ANARCHY_SERV
 
 @click.command()
 @click.option(
-    "--service-account", default="anarchy", show_default=True, help="The operator's service account."
+    "--service-account", metavar="NAME", help="The operator's service account. Default: its Deployment's."
+)
+@click.option(
+    "-A", "--all-namespaces", is_flag=True, help="Check every namespace that has Anarchy's objects."
 )
 @output_option
 @cluster_options
-def doctor(client: "KubeClient", service_account: str, output: str | None) -> None:
+def doctor(
+    client: "KubeClient", service_account: str | None, all_namespaces: bool, output: str | None
+) -> None:
     """Check a namespace before or after installing, and say what a takeover will change.
 
     It writes nothing. Settings come from the operator's Deployment, unless ANARCHY_DOMAIN,
     ANARCHY_RUNNING_ALL_IN_ONE, ANARCHY_SERVICE or CALLBACK_BASE_URL is set here. Exits 3 on a problem.
     """
-    from anarchy_operator.controller.checkup import Checkup, installed_settings
-    from anarchy_operator.settings import Settings
+    namespaces = _namespaces_in_use(client) if all_namespaces else [client.namespace]
+    width = max(map(len, namespaces), default=0)
+    findings = []
+    for namespace in namespaces:
+        client.namespace = namespace
+        for finding in _examine(client, service_account, goes_on=all_namespaces):
+            findings.append(({"namespace": namespace} if all_namespaces else {}) | asdict(finding))
+            if not output:
+                level = click.style(f"{finding.level:<8}", fg=_COLOURS[finding.level])
+                place = f"{namespace:<{width}}  " if all_namespaces else ""
+                click.echo(f"{place}{level} {finding.check:<13} {printable(finding.message)}")
+    troubled = {each.get("namespace") for each in findings if each["level"] == "problem"}
+    if output:
+        print_structured(findings, output)
+    elif all_namespaces:
+        note(f"Namespaces checked: {len(namespaces)}. With a problem: {len(troubled)}.")
+    if troubled:
+        raise click.exceptions.Exit(EXIT_FAILING)
+
+
+def _namespaces_in_use(client: "KubeClient") -> list[str]:
+    domain = current_domain()
+    found: set[str] = set()
+    for kind in (domain.communes, domain.runners, domain.governors, domain.subjects):
+        with suppress(NotFound):
+            for page in client.pages(kind, None, metadata_only=True):
+                found.update(each["metadata"]["namespace"] for each in page["items"])
+    return sorted(found)
+
+
+def _examine(client: "KubeClient", service_account: str | None, *, goes_on: bool) -> Iterator["Finding"]:
+    from anarchy_operator.cli.operator_link import NoAnswer, OperatorLink
+    from anarchy_operator.controller.checkup import examine
+    from anarchy_operator.controller.checkup.findings import Finding
+    from anarchy_operator.controller.checkup.installation import Installation
+
+    def ask(service: str, path: str) -> Json:
+        if not installation.leader:
+            raise Unavailable("this operator is not at work")
+        try:
+            return OperatorLink(client, service).get(path, {})
+        except NoAnswer as error:
+            raise Unavailable(f"the operator cannot be asked: {error}") from None
 
     given = {name: os.environ[name] for name in _FROM_THE_SHELL if os.environ.get(name)}
     try:
-        settings = Settings.read(installed_settings(client, given.get("ANARCHY_SERVICE", "anarchy")) | given)
+        installation = Installation(client, given, service_account, ask)
     except StartupError as error:
-        raise Failure(printable(str(error)), EXIT_FAILING) from error
-
-    findings = []
-    for finding in Checkup(client, settings, service_account).findings():
-        findings.append(finding)
-        if not output:
-            level = click.style(f"{finding.level:<8}", fg=_COLOURS[finding.level])
-            click.echo(f"{level} {finding.check:<13} {printable(finding.message)}")
-    if output:
-        print_structured([asdict(finding) for finding in findings], output)
-    if any(finding.level == "problem" for finding in findings):
-        raise click.exceptions.Exit(EXIT_FAILING)
+        if not goes_on:
+            raise Failure(printable(str(error)), EXIT_FAILING) from error
+        yield Finding("Settings", "problem", str(error))
+        return
+    yield from examine(installation)

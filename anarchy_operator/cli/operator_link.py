@@ -56,12 +56,12 @@ def bearer_token(client: KubeClient) -> str | None:
     return token if scheme == "Bearer" and "Impersonate-User" not in headers else None
 
 
-def local_url(client: KubeClient) -> str | None:
+def local_url(client: KubeClient, service: str | None = None) -> str | None:
     """The leader's address, if it is on this machine together with the API server."""
     if urlsplit(client.server).hostname not in _LOOPBACK:
         return None
     try:
-        leader = leader_of(client.get(LEASE, client.namespace, service_name()))
+        leader = leader_of(client.get(LEASE, client.namespace, service or service_name()))
     except Forbidden:
         return None
     url = str(leader.data.get("url", "")) if leader else ""
@@ -71,9 +71,10 @@ def local_url(client: KubeClient) -> str | None:
 class OperatorLink:
     """Reaches a local operator directly, and any other through the API server's proxy to its Service."""
 
-    def __init__(self, client: KubeClient) -> None:
-        self._url = local_url(client)
-        self._proxy = f"/api/v1/namespaces/{client.namespace}/services/{service_name()}:{API_PORT}/proxy"
+    def __init__(self, client: KubeClient, service: str | None = None) -> None:
+        service = service or service_name()
+        self._url = local_url(client, service)
+        self._proxy = f"/api/v1/namespaces/{client.namespace}/services/{service}:{API_PORT}/proxy"
         self._transport = Transport(client.credentials)
 
     def get(self, target: str, headers: dict[str, str]) -> Json:

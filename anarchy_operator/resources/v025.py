@@ -1,4 +1,6 @@
-"""How the pods and the Route of Anarchy v0.25 are recognised."""
+"""How the pods, the image and the Route of Anarchy v0.25 are recognised, and what is in its way."""
+
+import re
 
 from anarchy_operator.resources.domain import DEFAULT_DOMAIN, Domain
 from anarchy_operator.resources.kinds import Json
@@ -31,3 +33,14 @@ def is_unrestricted_route(route: Json) -> bool:
     """The Route that v0.25 makes for itself belongs to the Service, and has no path."""
     owners = route["metadata"].get("ownerReferences", ())
     return any(owner["kind"] == "Service" for owner in owners) and not route["spec"].get("path")
+
+
+def is_old_image(image: str) -> bool:
+    return bool(re.match(r"quay\.io/(rhpds|redhat-gpte)/anarchy([:@]|$)", image))
+
+
+def is_pool_deployment(deployment: Json, domain: Domain) -> bool:
+    """v0.25 makes its own runner pods, and would delete those of a pool's Deployment as fast as they come."""
+    return any(
+        owner["kind"] == domain.runners.name for owner in deployment["metadata"].get("ownerReferences", ())
+    )

@@ -156,10 +156,9 @@ def space(taken_over):
 def test_doctor_says_what_stands_in_the_way_and_what_will_happen(taken_over):
     code, findings = taken_over.before
     names = {state: old.name for state, old in taken_over.subjects.items()}
-    service = f"http://anarchy.{taken_over.installation.namespace}.svc:5000"
     assert code == 3
     assert [finding for finding in findings if finding.startswith("problem")] == [
-        f"problem: It would be {service}, but there is no Service anarchy",
+        "problem: There is no Service anarchy, through which runners and callbacks reach the operator",
         "problem: Another operator seems to be running, which must be stopped first: anarchy-old",
     ]
     assert (

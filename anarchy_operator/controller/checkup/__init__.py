@@ -1,0 +1,47 @@
+"""What `anarchy doctor` looks at. It only reads."""
+
+from collections.abc import Callable, Iterator
+
+from anarchy_operator.controller import preflight
+from anarchy_operator.controller.checkup import network, operators, ownership, programs, takeover
+from anarchy_operator.controller.checkup.findings import Finding, Verdicts
+from anarchy_operator.controller.checkup.installation import Installation
+from anarchy_operator.kube.errors import Forbidden
+
+_IN_CLUSTER_CHECKS: dict[str, Callable[[Installation], Verdicts]] = {
+    "Permissions": operators.check_permissions,
+    "Service": network.check_service,
+    "Callback URL": network.check_callback_url,
+}
+_CHECKS: dict[str, Callable[[Installation], Verdicts]] = {
+    "Exposure": network.check_exposure,
+    "Ownership": ownership.check_owners,
+    "Commune": ownership.check_communes,
+    "Operators": operators.check_operators,
+    "Programs": programs.check_programs,
+    "Takeover": takeover.check_takeover,
+}
+
+
+def examine(installation: Installation) -> Iterator[Finding]:
+    domain = installation.domain
+    served = preflight.served_resources(installation.client, domain)
+    if problem := preflight.crd_problem(served, domain):
+        yield Finding("CRDs", "problem", problem)
+        return
+    warning = preflight.crd_warning(served, domain)
+    yield Finding("CRDs", "warning" if warning else "ok", warning or "They are installed")
+    checks = _IN_CLUSTER_CHECKS | _CHECKS
+    if installation.runs_outside():
+        message = (
+            f"An operator leads, but it has no pod here and no service account "
+            f"{installation.service_account}. So it runs outside the cluster, and checked its own rights "
+            "at its start"
+        )
+        yield Finding("Permissions", "note", message)
+        checks = _CHECKS
+    for name, check in checks.items():
+        try:
+            yield from (Finding(name, level, message) for level, message in check(installation))
+        except Forbidden as error:
+            yield Finding(name, "warning", f"You may not check this: {error}")
