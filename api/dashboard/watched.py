@@ -24,7 +24,7 @@ def page(resource: str, name: str) -> str:
     namespace = obj["metadata"].get("namespace")
     leads = leading_dispatcher() is not None
     row = watched_row(current_operator().runners.directory.domain, kind, obj)
-    output, end, playing = watches.output(kind, namespace, name, 0) if leads else ("", 0, False)
+    output, _, playing = watches.output(kind, namespace, name, 0) if leads else ("", 0, False)
     paused = row.phase == "paused"
     place = {"resource": resource, "name": name, "namespace": namespace}
     toggle = "resume" if paused else "pause"
@@ -38,7 +38,8 @@ def page(resource: str, name: str) -> str:
         verdict=watches.describe(kind, namespace, name) if leads else "no replica leads at the moment",
         conditions=conditions_of(obj),
         output=output,
-        cut=end - len(output),
+        # The output says so itself.
+        cut=0,
         playing=playing,
         buttons=buttons if current_viewer().may("patch", kind, namespace, name) else [],
     )

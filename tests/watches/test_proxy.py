@@ -1,6 +1,7 @@
 """What plays create through the proxy: its owner, and the runs that its changes trigger."""
 
 import json
+import subprocess
 import sys
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -378,3 +379,45 @@ def test_streams_and_upgrades_pass_and_end_with_the_run_as_its_secret_does(site)
         list(lines)
     assert requests.get(f"{plain_url}/version", auth=auth, timeout=10).status_code == 401
     assert "Traceback" not in site.operator.log
+
+
+def test_a_secret_is_masked_by_whatever_route_the_play_has_read_it(site, control_plane, tmp_path):
+    routes = ("applied", "lookup", "jsonpath", "hidden", "watched")
+    names = {route: unique(route) for route in routes}
+    for route, name in names.items():
+        secret = {"metadata": {"name": name}, "stringData": {"key": f"Tr0ub4dor&3 {route} battery"}}
+        (tmp_path / f"{route}.json").write_text(json.dumps(secret | {"apiVersion": "v1", "kind": "Secret"}))
+    apply = [
+        control_plane.kubectl,
+        "--kubeconfig",
+        site.operator.settings["KUBECONFIG"],
+        "apply",
+        "-f",
+        tmp_path,
+    ]
+    subprocess.run(apply, check=True, capture_output=True)
+    watch = "/api/v1/namespaces/NAMESPACE/secrets?watch=1&timeoutSeconds=1"
+    watch += f"&fieldSelector=metadata.name%3D{names['watched']}"
+    tasks = f"""
+    - kubernetes.core.k8s_info: {{kind: Secret, namespace: NAMESPACE, name: {names["applied"]}}}
+      register: applied
+    - debug: {{var: applied}}
+    - debug:
+        msg: "{{{{ query('kubernetes.core.k8s', kind='Secret', namespace='NAMESPACE',
+          resource_name='{names["lookup"]}')[0].data.key | b64decode }}}}"
+    - shell: kubectl get secret -n NAMESPACE {names["jsonpath"]} -o jsonpath={{.data.key}} | base64 -d
+      register: printed
+    - {{command: kubectl get secret -n NAMESPACE {names["hidden"]} -o json, register: hidden, no_log: true}}
+    - {{command: "kubectl get --raw {watch}", register: watched, no_log: true}}
+    - fail:
+        msg: >-
+          {{{{ printed.stdout }}}}; {{{{ (hidden.stdout | from_json).data.key | b64decode }}}};
+          {{{{ (watched.stdout | from_json).object.data.key | b64decode }}}}
+    """
+
+    obj = site.create("Plain", tasks=tasks)
+
+    assert site.failed(obj)["message"].endswith(": ********; ********; ********")
+    site.delete(obj)
+    assert "last-applied-configuration" in site.operator.log
+    assert "Tr0ub4dor" not in site.operator.log and "battery" not in site.operator.log

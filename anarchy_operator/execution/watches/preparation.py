@@ -68,7 +68,7 @@ class WatchPlays:
     @contextmanager
     def prepare(self, assignment: WatchAssignment, workspace: Workspace) -> Iterator[PreparedPlay]:
         watch, output = assignment["watch"], workspace.output
-        recorder, session = _WatchRecorder(assignment, output), self._session(assignment)
+        recorder, session = _WatchRecorder(assignment, output), self._session(assignment, output)
         output.masker.add([session.secret])
         output.masker.learn(watch["object"])
         try:
@@ -107,16 +107,15 @@ class WatchPlays:
                     text = output.clean((artifacts / "stdout").read_text(errors="replace"))
                     log.info("Output:\n%s", text, extra={"run": assignment["run"]["metadata"]["name"]})
 
-    def _session(self, assignment: WatchAssignment) -> Session:
+    def _session(self, assignment: WatchAssignment, output: PlayOutput) -> Session:
         watch, attempt = assignment["watch"], assignment["attempt"]
         known = None if watch["knownDependents"] is None else set(watch["knownDependents"])
 
         def report(kind: Kind, namespace: str) -> bool:
             return self._reporter.report_dependent(attempt["id"], kind, namespace)
 
-        return Session(
-            id_of(watch["object"]) if watch["injectOwner"] else None, known, report, attempt["playTimeout"]
-        )
+        owner = id_of(watch["object"]) if watch["injectOwner"] else None
+        return Session(owner, known, report, attempt["playTimeout"], on_secrets=output.masker.learn)
 
 
 def inventory(inherited: Mapping[str, str], own_python: Path, hosts: Path) -> str:

@@ -2,12 +2,13 @@
 
 import base64
 import json
+import re
 import secrets
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
 
 import urllib3
 
@@ -22,6 +23,9 @@ from anarchy_operator.protocol import ObjectId
 from anarchy_operator.resources.kinds import Json, Kind
 
 _WATCHABLE = frozenset({"get", "list", "watch"})
+_HOLDS_SECRETS = re.compile(
+    r"/api/v1(/watch)?(/namespaces/[^/]+)?/(secrets(/.*)?|serviceaccounts/[^/]+/token)"
+)
 
 
 @dataclass
@@ -35,6 +39,8 @@ class Session:
     # Returns whether the operator has heard.
     report: Callable[[Kind, str], bool]
     timeout: float
+    # Gets each answer that may hold a Secret's data or a token, to mask these in the play's output.
+    on_secrets: Callable[[str], None]
     secret: str = field(default_factory=lambda: secrets.token_hex(24), repr=False)
     streams: Streams = field(default_factory=Streams)
     reported: set[tuple[Kind, str]] = field(default_factory=set)
@@ -98,6 +104,8 @@ class Proxy:
             return self._relay.tunnel(request, body, session.streams)
         outgoing = Outgoing.of(request, body, session.timeout)
         address, query = Address.of(request.path), parse_qs(urlsplit(request.path).query)
+        if _HOLDS_SECRETS.fullmatch(unquote(urlsplit(request.path).path)):
+            outgoing = _inspecting(outgoing, session)
         is_for_one = address and (bool(address.name) != (request.command == "POST")) and "watch" not in query
         kind = self._kind_at(address) if session.owner and address and is_for_one else None
         if session.owner and address and kind:
@@ -109,6 +117,9 @@ class Proxy:
                 if is_marked_for_kind(session.owner, metadata_of(parsed(response.data))):
                     session.note_dependent(kind, address.namespace)
                 return send(request, response, response.data)
+        if outgoing.inspect and not _is_watch(request.path):
+            response = self._relay.fetch(outgoing)
+            return send(request, response, response.data)
         return self._relay.stream(request, outgoing, session.streams)
 
     def _write(
@@ -137,6 +148,18 @@ class Proxy:
             self._served[group] = {each.kind.plural: each for each in served_kinds(self._client, *group)}
         served = self._served[group].get(address.plural)
         return served.kind if served and served.verbs >= _WATCHABLE else None
+
+
+def _inspecting(outgoing: Outgoing, session: Session) -> Outgoing:
+    if re.search("protobuf|cbor", outgoing.headers.get("Accept", "")):
+        outgoing = outgoing.accepting_json()
+    return outgoing._replace(inspect=lambda data: session.on_secrets(data.decode(errors="replace")))
+
+
+def _is_watch(target: str) -> bool:
+    url = urlsplit(target)
+    asked = parse_qs(url.query, keep_blank_values=True).get("watch", ["false"])[0]
+    return url.path.startswith("/api/v1/watch/") or asked.lower() not in ("0", "false")
 
 
 def _username(authorization: str) -> str:

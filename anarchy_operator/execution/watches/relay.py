@@ -36,6 +36,8 @@ class Outgoing(NamedTuple):
     body: bytes
     headers: urllib3.HTTPHeaderDict
     timeout: float
+    # Gets the answer before the play does: whole, or a stream line by line.
+    inspect: Callable[[bytes], None] | None = None
 
     @classmethod
     def of(cls, request: Handler, body: bytes, timeout: float) -> Self:
@@ -94,7 +96,10 @@ class Relay:
         self._transport = Transport(credentials)
 
     def fetch(self, outgoing: Outgoing) -> urllib3.BaseHTTPResponse:
-        return self._open(outgoing, stream=False)
+        response = self._open(outgoing, stream=False)
+        if outgoing.inspect:
+            outgoing.inspect(response.data)
+        return response
 
     def stream(self, request: Handler, outgoing: Outgoing, streams: Streams) -> None:
         response = self._open(outgoing, stream=True)
@@ -104,7 +109,9 @@ class Relay:
             _send_head(request, response.status, response.headers.items(), {"Transfer-Encoding": "chunked"})
             request.wfile.flush()
             with streams.hold(response.shutdown):
-                for chunk in _chunks(response):
+                for chunk in (
+                    _inspected(response, outgoing.inspect) if outgoing.inspect else _chunks(response)
+                ):
                     request.wfile.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
                     request.wfile.flush()
             request.wfile.write(b"0\r\n\r\n")
@@ -137,7 +144,7 @@ class Relay:
 
     def _open(self, outgoing: Outgoing, *, stream: bool) -> urllib3.BaseHTTPResponse:
         def attempt() -> urllib3.BaseHTTPResponse:
-            method, target, body, headers, timeout = outgoing
+            method, target, body, headers, timeout, _ = outgoing
             return self._transport.open(method, target, body or None, headers, timeout, stream)
 
         try:
@@ -204,6 +211,15 @@ def _chunks(response: urllib3.BaseHTTPResponse) -> Iterator[bytes]:
     if response.chunked:
         return filter(None, response.stream(_CHUNK, decode_content=False))
     return iter(lambda: response.read1(_CHUNK, decode_content=False), b"")
+
+
+def _inspected(response: urllib3.BaseHTTPResponse, inspect: Callable[[bytes], None]) -> Iterator[bytes]:
+    unfinished = b""
+    for chunk in _chunks(response):
+        *lines, unfinished = (unfinished + chunk).split(b"\n")
+        for line in lines:
+            inspect(line)
+        yield chunk
 
 
 def _read_head(upstream: socket.socket) -> http.client.HTTPResponse:
