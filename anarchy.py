@@ -26,6 +26,10 @@ def serve(*, with_governors: bool = True) -> None:
 
     settings = Settings.read(os.environ)
     configure_logging(settings.log_level, settings.log_format)
+    if settings.anarchy_history_url:
+        from anarchy_operator.history.connections import parse_url
+
+        parse_url(settings.anarchy_history_url.get_secret_value())
     if settings.watches_file:
         server.serve(settings, _with_watches(settings, settings.watches_file, with_governors))
         return

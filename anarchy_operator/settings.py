@@ -14,6 +14,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    SecretStr,
     TypeAdapter,
     ValidationError,
     model_validator,
@@ -83,6 +84,10 @@ class Settings(BaseModel):
     pod_ip: str | None = None
     runner_image: str | None = None
     runner_concurrency: Count | None = None
+
+    anarchy_history_url: SecretStr | None = None
+    anarchy_history_retention: Period = 90 * 86400
+    anarchy_history_summaries: bool = False
 
     run_timeout: Period = 4 * 3600
     poll_timeout: Period = 30
@@ -163,6 +168,12 @@ class Settings(BaseModel):
             except ValidationError as error:
                 log.warning("Ignoring %s: %s", name, error.errors()[0]["msg"])
         return None
+
+    @model_validator(mode="after")
+    def _check_history(self) -> Self:
+        if self.anarchy_history_summaries and not self.anarchy_history_url:
+            raise ValueError("ANARCHY_HISTORY_SUMMARIES needs ANARCHY_HISTORY_URL")
+        return self
 
     def leader_lease(self, own_namespace: str) -> tuple[str, str]:
         """Its namespace and name."""

@@ -5,7 +5,7 @@ from flask.json.provider import DefaultJSONProvider
 from flask.typing import ResponseReturnValue
 
 from anarchy_operator.controller.operator import Operator
-from api import callbacks, health, logs, metrics, openapi, runs
+from api import callbacks, health, history, logs, metrics, openapi, runs
 from api.dashboard import site
 from api.errors import error_response
 from api.forwarding import NotLeading, forward
@@ -16,7 +16,7 @@ def create_app(operator: Operator) -> Flask:
     app.json = provider = DefaultJSONProvider(app)
     provider.sort_keys = False
     app.extensions["anarchy"] = operator
-    for routes in (callbacks, health, logs, metrics, openapi, runs):
+    for routes in (callbacks, health, history, logs, metrics, openapi, runs):
         app.register_blueprint(routes.blueprint)
     runs.limit_polls(app)
     site.install(app, operator)

@@ -248,6 +248,64 @@ paths:
         - *offset
       responses: *log-responses
 
+  /history/runs:
+    get:
+      operationId: searchHistory
+      tags: [history]
+      summary: Search the attempts and finished actions that the caller may see, newest first
+      security: &reader [kubernetesToken: [], kubernetesBearer: []]
+      parameters:
+        - {name: subject, in: query, description: "A subject's name, also of one that is gone", schema: &text {type: string}}
+        - {name: resource, in: query, description: "A watched resource, such as `memcacheds.cache.example.com`", schema: *text}
+        - {name: namespace, in: query, description: Of the watched objects, schema: *text}
+        - {name: object, in: query, description: A watched object's name, schema: *text}
+        - {name: uid, in: query, description: Tells objects of the same name apart, schema: *text}
+        - {name: name, in: query, description: Of a run or action, schema: *text}
+        - {name: action, in: query, description: The action that the runs belong to, schema: *text}
+        - {name: governor, in: query, description: "A governor, or a watched kind", schema: *text}
+        - {name: since, in: query, description: "A time, or an interval such as `7d`", schema: *text}
+        - {name: failed, in: query, description: Only what failed or was lost, schema: {type: boolean}}
+        - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 100}}
+        - {name: continue, in: query, description: From the page before, schema: *text}
+      responses:
+        "200":
+          description: One page. `continue` is null on the last
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [items, continue]
+                properties:
+                  items: {type: array, items: &record {$ref: "#/components/schemas/HistoryRecord"}}
+                  continue: {type: [string, "null"]}
+        <<: &history-errors {"400": *refused, "401": *unauthenticated, "403": *denied, "404": *missing, "503": *unavailable}
+  /history/runs/{record_id}:
+    get:
+      operationId: readHistoryRecord
+      tags: [history]
+      summary: One record, with `ansibleRun`, the masked `output`, and the `outputLength` of all that was printed
+      security: *reader
+      parameters: [&record-id {name: record_id, in: path, required: true, schema: {type: string, minLength: 1}}]
+      responses:
+        "200": {description: The record, content: {application/json: {schema: *record}}}
+        <<: *history-errors
+  /history/status:
+    get:
+      operationId: readHistoryStatus
+      tags: [history]
+      summary: Whether the leader can write its records
+      security: *reader
+      responses:
+        "200":
+          description: What is wrong, if anything; how many records wait; how many this process has lost
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [problem, backlog, lost]
+                properties: {problem: {type: [string, "null"]}, backlog: {type: integer}, lost: {type: integer}}
+        <<: *history-errors
+
   /healthz:
     get:
       operationId: checkHealth
@@ -301,6 +359,7 @@ paths:
       security: &viewer [session: []]
       responses: &page
         "200": {description: The page, content: &html {text/html: {schema: {type: string}}}}
+        "302": {description: The history has it, content: *html}
         "303": {description: Sign in first, content: *html}
         "403": {description: The token may not read this, content: *html}
         "404": {description: There is no such object, content: *html}
@@ -387,6 +446,25 @@ paths:
       security: *viewer
       parameters: [*name]
       responses: *page
+  /ui/history/{record_id}:
+    get:
+      operationId: showHistoryRecord
+      tags: [dashboard]
+      summary: An attempt or an action from the history database
+      security: *viewer
+      parameters: [*record-id]
+      responses: *page
+  /ui/trends/{resource}/{governor}:
+    get:
+      operationId: showTrends
+      tags: [dashboard]
+      summary: A governor's or kind's outcomes, durations and tasks over time
+      security: *viewer
+      parameters:
+        - *resource
+        - {name: governor, in: path, required: true, schema: {type: string, minLength: 1}}
+        - {name: days, in: query, schema: {type: integer, enum: [1, 7, 30, 90], default: 7}}
+      responses: *page
   /ui/{what}/{name}/cancel:
     post:
       operationId: cancelWork
@@ -443,6 +521,7 @@ components:
       name: X-Anarchy-Log-Token
       description: The run's `status.logToken`, or the secret of a log pass on a watched object
     kubernetesToken: {type: apiKey, in: header, name: X-Anarchy-Kubernetes-Token}
+    kubernetesBearer: {type: http, scheme: bearer, description: A token that Kubernetes accepts}
     session: {type: apiKey, in: cookie, name: anarchy-session}
     csrfToken: {type: apiKey, in: header, name: X-Anarchy-CSRF, description: Each page has it in a meta element}
 
@@ -469,6 +548,30 @@ components:
       type: object
       required: [success, error]
       properties: {success: {const: false}, error: {type: string}}
+    HistoryRecord:
+      type: object
+      description: One attempt at a play, or one finished action. A text that is not known is empty
+      required: [id, type, resource, objectNamespace, objectName, objectUid, governor, name, title, started, ended, outcome]
+      properties:
+        id: *text
+        type: {enum: [run, action]}
+        resource: *text
+        objectNamespace: *text
+        objectName: *text
+        objectUid: *text
+        governor: {type: string, description: "For a watched object, its kind"}
+        governorGeneration: {type: [integer, "null"]}
+        name: {type: string, description: Of the run or action}
+        action: {type: string, description: The action that a run belongs to}
+        title: {type: string, description: "Such as `create event`, `deploy` or `done callback`"}
+        attempt: {type: integer, description: "From 1. It is 0 for an action, and for a run that was never played"}
+        trigger: *text
+        requestedBy: *text
+        pod: *text
+        started: {type: string, format: date-time}
+        ended: {type: string, format: date-time}
+        outcome: *text
+        message: *text
     Assignment:
       type: object
       description: A governor's run

@@ -51,16 +51,24 @@ def noun(kind: Kind) -> str:
 
 def find(client: KubeClient, reference: str, kinds: Sequence[Kind], *, watched: bool = False) -> Found:
     """NAME is looked for in each of `kinds`. With `watched`, KIND/NAME can be of someone else's kind."""
-    word, slash, name = reference.rpartition("/")
-    if slash:
-        named = [kind for kind in kinds if word.lower() in _spellings(kind)]
-        kinds = named or [_other_kind(client, word, kinds, watched)]
+    kinds, name = kinds_named(client, reference, kinds, watched=watched)
     for position, kind in enumerate(kinds):
         # Who may read subjects but not runs should hear that there is no such subject.
         with suppress(*([Forbidden] if position else [])):
             if raw := client.get(kind, client.namespace, name):
                 return Found(kind, raw)
     raise not_found(client, kinds, name)
+
+
+def kinds_named(
+    client: KubeClient, reference: str, kinds: Sequence[Kind], *, watched: bool = False
+) -> tuple[Sequence[Kind], str]:
+    """The kinds that NAME or KIND/NAME can be of, and the name."""
+    word, slash, name = reference.rpartition("/")
+    if slash:
+        named = [kind for kind in kinds if word.lower() in _spellings(kind)]
+        kinds = named or [_other_kind(client, word, kinds, watched)]
+    return kinds, name
 
 
 def find_subject(client: KubeClient, name: str) -> Subject:

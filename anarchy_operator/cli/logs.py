@@ -8,7 +8,10 @@ import click
 from anarchy_operator.cli.common import Failure, cluster_options, current_domain, note, printable
 from anarchy_operator.cli.finding import Found, complete_subject, find, noun, subject_of
 from anarchy_operator.cli.following import Informers, SubjectWatch
-from anarchy_operator.cli.play_output import PACE, PlayPrinter, has_ended, is_playing
+from anarchy_operator.cli.history_link import NoHistory
+from anarchy_operator.cli.operator_link import NoAnswer
+from anarchy_operator.cli.play_output import PACE, PlayPrinter, has_ended, is_playing, stored_play
+from anarchy_operator.cli.stored_plays import print_stored_play
 from anarchy_operator.cli.timings import print_timings
 from anarchy_operator.cli.watched_log import print_watched_log
 from anarchy_operator.governors.rules.state import State
@@ -16,7 +19,7 @@ from anarchy_operator.insight.explain import is_at_rest, standing
 from anarchy_operator.insight.reading import read_state
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.resources.action import Action
-from anarchy_operator.resources.run import Run
+from anarchy_operator.resources.run import IN_HISTORY, Run
 from anarchy_operator.resources.subject import Subject
 
 
@@ -24,6 +27,7 @@ from anarchy_operator.resources.subject import Subject
 @click.argument("name", shell_complete=complete_subject)
 @click.option("-f", "--follow", is_flag=True, help="Go on printing until the work is done.")
 @click.option("--timings", is_flag=True, help="List the slowest tasks of the latest play that has ended.")
+@click.option("--attempt", type=click.IntRange(1), help="An earlier attempt, from the history database.")
 @click.option(
     "--operator-namespace",
     metavar="NAME",
@@ -31,11 +35,18 @@ from anarchy_operator.resources.subject import Subject
     help="For a watched object: where its operator runs, if not in the same namespace.",
 )
 @cluster_options
-def logs(client: KubeClient, name: str, follow: bool, timings: bool, operator_namespace: str | None) -> None:
+def logs(
+    client: KubeClient,
+    name: str,
+    follow: bool,
+    timings: bool,
+    attempt: int | None,
+    operator_namespace: str | None,
+) -> None:
     """Print the output of a play, with secrets masked.
 
     NAME is a subject, a run or an action, or KIND/NAME of a watched object. Shows the play that is running,
-    or else the latest.
+    or else the latest. With a history database, NAME may be gone.
 
     \b
     Examples:
@@ -43,8 +54,25 @@ def logs(client: KubeClient, name: str, follow: bool, timings: bool, operator_na
       anarchy logs memcached/example
       anarchy logs my-site --timings
     """
-    if follow and timings:
-        raise click.UsageError("--timings is for a play that has ended, so it does not go with --follow.")
+    if follow and (timings or attempt):
+        raise click.UsageError("--timings and --attempt are for a play that has ended, so not for --follow.")
+    try:
+        if attempt:
+            raise Failure(printable(f"No attempt {attempt} of {name} is in a history database."))
+        _print_from_cluster(client, name, follow, timings, operator_namespace)
+    except Failure as failure:
+        try:
+            if not follow and print_stored_play(client, name, operator_namespace, attempt, timings=timings):
+                return
+        except NoAnswer as error:
+            if not isinstance(error, NoHistory):
+                note(f"The history database is out of reach: {error}.")
+        raise failure from None
+
+
+def _print_from_cluster(
+    client: KubeClient, name: str, follow: bool, timings: bool, operator_namespace: str | None
+) -> None:
     domain = current_domain()
     found = find(client, name, [domain.subjects, domain.runs, domain.actions], watched=True)
     if not found.is_ours:
@@ -81,7 +109,9 @@ def _print_latest_timings(client: KubeClient, found: Found) -> None:
         raise Failure(printable(f"No play of {noun(found.kind)} {found.name} has ended yet."))
     latest = max(ended, key=lambda run: _recency(run)[1:])
     note(f"==> run {latest.name}")
-    print_timings(latest.result.get("ansibleRun"))
+    print_timings(
+        (stored_play(client, latest) if IN_HISTORY in latest.result else latest.result).get("ansibleRun")
+    )
 
 
 def follow_plays(

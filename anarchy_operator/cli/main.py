@@ -19,7 +19,7 @@ _SECTIONS = {
         "status": ("status", "List the subjects, failing ones first, with runners and limits."),
         "why": ("why", "Say what a subject waits for, and what would help."),
         "logs": ("logs", "Print or follow the output of a play."),
-        "history": ("why", "List a subject's actions and runs in order."),
+        "history": ("history", "List or search what was played."),
         "ui": ("ui", "Open the dashboard."),
     },
     "Steer": {

@@ -6,10 +6,13 @@ from collections.abc import Iterable
 import click
 
 from anarchy_operator.cli.common import note, one_line, printable
+from anarchy_operator.cli.history_link import HistoryLink
 from anarchy_operator.cli.operator_link import NoAnswer, OperatorLink
+from anarchy_operator.history.records import record_id
 from anarchy_operator.insight.run_log import stored_output
 from anarchy_operator.kube.client import KubeClient
-from anarchy_operator.resources.run import Run
+from anarchy_operator.resources.kinds import Json
+from anarchy_operator.resources.run import IN_HISTORY, Run
 from anarchy_operator.resources.view import as_count
 
 # Runners send output about this often.
@@ -58,6 +61,16 @@ def has_ended(run: Run) -> bool:
     return bool(run.result) and not is_playing(run)
 
 
+def stored_play(client: KubeClient, run: Run) -> Json:
+    """What the history database has of the run's last attempt: more than the run does, or nothing."""
+    try:
+        return HistoryLink(client).play(record_id(run.uid, run.attempt or run.uid))
+    except NoAnswer as error:
+        if run.result.get(IN_HISTORY):
+            note(f"The run is only a summary, and the rest is out of reach: {error}.")
+        return {}
+
+
 class PlayPrinter:
     """Prints each attempt once."""
 
@@ -91,6 +104,11 @@ class PlayPrinter:
         self._begin(run)
         self._done.add((run.uid, run.attempt))
         stored = stored_output(run)
+        if (
+            run.result.get(IN_HISTORY)
+            or (as_count(run.result.get("outputLength")) or 0) > len(stored) + self._offset
+        ):
+            stored = stored_play(self._client, run).get("output", stored)
         unseen = unseen_part(stored, self._printed)
         note_gap((as_count(run.result.get("outputLength")) or 0) - len(stored) - self._offset)
         print_output(unseen)

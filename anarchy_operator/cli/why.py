@@ -1,7 +1,6 @@
-"""`anarchy why` and `anarchy history`."""
+"""`anarchy why`."""
 
 from dataclasses import asdict
-from datetime import datetime
 
 import click
 
@@ -16,18 +15,14 @@ from anarchy_operator.cli.common import (
     printable,
     table_lines,
 )
-from anarchy_operator.cli.finding import complete_subject, find, find_subject, subject_of
+from anarchy_operator.cli.finding import complete_subject, find, subject_of
 from anarchy_operator.cli.operator_link import lacks_operator
-from anarchy_operator.cli.overview import color_of, fitted, standing_document
+from anarchy_operator.cli.overview import color_of, standing_document
 from anarchy_operator.insight import explain
 from anarchy_operator.insight.reading import read_governor, read_state, state_of
-from anarchy_operator.insight.timeline import Entry, timeline
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.errors import Forbidden
-from anarchy_operator.resources.kinds import Json
-from anarchy_operator.resources.times import format_time
 
-_OUTCOME_COLORS = {"failed": "red", "error": "red", "lost": "red", "running": "cyan", "canceled": "yellow"}
 _LONGEST_FACT = 12
 
 
@@ -74,43 +69,3 @@ def _print_explanation(found: explain.Explanation) -> None:
         click.echo("\nWhat would help:")
         for line in table_lines([(hint.command, f"# {hint.purpose}") for hint in found.hints]):
             click.echo(f"  {line}")
-
-
-@click.command()
-@click.argument("name", metavar="SUBJECT", shell_complete=complete_subject)
-@output_option
-@cluster_options
-def history(client: KubeClient, name: str, output: str | None) -> None:
-    """List a subject's actions and runs, oldest first.
-
-    It goes back as far as the governor keeps finished work: one day, unless it says otherwise.
-    """
-    state = read_state(client, find_subject(client, name))
-    entries = timeline(state)
-    if output:
-        print_structured([_entry_document(entry) for entry in entries], output)
-    elif not entries:
-        note(f"No action or run of {state.subject.name} is on record.")
-    else:
-        headings = ["STARTED", "TOOK", "WHAT", "OUTCOME", "FAILURES", "NAME", "MESSAGE"]
-        lines = table_lines([headings, *(_entry_row(entry, state.now) for entry in entries)])
-        for line, entry in zip(lines, [None, *entries], strict=True):
-            click.secho(fitted(line), fg=_OUTCOME_COLORS.get(entry.outcome) if entry else None)
-
-
-def _entry_row(entry: Entry, now: datetime) -> list[str]:
-    took = "-" if entry.start > now else explain.rough((entry.end or now) - entry.start)
-    if entry.kind == "action":
-        what = f"{entry.title} action"
-    else:
-        what = (
-            f"  {entry.title if entry.title.endswith(' callback') else 'run'}"
-            if entry.action
-            else entry.title
-        )
-    message = " ".join(entry.message.split())
-    return [format_time(entry.start), took, what, entry.outcome, str(entry.failures), entry.name, message]
-
-
-def _entry_document(entry: Entry) -> Json:
-    return asdict(entry) | {"start": format_time(entry.start), "end": entry.end and format_time(entry.end)}

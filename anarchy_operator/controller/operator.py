@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING
 
 from anarchy_operator.controller.metrics import Metrics
 from anarchy_operator.controller.no_election import NoElection
@@ -22,6 +23,9 @@ from anarchy_operator.settings import Settings
 
 if TYPE_CHECKING:  # An operator without watches never loads them.
     from anarchy_operator.watches.workload import Watches
+
+if TYPE_CHECKING:
+    from anarchy_operator.history.service import History
 
 log = logging.getLogger(__name__)
 
@@ -43,9 +47,10 @@ class Operator:
         self.governors = Governors(client, settings, self.runners.directory) if has_crds else None
         self.watches = watches(self.runners.directory) if watches else None
         self._predecessor = Predecessor(client, settings, self._step_down) if has_crds else None
+        self.history = self._open_history() if settings.anarchy_history_url else None
         # Runners come last: none may poll before the claims from earlier are known.
         self.components: list[Component] = [
-            *filter(None, [self._predecessor, self.governors, self.watches]),
+            *filter(None, [self._predecessor, self.governors, self.watches, self.history]),
             self.runners,
         ]
         # Per process, since a pod can hold two workers for a moment.
@@ -56,6 +61,8 @@ class Operator:
             else NoElection(identity, self._lead, self._stand_by)
         )
         self.metrics = Metrics(self)
+        if self.history:
+            self.metrics.registry.register(self.history)
         self._loops = Loops()
         self._events = EventRecorder(client, "anarchy")
         self._term: Term | None = None
@@ -101,13 +108,23 @@ class Operator:
         if term := self._term:
             term.dispatcher.close()
             self.runners.drain()
+        if self.history:
+            # Or the next leader would record the last attempts first, without their whole output.
+            self.history.flush()
         self.election.resign()
         # A Service goes on sending requests for a while after a pod stops being ready.
         time.sleep(max(0.0, earliest_exit - time.monotonic()))
 
     def stop(self) -> None:
+        if self.history:
+            self.history.flush()
         self.election.resign()
         self._loops.stop(timeout=2)
+
+    def _open_history(self) -> "History":
+        from anarchy_operator.history.service import History  # SQLAlchemy takes memory.
+
+        return History(self.client, self.settings, self.governors, self.watches)
 
     def _election(self, identity: str) -> Election:
         settings = self.settings
@@ -115,7 +132,7 @@ class Operator:
             self.client,
             *settings.leader_lease(self.client.namespace),
             identity=identity,
-            data={"url": settings.peer_url},
+            data={"url": settings.peer_url} | ({"history": "on"} if self.history else {}),
             duration=settings.lease_duration,
             renew_deadline=settings.lease_renew_deadline,
             retry_delay=settings.lease_retry_period,

@@ -37,8 +37,12 @@ def _slim_run(run: Json) -> Json:
 
 
 class Caches:
-    def __init__(self, client: KubeClient, domain: Domain, namespace: str) -> None:
+    def __init__(
+        self, client: KubeClient, domain: Domain, namespace: str, *, hide_summaries: bool = False
+    ) -> None:
+        """To a decision, a run that is only a summary is as good as pruned. Hidden, it delays no start."""
         self.domain = domain
+        self._hides_summaries = hide_summaries
         by_subject = {"subject": lambda work: [subject_of(work)]}
         self.governors = Informer(client, domain.governors, namespace)
         self.subjects = Informer(
@@ -54,6 +58,7 @@ class Caches:
             client,
             domain.runs,
             namespace,
+            label_selector=f"!{domain.summary_label}" if hide_summaries else None,
             indexes=by_subject | {"open-of-action": self._open_run_of_action},
             transform=_slim_run,
         )
@@ -74,6 +79,19 @@ class Caches:
         )
         self.informers = [self.governors, self.subjects, self.actions, self.runs, self.locks, self.jobs]
         self._deleted_governors = DeletedGovernors(self.governors, self.subjects)
+
+    def summaries_informer(self, client: KubeClient) -> Informer | None:
+        """A new cache of the runs that `runs` hides."""
+        if not self._hides_summaries:
+            return None
+        return Informer(
+            client,
+            self.domain.runs,
+            self.runs.namespace,
+            label_selector=self.domain.summary_label,
+            indexes={"subject": lambda run: [subject_of(run)]},
+            transform=_slim_run,
+        )
 
     def governor(self, name: str) -> Governor | None:
         raw = self.governors.get(name)

@@ -7,6 +7,7 @@ from anarchy_operator.governors.governor_loop import GovernorLoop
 from anarchy_operator.governors.job_loop import JobLoop
 from anarchy_operator.governors.plays import SubjectPlays
 from anarchy_operator.governors.reconciler import Reconciler
+from anarchy_operator.governors.recorded_work import RecordedWork
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.informer import Informer
 from anarchy_operator.kube.loops import Loops
@@ -20,7 +21,13 @@ from anarchy_operator.settings import Settings
 
 class Governors:
     def __init__(self, client: KubeClient, settings: Settings, runners: RunnerDirectory) -> None:
-        self.caches = Caches(client, Domain(settings.anarchy_domain), client.namespace)
+        self.caches = Caches(
+            client,
+            Domain(settings.anarchy_domain),
+            client.namespace,
+            hide_summaries=settings.anarchy_history_summaries,
+        )
+        self.recorded = RecordedWork() if settings.anarchy_history_url else None
         self.callbacks = Callbacks(client, self.caches)
         self._client = client
         self._settings = settings
@@ -58,4 +65,4 @@ class Governors:
         reconciler.start(settings.reconcile_workers)
         GovernorLoop(client, caches, term, reconciler.admission.waiting).start()
         JobLoop(client, caches, term).start()
-        Cleanup(client, caches, term, settings.cleanup_interval).start()
+        Cleanup(client, caches, term, settings.cleanup_interval, self.recorded).start()

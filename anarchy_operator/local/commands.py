@@ -9,6 +9,8 @@ from anarchy_operator.resources.kinds import Json
 # "host:port" even there, and takes the whole as a relative file name.
 ETCD_CLIENT_SOCKET = "etcd-client:0"
 _ETCD_PEER_SOCKET = "etcd-peer:0"
+# The folder of the operator's history database, which a reset removes with the objects.
+HISTORY = "history"
 ETCD_DATA = "etcd"
 
 AUDIT_LOG = "audit.log"

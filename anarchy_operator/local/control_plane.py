@@ -196,7 +196,8 @@ class ControlPlane:
 
     def _start_etcd(self) -> None:
         if self._reset:
-            shutil.rmtree(self.directory / commands.ETCD_DATA, ignore_errors=True)
+            for stored in (commands.ETCD_DATA, commands.HISTORY):
+                shutil.rmtree(self.directory / stored, ignore_errors=True)
         socket_file = self.directory / commands.ETCD_CLIENT_SOCKET
         socket_file.unlink(missing_ok=True)
         command = commands.etcd(self._binaries.etcd, durable=self._durable)

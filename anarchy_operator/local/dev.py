@@ -6,9 +6,11 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext, suppress
 from pathlib import Path
+from urllib.parse import quote
 
 from anarchy_operator.local import LocalError
 from anarchy_operator.local.applier import Applier, Report
+from anarchy_operator.local.commands import HISTORY
 from anarchy_operator.local.control_plane import ControlPlane
 from anarchy_operator.local.node.node import SimulatedNode
 from anarchy_operator.local.node.rules import Rules
@@ -44,13 +46,19 @@ def run_dev(
     port = port or (_USUAL_PORT if is_free(_USUAL_PORT) else free_port())
     domain = Domain(os.environ.get("ANARCHY_DOMAIN") or DEFAULT_DOMAIN)
     say("Starting a local control plane and the operator")
-    definitions, settings = list(crds(domain)), {}
+    history = state.absolute() / "dev" / HISTORY
+    definitions = list(crds(domain))
+    settings = {
+        "ANARCHY_HISTORY_URL": os.environ.get(
+            "ANARCHY_HISTORY_URL", f"sqlite:///{quote(str(history))}/history.db"
+        )
+    }
     if watches_file:
         say("The first start with a watches file also installs its Ansible")
         # The garbage collector is slow to notice a kind that is defined after it has started.
         definitions += _definitions_in(paths)
         artifacts = os.environ.get("WATCHES_ARTIFACTS_DIR") or str(state.absolute() / "dev/artifacts")
-        settings = {"WATCHES_FILE": str(watches_file), "WATCHES_ARTIFACTS_DIR": artifacts}
+        settings |= {"WATCHES_FILE": str(watches_file), "WATCHES_ARTIFACTS_DIR": artifacts}
     with (
         ControlPlane(state / "dev", crds=definitions, durable=True, reset=reset) as plane,
         SimulatedNode(plane, node_rules, say=say) if node_rules else nullcontext(),

@@ -90,6 +90,8 @@ class LocalRunner:
             "RUNNER_PARENT_PID": str(os.getpid()),
             "RUNNER_TOKEN": self._token,
         }
+        # It holds a password, and plays inherit the runner's environment.
+        environment.pop("ANARCHY_HISTORY_URL", None)
         with self._lock:
             if self._retired:
                 return None

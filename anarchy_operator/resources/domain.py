@@ -29,6 +29,7 @@ class Domain:
         self.runner_label = f"{name}/runner"
         self.runner_terminating_label = f"{name}/runner-terminating"
         self.subject_label = f"{name}/subject"
+        self.summary_label = f"{name}/summary"
 
         self.canceled_at_annotation = f"{name}/canceled-at"
         self.canceled_because_annotation = f"{name}/canceled-because"
@@ -39,6 +40,7 @@ class Domain:
         self.kill_annotation = f"{name}/kill"
         self.received_annotation = f"{name}/received"
         self.reported_annotation = f"{name}/reported"
+        self.requested_by_annotation = f"{name}/requested-by"
         self.rerun_annotation = f"{name}/rerun"
         self.rerun_delete_annotation = f"{name}/rerun-delete"
         self.scheduled_by_annotation = f"{name}/scheduled-by"

@@ -27,6 +27,8 @@ class RunState(StrEnum):
     SUCCESSFUL = "successful"
 
 
+# In the result of a run that is only a summary: its tasks and output are in the history database.
+IN_HISTORY = "inHistory"
 FINISHED_STATES = frozenset({RunState.CANCELED, RunState.SUCCESSFUL})
 RETRY_STATES = frozenset({RunState.FAILED, RunState.LOST})
 _STATES = frozenset(RunState)

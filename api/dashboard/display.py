@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from anarchy_operator.insight.explain import relative, rough
@@ -47,6 +47,10 @@ def clock(moment: datetime) -> str:
     return moment.strftime("%H:%M:%S" if moment.date() == utc_now().date() else "%b %d %H:%M")
 
 
+def seconds(number: float) -> str:
+    return f"{number:.2f} s" if number < 60 else rough(timedelta(seconds=number))
+
+
 def log_lines(output: str) -> Iterator[tuple[str, str]]:
     """Each line with its class."""
     for line in output.strip("\n").split("\n"):
@@ -67,6 +71,7 @@ def filters() -> dict[str, Callable[..., Any]]:
         "pretty": lambda value: json.dumps(value, indent=2, ensure_ascii=False),
         "readable": readable,
         "rough": rough,
+        "seconds": seconds,
         "timestamp": format_time,
         "tone": tone,
         "words": words,

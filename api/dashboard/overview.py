@@ -67,8 +67,20 @@ def page() -> str:
         oldest=min((line.oldest for line in (lines or {}).values() if line.oldest), default=None),
         pools=pools,
         limits=limits,
+        trends=_trends() if operator.history else [],
         hidden=hidden,
     )
+
+
+def _trends() -> list[tuple[str, str]]:
+    """The resource and the name of each governor and kind whose plays the viewer may know of."""
+    operator, viewer, trends = current_operator(), current_viewer(), []
+    if operator.governors and viewer.may_list((caches := operator.governors.caches).domain.runs):
+        trends += [
+            (caches.domain.subjects.resource, raw["metadata"]["name"]) for raw in caches.governors.all()
+        ]
+    kinds = operator.watches.kinds() if operator.watches else ()
+    return sorted({*trends, *((kind.resource, kind.name) for kind in kinds)})
 
 
 def _longest_failing(rows: list[Row]) -> list[Row]:

@@ -1,13 +1,16 @@
 """A run's page."""
 
-from flask import Blueprint, render_template
+from flask import Blueprint, redirect, render_template, url_for
+from flask.typing import ResponseReturnValue
 
 from anarchy_operator.errors import Missing
+from anarchy_operator.governors.rules.triggers import trigger_of
 from anarchy_operator.insight.run_log import failed_task, stored_output, tasks_of, trimmed_tasks
 from anarchy_operator.insight.timeline import run_outcome, run_title
 from anarchy_operator.resources.masking import Masker
-from anarchy_operator.resources.run import Run
+from anarchy_operator.resources.run import IN_HISTORY, Run
 from api.dashboard.context import current_caches, current_viewer, leading_dispatcher
+from api.dashboard.history import attempts_of
 from api.dashboard.steering import run_buttons
 from api.dashboard.viewer import Viewer
 
@@ -15,11 +18,14 @@ blueprint = Blueprint("runs", __name__)
 
 
 @blueprint.get("/runs/<name>")
-def page(name: str) -> str:
+def page(name: str) -> ResponseReturnValue:
     viewer, caches = current_viewer(), current_caches()
     namespace = viewer.client.namespace
     viewer.require("get", caches.domain.runs, namespace, name)
     run = whole_run(viewer, name)
+    attempts = attempts_of(caches.domain.subjects.resource, namespace, "", name)
+    if attempts and (not run or run.result.get(IN_HISTORY)):
+        return redirect(url_for("ui.history.record", record_id=attempts[-1].id))
     if not run:
         raise Missing(f"run {name} does not exist; finished runs are removed after a while")
     playing = bool(run.pod) and not (run.attempt and run.attempt_ended)
@@ -33,6 +39,8 @@ def page(name: str) -> str:
         title=run_title(run, action),
         outcome=run_outcome(run, playing=playing),
         playing=playing,
+        trigger=trigger_of(run, action),
+        attempts=attempts,
         output=output,
         cut=cut,
         trimmed_tasks=trimmed_tasks(run),

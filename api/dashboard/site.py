@@ -10,7 +10,7 @@ from anarchy_operator.insight.steering import NothingToDo
 from anarchy_operator.kube.errors import Conflict, Forbidden, NotFound, Unauthorized
 from anarchy_operator.resources.kinds import Json
 from api import bodies
-from api.dashboard import display, listing, overview, runs, steering, subjects, watched
+from api.dashboard import display, history, listing, overview, runs, steering, subjects, watched
 from api.dashboard.context import Dashboard, current_dashboard
 from api.dashboard.session import Sessions
 from api.dashboard.viewer import Viewers
@@ -50,7 +50,7 @@ def install(app: Flask, operator: Operator) -> None:
     site.add_url_rule("/login", view_func=sign_in, methods=["POST"])
     site.add_url_rule("/login-link", view_func=make_link, methods=["POST"])
     site.add_url_rule("/logout", view_func=sign_out, methods=["POST"])
-    for pages in (overview, listing, subjects, runs, watched, steering):
+    for pages in (overview, listing, subjects, runs, watched, history, steering):
         site.register_blueprint(pages.blueprint)
     app.register_blueprint(site)
     app.add_url_rule("/", "home", lambda: redirect(f"{PREFIX}/"))
@@ -123,6 +123,7 @@ def _page_variables() -> dict[str, object]:
         "viewer": g.get("viewer"),
         "csrf_token": g.get("csrf_token", ""),
         "list_title": _LIST_TITLES.get((bool(operator.governors), bool(operator.watches)), "Objects"),
+        "has_history": operator.history is not None,
         "own_namespace": operator.client.namespace,
         "unwatched": [informer.kind.plural for informer in informers if informer.last_error],
     }

@@ -2,23 +2,21 @@
 
 from dataclasses import replace
 
-from flask import Blueprint, render_template, request
+from flask import Blueprint, render_template
 
 from anarchy_operator.governors.rules.readiness import FAILING_REASONS
 from anarchy_operator.governors.rules.state import State
 from anarchy_operator.insight.explain import current_run, standing, why
-from anarchy_operator.insight.timeline import Entry, timeline
+from anarchy_operator.insight.timeline import timeline
 from api.dashboard.context import current_caches, current_viewer, state_named
-from api.dashboard.picture import draw
 from api.dashboard.rows import phase_of
 from api.dashboard.runs import whole_run
 from api.dashboard.steering import action_buttons, subject_buttons
+from api.dashboard.timelines import page_of
 from api.dashboard.viewer import Viewer
 from api.inputs import current_operator
 
 blueprint = Blueprint("subjects", __name__)
-
-_ENTRIES_PER_PAGE = 40
 
 
 @blueprint.get("/subjects/<name>")
@@ -29,9 +27,6 @@ def page(name: str) -> str:
     everything = state_named(name)
     state = _as_seen_by(viewer, everything)
     found = standing(state.subject, everything.known_governor)
-    entries = timeline(state)
-    older = max(0, min(request.args.get("older", 0, type=int), (len(entries) - 1) // _ENTRIES_PER_PAGE))
-    shown, earlier = _window(entries, older)
     return render_template(
         "subject.html",
         subject=state.subject,
@@ -45,9 +40,8 @@ def page(name: str) -> str:
         run=current_run(state),
         buttons=subject_buttons(viewer, state),
         action_buttons=action_buttons(viewer, state),
-        picture=draw(shown, state.now),
-        older=older,
-        earlier=earlier,
+        timeline=page_of(timeline(state), domain.subjects, state.subject.raw),
+        resource=domain.subjects.resource,
         hidden=[kind.plural for kind in (domain.actions, domain.runs) if not viewer.may_list(kind)],
     )
 
@@ -67,10 +61,3 @@ def _as_seen_by(viewer: Viewer, state: State) -> State:
         whole = whole_run(viewer, run.name) or run
         return replace(state, all_runs=[whole if each is run else each for each in state.all_runs])
     return state
-
-
-def _window(entries: list[Entry], older: int) -> tuple[list[Entry], int]:
-    """One page, counted from the newest, and how many entries come before it."""
-    end = len(entries) - older * _ENTRIES_PER_PAGE
-    start = max(0, end - _ENTRIES_PER_PAGE)
-    return entries[start:end], start

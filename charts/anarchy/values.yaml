@@ -98,6 +98,17 @@ persistence:
   # More than one replica needs ReadWriteMany.
   accessMode: ReadWriteOnce
 
+# A database that keeps what was played after Kubernetes has dropped it. Choose one of the first two.
+history:
+  # SQLite on the volume above, for one replica.
+  onVolume: false
+  # A Secret with a URL such as postgresql://USER:PASSWORD@HOST/DATABASE.
+  secretName: ""
+  secretKey: url
+  retention: 90d
+  # Keep only a finished run's summary in Kubernetes.
+  summaries: false
+
 # The ClusterRole anarchy-admin, which gives Anarchy's kinds to every namespace's administrators.
 clusterroles:
   create: false

@@ -93,3 +93,16 @@ spec:
           annotations:
             summary: "{{ $labels.governor }} stays above its {{ $labels.limit }}."
             description: Nothing can be evicted, or capacity.dryRun is set.
+        - alert: AnarchyHistoryDown
+          expr: min by (namespace) (anarchy_history_up) == 0
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: The history database takes no records, so finished runs pile up in etcd.
+            description: "Plays go on. `anarchy doctor -n {{ $labels.namespace }}` gives the cause."
+        - alert: AnarchyHistoryLost
+          expr: sum by (namespace) (increase(anarchy_history_lost_total[1h])) > 0
+          labels: {severity: warning}
+          annotations:
+            summary: Records were dropped while the history database was away.
+            description: The backlog in memory was full, and Kubernetes no longer had these plays.

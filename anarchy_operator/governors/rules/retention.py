@@ -1,15 +1,25 @@
 """Tidying that can wait: deleting what has expired, and whatever has no subject."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from anarchy_operator.plays.steps import Delete, Edit, Step, batch, edit_metadata, edit_status_keys
+from anarchy_operator.plays.steps import (
+    Delete,
+    Edit,
+    Step,
+    batch,
+    edit_metadata,
+    edit_status_keys,
+    metadata_values,
+)
 from anarchy_operator.resources.action import Action
 from anarchy_operator.resources.governor import DEFAULT_RETENTION, Governor
-from anarchy_operator.resources.run import Run
+from anarchy_operator.resources.run import IN_HISTORY, Run
 from anarchy_operator.resources.subject import Subject
 from anarchy_operator.resources.work import Work
+
+_SUMMARY_STATUS = ("attempt", "attemptEnded", "failures", "runPostTimestamp")
 
 
 @dataclass(frozen=True)
@@ -21,6 +31,11 @@ class Family:
     governor: Governor | None
     actions: Sequence[Action]
     runs: Sequence[Run]
+    # With a history database, the UIDs of the finished runs and actions that it has. No other may go.
+    recorded: Container[str] | None = None
+
+    def is_recorded(self, work: Work) -> bool:
+        return self.recorded is None or work.uid in self.recorded or work.domain.summary_label in work.labels
 
 
 def tidy(family: Family, now: datetime) -> Step | None:
@@ -64,26 +79,50 @@ def _orphan_messages(family: Family) -> Iterator[Edit | None]:
     return (edit_status_keys(work, message) for work in orphans(family))
 
 
+def summarize_runs(family: Family) -> Step | None:
+    """Two writes each, since the status is a subresource. The label comes last, and hides the run."""
+    runs = (work for work in _dispensable(family) if isinstance(work, Run))
+    whole = (run for run in runs if run.domain.summary_label not in run.labels)
+    return batch("keeping only the summaries of runs that the history has", map(_summarize, whole))
+
+
+def _summarize(run: Run) -> Edit:
+    """The cache's copy of a run is already without its vars and its log."""
+    if run.result and not run.result.get(IN_HISTORY):
+        status = {key: value for key, value in run.status.items() if key in _SUMMARY_STATUS}
+        result = {key: value for key, value in run.result.items() if key in ("rc", "status")}
+        message = (
+            {"statusMessage": str(run.result["statusMessage"])[:200]} if "statusMessage" in run.result else {}
+        )
+        return Edit(run, {("status",): status | {"result": result | message | {IN_HISTORY: True}}})
+    spec = run.spec | {"governor": {"name": run.labels.get(run.domain.governor_label, "")}}
+    return Edit(run, metadata_values(run, labels={run.domain.summary_label: ""}) | {("spec",): spec})
+
+
 def _expiries(family: Family) -> Iterator[tuple[Work, datetime]]:
-    subject = family.subject
-    if not subject:
-        for orphan in orphans(family):
-            if (period := _period(family, orphan)) is not None:
-                yield orphan, orphan.created + period
+    for orphan in orphans(family):
+        period = _period(family, orphan)
+        if period is not None and (not orphan.finished or family.is_recorded(orphan)):
+            yield orphan, orphan.created + period
+    for work in _dispensable(family):
+        if (period := _period(family, work)) is not None:
+            yield work, work.finished_at + period
+
+
+def _dispensable(family: Family) -> Iterator[Action | Run]:
+    """The subject's work that neither a decision nor the history still needs."""
+    if not (subject := family.subject):
         return
     # Deleting an action takes its runs along, so it waits for those that may not go yet.
-    needed = [run for run in family.runs if run.ignored or _is_needed(subject, run)]
+    needed = [
+        run for run in family.runs if run.ignored or _is_needed(subject, run) or not family.is_recorded(run)
+    ]
     kept = {run.name for run in needed}
     kept_actions = {run.action_name for run in needed}
     for work in _touchable(family):
-        if (
-            work.deleting
-            or not work.finished
-            or work.name in (kept if isinstance(work, Run) else kept_actions)
-        ):
-            continue
-        if (period := _period(family, work)) is not None:
-            yield work, work.finished_at + period
+        is_kept = work.name in (kept if isinstance(work, Run) else kept_actions)
+        if work.finished and not work.deleting and not is_kept and family.is_recorded(work):
+            yield work
 
 
 def _is_needed(subject: Subject, run: Run) -> bool:

@@ -15,6 +15,17 @@
 {{- if $volume.enabled }}
 {{- $_ := set $settings "ANARCHY_CACHE_DIR" "/var/lib/anarchy/cache" }}
 {{- end }}
+{{- $history := .Values.history | default dict }}
+{{- if $history.onVolume }}
+{{- if or (not $volume.enabled) (gt $replicas 1) $history.secretName }}
+{{- fail "history.onVolume needs persistence.enabled, one replica and no history.secretName. Replicas share PostgreSQL" }}
+{{- end }}
+{{- $_ := set $settings "ANARCHY_HISTORY_URL" "sqlite:////var/lib/anarchy/history/history.db" }}
+{{- end }}
+{{- if or $history.onVolume $history.secretName }}
+{{- $_ := set $settings "ANARCHY_HISTORY_RETENTION" ($history.retention | default "90d") }}
+{{- $_ := set $settings "ANARCHY_HISTORY_SUMMARIES" ($history.summaries | default false) }}
+{{- end }}
 {{- range $key, $value := omit (include "anarchy.givenSettings" . | fromJson) "POD_NAME" "POD_IP" }}
 {{- $_ := set $settings $key $value }}
 {{- end }}
@@ -79,6 +90,11 @@ spec:
           {{- include "anarchy.container" . | nindent 10 }}
           env:
             {{- include "anarchy.variables" $settings | indent 12 }}
+            {{- with $history.secretName }}
+            - name: ANARCHY_HISTORY_URL
+              valueFrom:
+                secretKeyRef: {name: {{ quote . }}, key: {{ $history.secretKey | default "url" | quote }}}
+            {{- end }}
           ports:
             - name: api
               containerPort: 5000

@@ -1,0 +1,208 @@
+"""`anarchy history`: what one object has done, or a search of all that was played."""
+
+from dataclasses import asdict
+from datetime import datetime
+
+import click
+
+from anarchy_operator.cli.common import (
+    Failure,
+    cluster_options,
+    current_domain,
+    note,
+    one_line,
+    output_option,
+    print_structured,
+    printable,
+    table_lines,
+)
+from anarchy_operator.cli.finding import complete_governor, complete_subject, kinds_named, not_found
+from anarchy_operator.cli.history_link import HistoryLink, NoHistory
+from anarchy_operator.cli.operator_link import NoAnswer
+from anarchy_operator.cli.overview import fitted
+from anarchy_operator.history.records import FAILED_OUTCOMES, Record
+from anarchy_operator.history.timeline import merged
+from anarchy_operator.insight.explain import rough
+from anarchy_operator.insight.reading import read_state
+from anarchy_operator.insight.timeline import Entry, timeline
+from anarchy_operator.kube.client import KubeClient
+from anarchy_operator.resources.kinds import Json, Kind
+from anarchy_operator.resources.subject import Subject
+from anarchy_operator.resources.times import format_precise_time, format_time, parse_since, utc_now
+
+_OUTCOME_COLORS = dict.fromkeys(FAILED_OUTCOMES, "red") | {"running": "cyan", "canceled": "yellow"}
+
+
+def _since(context: click.Context, parameter: click.Parameter, value: str | None) -> datetime | None:
+    try:
+        return None if value is None else parse_since(value, utc_now())
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+@click.command()
+@click.argument("name", required=False, shell_complete=complete_subject)
+@click.option("--since", metavar="TIME", callback=_since, help="From this time or interval, such as 7d.")
+@click.option("--governor", metavar="NAME", shell_complete=complete_governor, help="Or a watched kind.")
+@click.option("--failed", is_flag=True, help="Only what failed or was lost.")
+@click.option("--limit", type=click.IntRange(1), default=200, show_default=True, help="Records to read.")
+@click.option("-A", "--all-namespaces", is_flag=True, help="Search the watched objects of every namespace.")
+@click.option(
+    "--operator-namespace",
+    metavar="NAME",
+    envvar="OPERATOR_NAMESPACE",
+    help="For watched objects: where their operator runs, if not in the same namespace.",
+)
+@output_option
+@cluster_options
+def history(
+    client: KubeClient,
+    name: str | None,
+    since: datetime | None,
+    governor: str | None,
+    failed: bool,
+    limit: int,
+    all_namespaces: bool,
+    operator_namespace: str | None,
+    output: str | None,
+) -> None:
+    """List what was played, oldest first.
+
+    NAME is a subject, or KIND/NAME of a watched object. With a history database it may be gone, and
+    without a NAME or with a filter each attempt is listed. Otherwise this goes back as far as the governor
+    keeps finished work: one day, unless it says otherwise.
+
+    \b
+    Examples:
+      anarchy history my-site
+      anarchy history --failed --since 7d --governor website
+    """
+    link = HistoryLink(client, operator_namespace)
+    kinds, object_name = kinds_named(client, name or "", [current_domain().subjects], watched=True)
+    if name and not (since or governor or failed):
+        _print_lives(_lives(client, link, kinds[0], object_name, limit), object_name, output)
+        return
+    try:
+        records = link.search(
+            limit,
+            resource=kinds[0].resource if name else None,
+            object=object_name,
+            namespace=None if all_namespaces else client.namespace,
+            since=format_precise_time(since) if since else None,
+            governor=governor,
+            failed="true" if failed else None,
+        )
+    except NoAnswer as error:
+        raise Failure(printable(f"A search needs the history database: {error}.")) from None
+    _note_limit(records, limit)
+    _print_records(records[::-1], output)
+
+
+def _lives(
+    client: KubeClient, link: HistoryLink, kind: Kind, name: str, limit: int
+) -> list[tuple[str, bool, list[Entry]]]:
+    """For each object that has had this name, oldest first: its UID, whether it exists, and its timeline."""
+    raw = client.get(kind, client.namespace, name)
+    by_uid: dict[str, list[Record]] = {}
+    try:
+        records = link.of_object(kind, name, limit)
+    except NoAnswer as error:
+        records = []
+        if not isinstance(error, NoHistory):
+            note(f"The history database is left out: {error}.")
+    _note_limit(records, limit)
+    for record in reversed(records):
+        by_uid.setdefault(record.object_uid, []).append(record)
+    present = by_uid.pop(raw["metadata"]["uid"], []) if raw else []
+    lives = [(uid, False, merged([], own)) for uid, own in by_uid.items()]
+    if raw:
+        lives.append((raw["metadata"]["uid"], True, merged(_live_entries(client, kind, raw), present)))
+    if not lives:
+        raise not_found(client, [kind], name)
+    return lives
+
+
+def _live_entries(client: KubeClient, kind: Kind, raw: Json) -> list[Entry]:
+    domain = current_domain()
+    return timeline(read_state(client, Subject(domain, raw))) if kind == domain.subjects else []
+
+
+def _note_limit(records: list[Record], limit: int) -> None:
+    if len(records) == limit:
+        note(f"These are the history's last {limit:,} records. --limit reads more.")
+
+
+def _print_lives(lives: list[tuple[str, bool, list[Entry]]], name: str, output: str | None) -> None:
+    if output:
+        documents = [_entry_document(entry, uid) for uid, _, entries in lives for entry in entries]
+        print_structured(documents, output)
+        return
+    for uid, exists, entries in lives:
+        if len(lives) > 1 or not exists:
+            which = f"The present {name}" if exists else f"A {name} that is gone"
+            click.secho(printable(f"{which} (UID {uid})"), bold=True)
+        if not entries:
+            note(f"No action or run of {name} is on record.")
+            continue
+        headings = ["STARTED", "TOOK", "WHAT", "OUTCOME", "FAILURES", "NAME", "MESSAGE"]
+        _print_rows(headings, [(entry.outcome, _entry_row(entry, utc_now())) for entry in entries])
+
+
+def _print_records(records: list[Record], output: str | None) -> None:
+    if output:
+        print_structured([record.to_json() for record in records], output)
+    elif not records:
+        note("Nothing on record matches.")
+    else:
+        headings = [
+            "ENDED",
+            "TOOK",
+            "OBJECT",
+            "GOVERNOR",
+            "WHAT",
+            "OUTCOME",
+            "BY",
+            "NAME",
+            "ATTEMPT",
+            "MESSAGE",
+        ]
+        _print_rows(headings, [(record.outcome, _record_row(record)) for record in records])
+
+
+def _print_rows(headings: list[str], rows: list[tuple[str, list[str]]]) -> None:
+    lines = table_lines([headings, *(cells for _, cells in rows)])
+    for line, outcome in zip(lines, ["", *(outcome for outcome, _ in rows)], strict=True):
+        click.secho(fitted(line), fg=_OUTCOME_COLORS.get(outcome))
+
+
+def _record_row(record: Record) -> list[str]:
+    return [
+        format_time(record.ended),
+        rough(record.ended - record.started),
+        record.object_name,
+        record.governor,
+        f"{record.title} action" if record.type == "action" else record.title,
+        record.outcome,
+        record.requested_by or "-",
+        record.name,
+        str(record.attempt or "-"),
+        one_line(record.message or record.trigger),
+    ]
+
+
+def _entry_row(entry: Entry, now: datetime) -> list[str]:
+    took = "-" if entry.start > now else rough((entry.end or now) - entry.start)
+    if entry.kind == "action":
+        what = f"{entry.title} action"
+    elif entry.action:
+        what = f"  {entry.title if entry.title.endswith(' callback') else 'run'}"
+    else:
+        what = entry.title
+    asked = f"{entry.trigger}, by {entry.requested_by}" if entry.requested_by else entry.trigger
+    message = one_line(entry.message or asked)
+    return [format_time(entry.start), took, what, entry.outcome, str(entry.failures), entry.name, message]
+
+
+def _entry_document(entry: Entry, uid: str) -> Json:
+    times = {"start": format_time(entry.start), "end": entry.end and format_time(entry.end)}
+    return asdict(entry) | times | {"object_uid": uid}

@@ -1,0 +1,140 @@
+"""Sees to it that each finished run and action in Kubernetes is in the history.
+
+Most are recorded as they end. This finds what a leader took with it, what did not fit in the backlog, and
+what is older than the history. It is also how the cleanup knows what it may delete.
+"""
+
+import threading
+from collections.abc import Callable
+from itertools import islice
+
+from anarchy_operator.governors.caches import Caches
+from anarchy_operator.governors.recorded_work import RecordedWork
+from anarchy_operator.history import describing, writing
+from anarchy_operator.history.connections import Connections, DatabaseError
+from anarchy_operator.history.recorder import Recorder
+from anarchy_operator.history.records import Record
+from anarchy_operator.kube.client import KubeClient
+from anarchy_operator.kube.errors import KubeError
+from anarchy_operator.kube.loops import LoopContext
+from anarchy_operator.plays.term import Term
+from anarchy_operator.resources.action import Action
+from anarchy_operator.resources.kinds import Json
+from anarchy_operator.resources.masking import Masker
+from anarchy_operator.resources.run import Run
+
+_BATCH = 500
+# By then the recorder has an attempt's own record, which has the whole output.
+_PAUSE_SECONDS = 1.5
+
+
+class CatchUp:
+    def __init__(
+        self,
+        client: KubeClient,
+        caches: Caches,
+        recorded: RecordedWork,
+        connections: Connections,
+        recorder: Recorder,
+        describe: Callable[[Action | Run], Record],
+    ) -> None:
+        self._client = client.background()
+        self._caches = caches
+        self._recorded = recorded
+        self._connections = connections
+        self._recorder = recorder
+        self._describe = describe
+        self._lock = threading.Lock()
+        self._wake = threading.Event()
+        # By record id.
+        self._unconfirmed: dict[str, Action | Run] = {}
+
+    def start(self, term: Term) -> None:
+        self._recorded.uids.clear()
+        term.follow(self._caches.actions, self._on_change)
+        term.follow(self._caches.runs, self._on_change)
+        runs = [Run(self._caches.domain, raw) for raw in self._caches.runs.all()]
+        # These come first, since their next attempt overwrites the result.
+        failed = [run for run in runs if run.attempt_ended and not run.finished]
+        actions = (Action(self._caches.domain, raw) for raw in self._caches.actions.all())
+        everything: list[Action | Run] = [*runs, *actions]
+        for run in failed:
+            self._expect(run)
+        for work in filter(_has_ended, everything):
+            self._expect(work)
+        term.loops.on_stop(self._wake.set)
+        term.loops.start("history-catch-up", self._run)
+
+    def will_recover(self, record: Record) -> bool:
+        return record.id in self._unconfirmed
+
+    def _expect(self, work: Action | Run) -> None:
+        with self._lock:
+            self._unconfirmed[describing.id_of(work)] = work
+        self._wake.set()
+
+    def _on_change(self, old: Json | None, new: Json | None) -> None:
+        raw, domain = new or old or {}, self._caches.domain
+        work = Run(domain, raw) if raw["kind"] == domain.runs.name else Action(domain, raw)
+        if not _has_ended(work):
+            return
+        if new:
+            if work.uid not in self._recorded.uids:
+                self._expect(work)
+            return
+        with self._lock:
+            self._recorded.uids.discard(work.uid)
+            unconfirmed = self._unconfirmed.pop(describing.id_of(work), None)
+        if unconfirmed:
+            self._recorder.add(self._describe(work))
+
+    def _run(self, loop: LoopContext) -> None:
+        while self._wake.wait() and not loop.stopping.is_set():
+            self._wake.clear()
+            with self._lock:
+                due = iter(list(self._unconfirmed.items()))
+            loop.stopping.wait(_PAUSE_SECONDS)
+            try:
+                while not (loop.stopping.is_set() or self._is_backed_up()) and (
+                    batch := dict(islice(due, _BATCH))
+                ):
+                    self._confirm(batch)
+            except (DatabaseError, KubeError):
+                pass  # The recorder and the informers report these.
+            if self._unconfirmed:
+                self._wake.set()
+
+    def _is_backed_up(self) -> bool:
+        return self._recorder.backlog > _BATCH
+
+    def _confirm(self, batch: dict[str, Action | Run]) -> None:
+        asked = [key for key in batch if not self._recorder.has_waiting(key)]
+        with self._connections.transaction() as connection:
+            present = writing.present(connection, asked)
+        with self._lock:
+            for key in present:
+                if (work := self._unconfirmed.pop(key, None)) and work.finished:
+                    self._recorded.add(work)
+        for key in asked:
+            if key in self._unconfirmed:
+                self._add(batch[key])
+
+    def _add(self, work: Action | Run) -> None:
+        if isinstance(work, Action) or not work.result:
+            self._recorder.add(self._describe(work))
+            return
+        # The cache has no logs.
+        raw = self._client.get(work.domain.runs, work.namespace, work.name)
+        whole = Run(work.domain, raw) if raw else work
+        if describing.id_of(whole) != describing.id_of(work):
+            whole = work
+        # Anarchy v0.25 stored results as they came.
+        action = self._caches.action(work.action_name or "")
+        result = Masker([action.callback_token] if action else []).result(whole.result)
+        masked = Run(work.domain, whole.raw | {"status": whole.status | {"result": result}})
+        self._recorder.add(self._describe(masked), describing.log_of(result))
+
+
+def _has_ended(work: Action | Run) -> bool:
+    """An action that someone finishes by its label gets its state and time a moment later."""
+    return work.finished and (isinstance(work, Run) or "finishedTimestamp" in work.status)

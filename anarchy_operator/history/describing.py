@@ -1,0 +1,111 @@
+"""Makes records of attempts, runs and actions. No I/O and no clock."""
+
+from dataclasses import replace
+
+from anarchy_operator.governors.rules.triggers import trigger_of
+from anarchy_operator.history.records import PlayLog, Record, record_id
+from anarchy_operator.insight.run_log import tasks_in
+from anarchy_operator.insight.timeline import run_title
+from anarchy_operator.plays.triggers import in_words
+from anarchy_operator.plays.work import FinishedAttempt
+from anarchy_operator.resources.action import Action
+from anarchy_operator.resources.kinds import Json
+from anarchy_operator.resources.run import Run
+from anarchy_operator.resources.view import as_count, as_mapping, as_time
+
+
+def id_of(work: Action | Run) -> str:
+    """Of a run, that of its latest attempt. Anarchy v0.25 gave attempts no id."""
+    return record_id(work.uid, (work.attempt or work.uid) if isinstance(work, Run) else "")
+
+
+def attempt_record(attempt: FinishedAttempt, resource: str) -> Record:
+    """What is true of any play. For a watched object that is all."""
+    target, claim = attempt.target, attempt.claim
+    return Record(
+        id=record_id(claim.run_uid, claim.attempt),
+        type="run",
+        resource=resource,
+        object_namespace=target.namespace,
+        object_name=target.name,
+        object_uid=target.uid,
+        governor=target.kind,
+        name=f"{target.name}-{claim.attempt[:8]}",
+        title="reconcile",
+        trigger=in_words(attempt.triggers),
+        pod=claim.slot.pod,
+        started=attempt.started,
+        ended=attempt.ended,
+        outcome=attempt.outcome,
+        message="" if attempt.outcome == "successful" else attempt.message,
+    )
+
+
+def for_run(record: Record, run: Run, action: Action | None) -> Record:
+    """Adds what the run tells, before or after the attempt's result is stored in it."""
+    counted = run.attempt_ended and not run.succeeded and id_of(run) == record.id
+    return replace(
+        record,
+        name=run.name,
+        action=run.action_name or "",
+        title=run_title(run, action),
+        attempt=run.failures + (not counted),
+    )
+
+
+def run_record(run: Run, action: Action | None) -> Record:
+    """From the run alone, for an attempt that this leader did not see end. Attempt 0 was never played."""
+    played, subject = bool(run.result), as_mapping(run.spec.get("subject"))
+    starts = [task.started for task in tasks_in(run.result.get("ansibleRun")) if task.started]
+    ended = as_time(run.status.get("runPostTimestamp")) or run.finished_at
+    message = run.result.get("statusMessage") or run.annotations.get(run.domain.canceled_because_annotation)
+    return Record(
+        id=id_of(run),
+        type="run",
+        resource=run.domain.subjects.resource,
+        object_namespace=run.namespace,
+        object_name=run.subject_name,
+        object_uid=str(subject.get("uid", "")),
+        governor=run.labels.get(run.domain.governor_label, ""),
+        name=run.name,
+        action=run.action_name or "",
+        title=run_title(run, action),
+        attempt=max(1, run.failures + run.succeeded) if played else 0,
+        trigger=str(trigger_of(run, action)),
+        pod=str(as_mapping(run.status.get("runnerPod")).get("name", "")),
+        started=min([ended, *starts]),
+        ended=ended,
+        outcome=str(run.result.get("status") or run.state),
+        message="" if run.succeeded else str(message or ""),
+    )
+
+
+def action_record(action: Action) -> Record:
+    ended, outcome = action.finished_at, str(action.state or "finished")
+    return Record(
+        id=id_of(action),
+        type="action",
+        resource=action.domain.subjects.resource,
+        object_namespace=action.namespace,
+        object_name=action.subject_name,
+        object_uid=str(as_mapping(action.spec.get("subjectRef")).get("uid", "")),
+        governor=str(as_mapping(action.spec.get("governorRef")).get("name", "")),
+        name=action.name,
+        title=action.type,
+        attempt=0,
+        trigger="a play scheduled it" if action.scheduled_by else "it was created",
+        started=min(ended, max(action.created, action.after or action.created)),
+        ended=ended,
+        outcome=outcome,
+        message="" if outcome == "successful" else str(action.status.get("message", "")),
+    )
+
+
+def log_of(result: Json, streamed: tuple[str, int] = ("", 0)) -> PlayLog:
+    """`streamed` is what heartbeats brought, and where it ends. The result has the output's last part."""
+    (text, end), tail = streamed, str(result.get("output", ""))
+    length = max(end, as_count(result.get("outputLength")) or len(tail))
+    missing = length - end
+    if missing:
+        text = text + tail[-missing:] if missing <= len(tail) else tail
+    return PlayLog(as_mapping(result.get("ansibleRun")), text, length)

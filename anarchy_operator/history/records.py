@@ -1,0 +1,126 @@
+"""What the history keeps, and what it can be asked. No I/O."""
+
+import hashlib
+from dataclasses import asdict, dataclass, field, fields
+from datetime import datetime
+from typing import Literal, Self
+
+from pydantic.alias_generators import to_camel
+
+from anarchy_operator.resources.kinds import Json
+from anarchy_operator.resources.times import format_precise_time, parse_time
+
+RecordType = Literal["run", "action"]
+FAILED_OUTCOMES = frozenset({"failed", "lost", "error"})
+
+
+def record_id(*parts: str) -> str:
+    """The same for whichever leader writes the record, which is how it is written only once."""
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:24]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Record:
+    """One attempt at a play, or one finished action."""
+
+    id: str
+    type: RecordType
+    # The subject or watched object. Its resource is spelt as for kubectl: `awxs.awx.ansible.com`.
+    resource: str
+    object_namespace: str
+    object_name: str
+    object_uid: str
+    # For a watched object, its kind.
+    governor: str
+    governor_generation: int | None = None
+    # Of the run or action.
+    name: str
+    # The action that a run belongs to.
+    action: str = ""
+    # Such as "create event", "deploy" or "done callback".
+    title: str
+    attempt: int = 1
+    trigger: str = ""
+    requested_by: str = ""
+    pod: str = ""
+    started: datetime
+    ended: datetime
+    outcome: str
+    message: str = ""
+
+    @property
+    def failed(self) -> bool:
+        return self.outcome in FAILED_OUTCOMES
+
+    @property
+    def seconds(self) -> float:
+        return max(0.0, (self.ended - self.started).total_seconds())
+
+    @classmethod
+    def from_json(cls, document: Json) -> Self:
+        """Keys that a later release adds are left out."""
+        values = {each.name: document[to_camel(each.name)] for each in fields(cls)}
+        values |= {key: parse_time(values[key]) for key in ("started", "ended")}
+        return cls(**values)
+
+    def to_json(self) -> Json:
+        times = {"started": format_precise_time(self.started), "ended": format_precise_time(self.ended)}
+        return {to_camel(key): value for key, value in (asdict(self) | times).items()}
+
+
+@dataclass(frozen=True)
+class PlayLog:
+    """What an attempt did, already masked."""
+
+    # In the shape of a run's `status.result.ansibleRun`.
+    ansible_run: Json = field(default_factory=dict)
+    output: str = ""
+    # Of all that the play printed, kept or not.
+    output_length: int = 0
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Records that a reader may see."""
+
+    resource: str
+    # None stands for every namespace.
+    object_namespace: str | None = None
+    types: tuple[RecordType, ...] = ("run", "action")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Search:
+    scopes: list[Scope]
+    object_name: str | None = None
+    object_uid: str | None = None
+    # Of a run or action.
+    name: str | None = None
+    # The action that runs belong to. It has no index, so name the object too.
+    action: str | None = None
+    governor: str | None = None
+    since: datetime | None = None
+    failed: bool = False
+    # The time and id of the last record of the page before.
+    before: tuple[datetime, str] | None = None
+    limit: int = 100
+
+
+@dataclass(frozen=True)
+class OutcomeCount:
+    """The attempts of one governor or kind that ended in one hour, in one way."""
+
+    hour: datetime
+    failed: bool
+    attempts: int
+    seconds: float
+    longest: float
+
+
+@dataclass(frozen=True)
+class TaskCount:
+    name: str
+    played: int
+    failures: int
+    seconds: float
+    longest: float

@@ -1,0 +1,190 @@
+"""The history as the operator's process has it: told of each attempt's end, and asked by the API."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from datetime import timedelta
+from typing import Protocol, TypeVar
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from anarchy_operator.governors.workload import Governors
+from anarchy_operator.history import describing
+from anarchy_operator.history.catching_up import CatchUp
+from anarchy_operator.history.connections import Connections, DatabaseError, parse_url
+from anarchy_operator.history.editors import Editors
+from anarchy_operator.history.recorder import Recorder
+from anarchy_operator.history.records import Record
+from anarchy_operator.kube.client import USER_AGENT, KubeClient
+from anarchy_operator.kube.informer import Informer
+from anarchy_operator.kube.loops import Loops
+from anarchy_operator.plays.target import Target
+from anarchy_operator.plays.term import Term
+from anarchy_operator.plays.triggers import Cause
+from anarchy_operator.plays.work import FinishedAttempt, Hold, Observer, Offer
+from anarchy_operator.resources.action import Action
+from anarchy_operator.resources.domain import Domain
+from anarchy_operator.resources.kinds import Json, Kind
+from anarchy_operator.resources.run import Run
+from anarchy_operator.resources.view import as_mapping
+from anarchy_operator.settings import Settings
+
+Answer = TypeVar("Answer")
+
+OUTPUT_LENGTH = 4 * 1024 * 1024
+_READERS = 3
+_READ_SECONDS = 5
+_FLUSH_SECONDS = 3
+
+
+class Watched(Protocol):
+    @property
+    def informers(self) -> list[Informer]: ...
+
+    def kinds(self) -> list[Kind]: ...
+
+
+class History(Observer, Collector):
+    def __init__(
+        self, client: KubeClient, settings: Settings, governors: Governors | None, watches: Watched | None
+    ) -> None:
+        assert settings.anarchy_history_url
+        self.retention = timedelta(seconds=settings.anarchy_history_retention)
+        self._client = client
+        self._caches = governors.caches if governors else None
+        self._recorded = governors.recorded if governors else None
+        self._watches = watches
+        self._domain = Domain(settings.anarchy_domain)
+        self._connections = Connections(parse_url(settings.anarchy_history_url.get_secret_value()))
+        self._recorder = Recorder(self._connections, client.namespace, self.retention, self._will_recover)
+        self._readers = ThreadPoolExecutor(_READERS, "history-reader")
+        self._editors = Editors(USER_AGENT)
+        if self._caches:
+            self._editors.follow([self._caches.subjects, self._caches.actions])
+        self._catch_up: CatchUp | None = None
+        # By attempt: the governor's generation and who asked, as they were when it began.
+        self._beginnings: dict[str, tuple[int | None, str]] = {}
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether every replica has the same database."""
+        return not self._connections.file
+
+    @property
+    def informers(self) -> list[Informer]:
+        return []
+
+    def waiting_for(self) -> None:
+        """Nothing waits for the database."""
+
+    def start(self, loops: Loops) -> None:
+        self._recorder.start(loops)
+
+    def lead(self, term: Term) -> None:
+        self._beginnings.clear()
+        term.dispatcher.observers.append(self)
+        if self._watches:
+            self._editors.follow(self._watches.informers)
+        if self._caches and self._recorded:
+            self._catch_up = CatchUp(
+                self._client, self._caches, self._recorded, self._connections, self._recorder, self._describe
+            )
+            self._catch_up.start(term)
+
+    def flush(self) -> None:
+        if not self._recorder.problem:
+            self._recorder.flush(_FLUSH_SECONDS)
+
+    def read(self, question: Callable[..., Answer], *arguments: object) -> Answer:
+        """`question` is from `reading`. A database that hangs gets only a few threads, and no request."""
+
+        def ask() -> Answer:
+            with self._connections.transaction() as connection:
+                return question(connection, self._client.namespace, *arguments)
+
+        answer = self._readers.submit(ask)
+        try:
+            return answer.result(_READ_SECONDS)
+        except TimeoutError:
+            answer.cancel()
+            raise DatabaseError(f"the history database did not answer within {_READ_SECONDS} s") from None
+
+    def status(self) -> Json:
+        recorder = self._recorder
+        return {"problem": recorder.problem, "backlog": recorder.backlog, "lost": recorder.lost}
+
+    def collect(self) -> Iterator[Metric]:
+        recorder = self._recorder
+        yield GaugeMetricFamily("anarchy_history_up", "Whether records can be written.", not recorder.problem)
+        yield GaugeMetricFamily("anarchy_history_backlog", "Records that wait.", recorder.backlog)
+        yield CounterMetricFamily("anarchy_history_records", "Records written.", recorder.written)
+        yield CounterMetricFamily("anarchy_history_lost", "Records dropped for good.", recorder.lost)
+
+    def started(self, offer: Offer, hold: Hold) -> None:
+        hold.log.kept = OUTPUT_LENGTH
+        asked = any(trigger.cause == Cause.PERSON for trigger in hold.triggers)
+        edited = any(trigger.cause in (Cause.CREATE, Cause.EDIT) for trigger in hold.triggers)
+        generation, requester = None, ""
+        if self._caches and (run := self._run_of(hold.target, hold.claim.run)):
+            governor = self._caches.governor(hold.group.name)
+            generation = governor.generation if governor else None
+            retried_by = run.annotations.get(self._domain.requested_by_annotation) if asked else None
+            requester = retried_by or self._requester(run)
+        elif asked:
+            requester = self._annotations_of(hold.target).get(self._domain.requested_by_annotation, "")
+        elif edited:
+            requester = self._editors.of(hold.target.uid)
+        self._beginnings[hold.claim.attempt] = generation, requester
+
+    def ended(self, attempt: FinishedAttempt) -> None:
+        target = attempt.target
+        record = describing.attempt_record(attempt, self._resource_of(target))
+        if self._is_subject(target):
+            record = replace(record, governor=attempt.group.name, name=attempt.claim.run, title="run")
+        if self._caches and (run := self._run_of(target, attempt.claim.run)):
+            record = describing.for_run(record, run, self._caches.action(run.action_name or ""))
+        generation, requester = self._beginnings.pop(attempt.claim.attempt, (None, ""))
+        record = replace(record, governor_generation=generation, requested_by=requester)
+        self._recorder.add(record, describing.log_of(attempt.result, attempt.log.whole()))
+
+    def _describe(self, work: Action | Run) -> Record:
+        assert self._caches
+        if isinstance(work, Action):
+            record = describing.action_record(work)
+            governor = self._caches.governor(record.governor)
+            record = replace(record, governor_generation=governor.generation if governor else None)
+        else:
+            record = describing.run_record(work, self._caches.action(work.action_name or ""))
+        return replace(record, requested_by=self._requester(work))
+
+    def _requester(self, work: Action | Run) -> str:
+        """Nobody is named for a callback or a deletion, of which Kubernetes keeps no author."""
+        assert self._caches
+        if isinstance(work, Action):
+            return work.annotations.get(self._domain.requested_by_annotation) or self._editors.of(work.uid, 1)
+        if work.is_actions_own and (action := self._caches.action(work.action_name or "")):
+            return self._requester(action)
+        generation = 1 if work.event == "create" else work.subject_generation
+        return self._editors.of(work.spec["subject"].get("uid", ""), generation) if generation else ""
+
+    def _will_recover(self, record: Record) -> bool:
+        return self._catch_up is not None and self._catch_up.will_recover(record)
+
+    def _is_subject(self, target: Target) -> bool:
+        subjects = self._domain.subjects
+        return (target.api_version, target.kind) == (subjects.api_version, subjects.name)
+
+    def _run_of(self, target: Target, name: str) -> Run | None:
+        return self._caches.run(name) if self._caches and self._is_subject(target) else None
+
+    def _resource_of(self, target: Target) -> str:
+        kinds = [self._domain.subjects, *(self._watches.kinds() if self._watches else ())]
+        named = (each for each in kinds if (each.api_version, each.name) == (target.api_version, target.kind))
+        return next((kind.resource for kind in named), target.kind)
+
+    def _annotations_of(self, target: Target) -> Json:
+        informers = self._watches.informers if self._watches else ()
+        found = (each.get(target.name, target.namespace or None) for each in informers)
+        own = (obj["metadata"] for obj in found if obj and obj["metadata"].get("uid") == target.uid)
+        return as_mapping(as_mapping(next(own, None)).get("annotations"))

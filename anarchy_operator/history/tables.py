@@ -1,0 +1,98 @@
+"""The tables as the code uses them. A change here needs a migration in `migrations/versions`.
+
+Every row has the operator's namespace, since many operators may share a database.
+"""
+
+from datetime import UTC, datetime
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    DateTime,
+    Dialect,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    TypeDecorator,
+)
+
+
+class UtcTime(TypeDecorator[datetime]):
+    """SQLite keeps no zone, and PostgreSQL answers in the session's."""
+
+    impl = DateTime(timezone=True)
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.astimezone(UTC)
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and (value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC))
+
+
+def _texts(names: str) -> list[Column[str]]:
+    return [Column(name, Text, nullable=False) for name in names.split()]
+
+
+def _keys(names: str) -> list[Column[str]]:
+    return [Column(name, Text, primary_key=True) for name in names.split()]
+
+
+metadata = MetaData()
+
+records = Table(
+    "anarchy_records",
+    metadata,
+    *_keys("id"),
+    *_texts("namespace type resource object_namespace object_name object_uid governor name action title"),
+    *_texts("trigger requested_by pod outcome message"),
+    Column("governor_generation", BigInteger),
+    Column("attempt", Integer, nullable=False),
+    Column("failed", Boolean, nullable=False),
+    Column("started", UtcTime, nullable=False),
+    Column("ended", UtcTime, nullable=False),
+    Index("anarchy_records_by_time", "namespace", "ended"),
+    Index("anarchy_records_by_object", "namespace", "object_name", "ended"),
+    Index("anarchy_records_by_governor", "namespace", "governor", "ended"),
+    Index("anarchy_records_by_failure", "namespace", "failed", "ended"),
+    Index("anarchy_records_by_name", "namespace", "name", "ended"),
+)
+
+# Apart from the records, so that a search reads none of their bulk. Both values are gzipped UTF-8.
+logs = Table(
+    "anarchy_logs",
+    metadata,
+    *_keys("id"),
+    Column("ansible_run", LargeBinary, nullable=False),
+    Column("output", LargeBinary, nullable=False),
+    Column("output_length", BigInteger, nullable=False),
+)
+
+# These two are added to as records are written, so that a plot of months reads no records.
+outcome_hours = Table(
+    "anarchy_outcome_hours",
+    metadata,
+    *_keys("namespace resource governor"),
+    Column("period", UtcTime, primary_key=True),
+    Column("failed", Boolean, primary_key=True),
+    Column("played", BigInteger, nullable=False),
+    Column("seconds", Double, nullable=False),
+    Column("longest", Double, nullable=False),
+)
+
+task_days = Table(
+    "anarchy_task_days",
+    metadata,
+    *_keys("namespace resource governor"),
+    Column("period", UtcTime, primary_key=True),
+    *_keys("task"),
+    Column("failed", Boolean, primary_key=True),
+    Column("played", BigInteger, nullable=False),
+    Column("seconds", Double, nullable=False),
+    Column("longest", Double, nullable=False),
+)

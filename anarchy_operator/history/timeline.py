@@ -1,0 +1,50 @@
+"""Records as the entries of a timeline, beside those that are still in Kubernetes. No I/O and no clock."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from anarchy_operator.history.records import Record
+from anarchy_operator.insight.timeline import Entry
+
+
+def entries_of(records: Iterable[Record]) -> list[Entry]:
+    """One for each action and run of one object. A run stands for all its attempts."""
+    entries: dict[tuple[str, str], Entry] = {}
+    for record in sorted(records, key=lambda each: each.ended):
+        key = record.type, record.name
+        earlier = entries.get(key)
+        entries[key] = Entry(
+            kind=record.type,
+            name=record.name,
+            title=record.title,
+            action=record.action or None,
+            outcome=record.outcome,
+            start=earlier.start if earlier else record.started,
+            end=record.ended,
+            failures=max(0, record.attempt - (not record.failed)),
+            message=record.message,
+            trigger=earlier.trigger if earlier else record.trigger,
+            requested_by=(earlier and earlier.requested_by) or record.requested_by,
+            record=record.id,
+        )
+    return list(entries.values())
+
+
+def merged(live: list[Entry], records: Iterable[Record]) -> list[Entry]:
+    """Kubernetes has the last word on what it still holds. Each action is followed by its runs."""
+    stored = {(each.kind, each.name): each for each in entries_of(records)}
+    entries = []
+    for entry in live:
+        known = stored.pop((entry.kind, entry.name), None)
+        entries.append(replace(entry, requested_by=known.requested_by) if known else entry)
+    if not stored:
+        return entries
+    entries = [*stored.values(), *entries]
+    actions = {entry.name: entry for entry in entries if entry.kind == "action"}
+    position = {id(entry): index for index, entry in enumerate(entries)}
+
+    def order(entry: Entry) -> tuple[object, ...]:
+        head = actions.get(entry.action or "", entry)
+        return head.start.replace(microsecond=0), position[id(head)], entry is not head, position[id(entry)]
+
+    return sorted(entries, key=order)

@@ -1,0 +1,131 @@
+"""The pages that come from the history database: a governor's or kind's trends, and one record."""
+
+from typing import TYPE_CHECKING
+
+from flask import Blueprint, render_template, request
+
+from anarchy_operator.errors import Refusal, Unavailable
+from anarchy_operator.insight.run_log import blamed_task, tasks_in
+from anarchy_operator.insight.timeline import Entry
+from anarchy_operator.resources.kinds import Json, Kind
+from anarchy_operator.resources.times import utc_now
+from api.dashboard import trend
+from api.dashboard.context import current_viewer, leading_dispatcher
+from api.history import current_history, read_record, scopes_of
+from api.inputs import current_operator
+
+if TYPE_CHECKING:
+    from anarchy_operator.history.records import Record
+
+blueprint = Blueprint("history", __name__)
+
+_LISTED_FAILURES = 10
+# A browser slows down with more. `anarchy logs` prints all.
+_SHOWN_OUTPUT = 512 * 1024
+
+
+@blueprint.get("/trends/<resource>/<governor>")
+def trends(resource: str, governor: str) -> str:
+    _ask_leader_unless_shared()
+    history, now = current_history(), utc_now()
+    from anarchy_operator.history import reading
+    from anarchy_operator.history.records import Search
+
+    days = request.args.get("days", 7, type=int)
+    days = days if days in trend.STEPS else 7
+    # The sums are over every namespace that the operator watches.
+    namespaces = current_operator().settings.watch_namespace
+    is_subjects = resource == current_operator().runners.directory.domain.subjects.resource
+    scopes = [
+        scope
+        for namespace in ([None] if is_subjects or not namespaces else sorted(namespaces))
+        for scope in scopes_of(current_viewer(), resource, namespace, "")
+    ]
+    if is_subjects:
+        viewer = current_viewer()
+        viewer.require("list", current_operator().runners.directory.domain.runs, viewer.client.namespace)
+    since = trend.first_column(days, now)
+    slowest, failing = history.read(reading.notable_tasks, resource, governor, since)
+    failures = Search(scopes=scopes, governor=governor, since=since, failed=True, limit=_LISTED_FAILURES)
+    return render_template(
+        "trends.html",
+        governor=governor,
+        days=days,
+        ranges=trend.STEPS,
+        columns=trend.columns_of(history.read(reading.outcomes, resource, governor, since), days, now),
+        slowest=slowest,
+        failing=failing,
+        failures=history.read(reading.search, failures),
+    )
+
+
+@blueprint.get("/history/<record_id>")
+def record(record_id: str) -> str:
+    _ask_leader_unless_shared()
+    viewer = current_viewer()
+    found, log = read_record(viewer, record_id)
+    tasks, output = tasks_in(log.ansible_run), log.output[-_SHOWN_OUTPUT:]
+    return render_template(
+        "record.html",
+        record=found,
+        attempts=attempts_of(found.resource, found.object_namespace, found.object_name, found.name),
+        tasks=tasks,
+        failed=blamed_task(tasks, found.message),
+        output=output,
+        cut=log.output_length - len(output),
+    )
+
+
+def with_history(
+    live: list[Entry], kind: Kind, obj: Json, *, at_least: int
+) -> tuple[list[Entry], str | None]:
+    """A timeline that goes back `at_least` entries if the history does, and why not if that is away."""
+    history = current_operator().history
+    if not history:
+        return live, None
+    from anarchy_operator.history import reading, timeline
+    from anarchy_operator.history.records import Search
+
+    _ask_leader_unless_shared()
+    records: list[Record] = []
+    name, uid = obj["metadata"]["name"], obj["metadata"]["uid"]
+    try:
+        scopes, limit = (
+            scopes_of(current_viewer(), kind.resource, obj["metadata"].get("namespace"), name),
+            2 * at_least,
+        )
+        # A run that failed many times has many records, and only one entry.
+        while True:
+            before = (records[-1].ended, records[-1].id) if records else None
+            wanted = Search(scopes=scopes, object_name=name, object_uid=uid, before=before, limit=limit)
+            records += (page := history.read(reading.search, wanted))
+            if len(page) < limit or len(timeline.entries_of(records)) >= at_least:
+                return timeline.merged(live, records), None
+            limit *= 4
+    except Unavailable as error:
+        return live, str(error)
+    except Refusal:
+        return live, None
+
+
+def attempts_of(resource: str, namespace: str | None, object_name: str, run: str) -> "list[Record]":
+    """The latest of a run's attempts that the history has, oldest first."""
+    history = current_operator().history
+    if not history:
+        return []
+    from anarchy_operator.history import reading
+    from anarchy_operator.history.records import Search
+
+    try:
+        scopes = scopes_of(current_viewer(), resource, namespace or None, object_name)
+        return history.read(
+            reading.search, Search(scopes=scopes, object_name=object_name, name=run, limit=20)
+        )[::-1]
+    except Refusal:
+        return []
+
+
+def _ask_leader_unless_shared() -> None:
+    history = current_operator().history
+    if history and not history.is_shared:
+        leading_dispatcher()

@@ -1,0 +1,164 @@
+"""`/history`: the history database, under the rights of the caller's Kubernetes token."""
+
+from datetime import datetime
+from typing import TYPE_CHECKING, Annotated
+
+from flask import Blueprint, request
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from anarchy_operator.errors import Denied, Missing, Refusal, Unauthenticated
+from anarchy_operator.kube.errors import Unauthorized
+from anarchy_operator.resources.kinds import Json, Kind
+from anarchy_operator.resources.times import format_precise_time, parse_since, parse_time, utc_now
+from anarchy_operator.resources.validation import problems_in
+from api.dashboard.context import current_dashboard
+from api.dashboard.viewer import Viewer
+from api.forwarding import current_term
+from api.inputs import bearer_token, current_operator
+
+if TYPE_CHECKING:
+    from anarchy_operator.history.records import PlayLog, Record, Scope
+    from anarchy_operator.history.service import History
+
+blueprint = Blueprint("history", __name__, url_prefix="/history")
+
+# The API server's service proxy does not pass `Authorization` on.
+_KUBERNETES_TOKEN = "X-Anarchy-Kubernetes-Token"
+
+
+def _read_cursor(text: str) -> tuple[datetime, str]:
+    ended, _, last_id = text.partition("_")
+    return parse_time(ended), last_id
+
+
+class _Query(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    subject: str | None = None
+    resource: str | None = None
+    namespace: str | None = None
+    object: str | None = None
+    uid: str | None = None
+    name: str | None = None
+    action: str | None = None
+    governor: str | None = None
+    since: Annotated[datetime, BeforeValidator(lambda text: parse_since(text, utc_now()))] | None = None
+    failed: bool = False
+    limit: int = Field(100, ge=1, le=1000)
+    cursor: Annotated[tuple[datetime, str], BeforeValidator(_read_cursor)] | None = Field(
+        None, alias="continue"
+    )
+
+
+@blueprint.get("/runs")
+def search() -> Json:
+    viewer, history = _caller(), current_history()
+    from anarchy_operator.history import reading
+    from anarchy_operator.history.records import Search
+
+    try:
+        query = _Query.model_validate(request.args.to_dict())
+    except ValidationError as error:
+        raise Refusal("; ".join(map(str, problems_in(error)))) from None
+    resource = current_operator().runners.directory.domain.subjects.resource if query.subject else None
+    wanted = Search(
+        scopes=scopes_of(viewer, resource or query.resource, query.namespace, query.object or ""),
+        object_name=query.subject or query.object,
+        object_uid=query.uid,
+        name=query.name,
+        action=query.action,
+        governor=query.governor,
+        since=query.since,
+        failed=query.failed,
+        before=query.cursor,
+        limit=query.limit + 1,
+    )
+    found = history.read(reading.search, wanted)
+    page = found[: query.limit]
+    cursor = f"{format_precise_time(page[-1].ended)}_{page[-1].id}" if len(found) > len(page) else None
+    return {"items": [record.to_json() for record in page], "continue": cursor}
+
+
+@blueprint.get("/runs/<record_id>")
+def record(record_id: str) -> Json:
+    found, log = read_record(_caller(), record_id)
+    details = {"ansibleRun": log.ansible_run, "output": log.output, "outputLength": log.output_length}
+    return found.to_json() | details
+
+
+@blueprint.get("/status")
+def status() -> Json:
+    viewer, history = _caller(), current_history()
+    current_term()
+    scopes_of(viewer, None, None, "")
+    return history.status()
+
+
+def current_history() -> "History":
+    history = current_operator().history
+    if not history:
+        raise Missing("this operator keeps no history; set ANARCHY_HISTORY_URL")
+    if not history.is_shared:
+        current_term()
+    return history
+
+
+def read_record(viewer: Viewer, record_id: str) -> "tuple[Record, PlayLog]":
+    """One that the viewer may not see does not exist."""
+    history = current_history()
+    from anarchy_operator.history import reading
+
+    if found := history.read(reading.find, record_id):
+        run = found.name if found.type == "run" else ""
+        for kind in _kinds(found.resource):
+            scope = _scope(viewer, kind, found.object_namespace, found.object_name, run)
+            if scope and found.type in scope.types:
+                return found, history.read(reading.log_of, found)
+    raise Missing(f"the history has no record {record_id} that {viewer.name} may read")
+
+
+def scopes_of(viewer: Viewer, resource: str | None, namespace: str | None, name: str) -> "list[Scope]":
+    """What the viewer may see of one resource, or of all that the operator serves."""
+    kinds = _kinds(resource)
+    if not kinds:
+        raise Missing(f"this operator does not serve {resource}")
+    scopes = [scope for kind in kinds if (scope := _scope(viewer, kind, namespace, name))]
+    if not scopes:
+        subjects = current_operator().runners.directory.domain.subjects
+        needed = " or ".join(
+            "list anarchyruns" if kind == subjects else f"{'get' if name else 'list'} {kind.plural}"
+            for kind in kinds
+        )
+        raise Denied(f"{viewer.name} may not {needed} there, and so may not read their history")
+    return scopes
+
+
+def _kinds(resource: str | None) -> list[Kind]:
+    operator = current_operator()
+    kinds = [operator.governors.caches.domain.subjects] if operator.governors else []
+    kinds += operator.watches.kinds() if operator.watches else []
+    return [kind for kind in kinds if resource in (None, kind.resource)]
+
+
+def _scope(viewer: Viewer, kind: Kind, namespace: str | None, name: str, run: str = "") -> "Scope | None":
+    from anarchy_operator.history.records import RecordType, Scope
+
+    domain, own = current_operator().runners.directory.domain, viewer.client.namespace
+    if kind != domain.subjects:
+        where = namespace if kind.namespaced else None
+        return (
+            Scope(kind.resource, where) if viewer.may("get" if name else "list", kind, where, name) else None
+        )
+    types: list[RecordType] = []
+    if viewer.may_list(domain.runs) or (run and viewer.may("get", domain.runs, own, run)):
+        types.append("run")
+    if viewer.may_list(domain.actions):
+        types.append("action")
+    return Scope(kind.resource, namespace, tuple(types)) if types else None
+
+
+def _caller() -> Viewer:
+    try:
+        return current_dashboard().viewers.of(request.headers.get(_KUBERNETES_TOKEN) or bearer_token())
+    except Unauthorized:
+        raise Unauthenticated("Kubernetes does not accept this token; it may have expired") from None

@@ -1,0 +1,224 @@
+"""The history's storage, on SQLite and on a real PostgreSQL."""
+
+import random
+import sqlite3
+from contextlib import closing
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.runtime.migration import MigrationContext
+
+from anarchy_operator.errors import StartupError
+from anarchy_operator.history import reading, tables, writing
+from anarchy_operator.history.connections import Connections, DatabaseError, parse_url
+from anarchy_operator.history.migrations import VERSION_TABLE
+from anarchy_operator.history.recorder import Recorder
+from anarchy_operator.history.records import PlayLog, Record, Scope, Search, TaskCount, record_id
+from anarchy_operator.history.writing import PackedRecord
+from anarchy_operator.kube.loops import Loops
+from anarchy_operator.resources.times import format_precise_time, utc_now
+from tests.support.waiting import wait_for
+
+NOON = datetime(2026, 3, 4, 12, tzinfo=UTC)
+EVERYTHING = [Scope("things")]
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def url(request, tmp_path):
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/new folder/history.db"
+    return request.getfixturevalue("postgresql").new_database()
+
+
+@pytest.fixture
+def database(url):
+    with closing(Connections(parse_url(url))) as connections:
+        yield connections
+
+
+def record(number, ended=NOON, **fields):
+    usual = {"type": "run", "resource": "things", "object_namespace": "a", "object_name": "one"}
+    usual |= {"object_uid": "u", "governor": "g", "title": "deploy", "outcome": "successful"}
+    times = {"started": ended - timedelta(seconds=2), "ended": ended}
+    return Record(id=record_id(str(number)), name=f"run-{number}", **usual | times | fields)
+
+
+def played(**outcomes):
+    """Each task takes as many seconds as its name has letters."""
+    tasks = [
+        {
+            "name": name,
+            "start": format_precise_time(NOON),
+            "end": format_precise_time(NOON + timedelta(seconds=len(name))),
+            "hosts": {"localhost": {outcome: True}},
+        }
+        for name, outcome in outcomes.items()
+    ]
+    return PlayLog({"plays": [{"tasks": tasks}]}, "output", 6)
+
+
+def add(database, *items, namespace="team"):
+    packed = [PackedRecord.of(*each) if isinstance(each, tuple) else PackedRecord.of(each) for each in items]
+    with database.transaction(writes=True) as connection:
+        return writing.add(connection, namespace, packed)
+
+
+def ask(database, question, *arguments, namespace="team"):
+    with database.transaction() as connection:
+        return question(connection, namespace, *arguments)
+
+
+def names(database, namespace="team", scopes=EVERYTHING, **wanted):
+    return [
+        each.name
+        for each in ask(database, reading.search, Search(scopes=scopes, **wanted), namespace=namespace)
+    ]
+
+
+def test_a_record_is_written_and_counted_once(database):
+    first = record(1), played(slowest="ok", quick="ok", unneeded="skipped")
+    failure = record(2, outcome="failed", message="localhost failed uri, quick: no")
+    second = failure, played(tolerated="failed", quick="failed")
+
+    assert [add(database, first, first), add(database, first, second), add(database, second)] == [1, 1, 0]
+
+    assert ask(database, reading.find, failure.id) == failure
+    assert ask(database, reading.log_of, failure) == second[1]
+    counts = ask(database, reading.outcomes, "things", "g", NOON)
+    assert sorted((each.failed, each.attempts, each.seconds) for each in counts) == [(0, 1, 2), (1, 1, 2)]
+    slowest, failing = ask(database, reading.notable_tasks, "things", "g", NOON)
+    assert [task.name for task in slowest] == ["tolerated", "slowest", "quick"]
+    assert failing == [TaskCount("quick", played=2, failures=1, seconds=10, longest=5)]
+
+
+def test_one_namespace_neither_sees_nor_prunes_anothers(database):
+    old, new = record(1, NOON - timedelta(days=3)), record(2)
+    add(database, (old, played(old="ok")), (new, played(new="ok")))
+    add(database, record(3, old.ended), namespace="other")
+
+    with database.transaction(writes=True) as connection:
+        assert writing.prune(connection, "team", NOON - timedelta(days=1)) == 1
+
+    assert (names(database), names(database, "other")) == (["run-2"], ["run-3"])
+    assert ask(database, reading.find, new.id, namespace="other") is None
+    assert (
+        ask(database, reading.log_of, new, namespace="other")
+        == ask(database, reading.log_of, old)
+        == PlayLog()
+    )
+    assert [task.name for task in ask(database, reading.notable_tasks, "things", "g", old.started)[0]] == [
+        "new"
+    ]
+    assert len(ask(database, reading.outcomes, "things", "g", old.started)) == 1
+
+
+def test_pages_of_a_search_hold_each_match_once_newest_first(database):
+    chance = random.Random(7)
+    records = [
+        record(
+            number,
+            NOON + timedelta(seconds=chance.randrange(5)),
+            type=chance.choice(["run", "action"]),
+            object_namespace=chance.choice("ab"),
+            object_name=chance.choice(["one", "two"]),
+            outcome=chance.choice(["successful", "failed", "lost", "canceled"]),
+        )
+        for number in range(200)
+    ]
+    add(database, *records)
+    since = NOON + timedelta(seconds=1)
+    wanted = Search(
+        scopes=[Scope("things", "a", ("run",))], object_name="one", failed=True, since=since, limit=2
+    )
+
+    found = []
+    while page := ask(database, reading.search, wanted):
+        found += page
+        wanted = replace(wanted, before=(page[-1].ended, page[-1].id))
+
+    expected = [
+        each
+        for each in records
+        if (each.type, each.object_namespace, each.object_name) == ("run", "a", "one")
+        and each.outcome in ("failed", "lost")
+        and each.ended >= since
+    ]
+    assert len(expected) > 4
+    assert found == sorted(expected, key=lambda each: (each.ended, each.id), reverse=True)
+    assert names(database, scopes=[]) == []
+
+
+def test_text_stays_text(database):
+    odd = "'; DROP TABLE anarchy_records; -- %s :name \0 \ud800 " + "é" * 5000
+    add(database, (record(1, message=odd, object_name=odd[:40], governor=odd[:50]), played(**{odd: "ok"})))
+
+    assert names(database, object_name=odd[:40], governor=odd[:50]) == ["run-1"]
+    assert names(database, object_name="%") == []
+
+
+def test_the_migrations_make_the_tables_that_the_code_uses(database):
+    with database.transaction() as connection:
+        context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
+        assert compare_metadata(context, tables.metadata) == []
+
+
+def test_a_database_of_the_first_version_opens_whole(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "history.db")) as connection:
+        connection.executescript(Path(__file__).with_name("version-1.sql").read_text())
+
+    with closing(Connections(parse_url(f"sqlite:///{tmp_path}/history.db"))) as database:
+        stored = record(1, outcome="failed", message="quick: no", governor_generation=3, requested_by="ci")
+        assert ask(database, reading.search, Search(scopes=EVERYTHING)) == [stored]
+        assert ask(database, reading.log_of, stored) == played(quick="failed")
+        assert add(database, (replace(stored, id="next"), played(quick="failed"))) == 1
+        assert ask(database, reading.notable_tasks, "things", "g", NOON)[1][0].failures == 2
+
+
+def test_an_older_operator_goes_on_with_a_newer_schema(url, database):
+    with database.transaction(writes=True) as connection:
+        connection.exec_driver_sql(f"UPDATE {VERSION_TABLE} SET version_num = 'later'")
+
+    with closing(Connections(parse_url(url))) as older:
+        assert add(older, record(1)) == 1
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["history.db", "sqlite://history.db", "sqlite://", "mysql://a:hunter2@b/c", "postgres://a:hunter2@b:x"],
+)
+def test_a_bad_url_is_refused_without_being_repeated(text):
+    with pytest.raises(StartupError, match=r"ANARCHY_HISTORY_URL .* like sqlite:////") as refusal:
+        parse_url(text)
+    assert "hunter2" not in str(refusal.value)
+
+
+def test_a_full_disk_is_reported(tmp_path):
+    with closing(Connections(parse_url(f"sqlite:///{tmp_path}/history.db"))) as database:
+        with database.transaction() as connection:
+            connection.exec_driver_sql("PRAGMA max_page_count = 1")
+        with pytest.raises(DatabaseError, match=r"the history database: database or disk is full$"):
+            add(database, *map(record, range(500)))
+
+
+def test_records_wait_for_the_database_and_those_that_do_not_fit_are_counted(tmp_path):
+    (obstacle := tmp_path / "volume").touch()
+    database, loops = Connections(parse_url(f"sqlite:///{obstacle}/history.db")), Loops()
+    records = [record(number, utc_now() + timedelta(seconds=number)) for number in range(10)]
+    limit = 4 * PackedRecord.of(records[0]).size
+    recorder = Recorder(database, "team", timedelta(days=1), lambda each: each.name == "run-0", limit)
+    recorder.start(loops)
+    try:
+        assert "File exists" in wait_for(lambda: recorder.problem, "the problem")
+        for each in records:
+            recorder.add(each)
+        wait_for(lambda: (recorder.lost, recorder.backlog) == (5, 4), "the oldest to be dropped")
+
+        obstacle.unlink()
+        assert recorder.flush(30)
+        assert names(database) == ["run-9", "run-8", "run-7", "run-6"]
+        wait_for(lambda: not recorder.problem, "the problem to pass")
+    finally:
+        assert loops.stop() == []

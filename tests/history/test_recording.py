@@ -1,0 +1,238 @@
+"""A real operator that keeps its history in PostgreSQL, with real plays."""
+
+import re
+
+import pytest
+import requests
+
+from anarchy_operator.resources.kinds import LEASE
+from anarchy_operator.resources.names import compact_json
+from tests.support.command_line import CommandLine
+from tests.support.dashboard import WIDGETS, Visitor, text_of, token_that_may, watch_widgets
+from tests.support.operator import Installation
+from tests.support.space import ACTIONS, GOVERNORS, RUNS, SUBJECTS, label, name_of, unique
+from tests.support.waiting import wait_for
+
+GOVERNOR = """
+varSecrets: [name: history-secret]
+subjectEventHandlers:
+  create:
+    tasks:
+      - name: Greet
+        debug: {msg: "{{ greeting }} with {{ password }} and {{ lookup('env', 'ANARCHY_HISTORY_URL') }}"}
+  delete:
+    tasks: [{name: Part, debug: {msg: farewell}}]
+actions:
+  deploy:
+    tasks:
+      - {name: Print much, debug: {msg: "the start {{ 'x ' * 200000 }} the end"}}
+      - {name: Fail at first, fail: {msg: not yet}, when: not anarchy_run.status.failures | default(0)}
+"""
+
+
+@pytest.fixture(scope="module")
+def installation(control_plane, tmp_path_factory):
+    with Installation(control_plane, tmp_path_factory.mktemp("history")) as installation:
+        installation.space.secret({"password": "a-secret-password"}, "history-secret")
+        yield installation
+
+
+@pytest.fixture(scope="module")
+def operator(installation, postgresql):
+    settings = watch_widgets(installation) | {"ANARCHY_HISTORY_URL": postgresql.new_database()}
+    return installation.start(**settings).wait_until_leading()
+
+
+@pytest.fixture(scope="module")
+def space(installation, operator):
+    return installation.space
+
+
+@pytest.fixture(scope="module")
+def ask(control_plane, operator):
+    def ask(path, token=control_plane.admin_token, **query):
+        headers = {"Authorization": f"Bearer {token}"}
+        return requests.get(f"{operator.url}/history/{path}", query, headers=headers, timeout=30)
+
+    return ask
+
+
+@pytest.fixture(scope="module")
+def anarchy(control_plane, installation):
+    path = installation.directory / "user"
+    return CommandLine(control_plane.write_kubeconfig(path, namespace=installation.namespace))
+
+
+def recorded(ask, count, **query):
+    """Oldest first."""
+
+    def all_of_them():
+        items = ask("runs", **query).json().get("items", [])
+        return len(items) >= count and items
+
+    found = wait_for(all_of_them, f"{count} records of {query}")
+    assert len(found) == count
+    return found[::-1]
+
+
+def metric(operator, name):
+    return float(
+        re.search(rf"^anarchy_history_{name} (\S+)", requests.get(f"{operator.url}/metrics").text, re.M)[1]
+    )
+
+
+def test_a_subjects_life_outlasts_it(control_plane, space, operator, ask, anarchy):
+    governor = space.governor(GOVERNOR)
+    subject = space.subject(governor, {"greeting": "hello"})
+    space.wait_ready(subject)
+    anarchy("run", subject, "deploy")
+    (action,) = space.actions(subject)
+    space.wait_finished(action)
+    space.delete(SUBJECTS, subject)
+    space.wait_gone(SUBJECTS, subject)
+
+    records = recorded(ask, 5, subject=subject)
+    runs = [each for each in records if each["type"] == "run"]
+    assert [(each["title"], each["attempt"], each["outcome"], each["requestedBy"]) for each in runs] == [
+        ("create event", 1, "successful", ""),
+        ("deploy", 1, "failed", ""),
+        ("deploy", 2, "successful", ""),
+        ("delete event", 1, "successful", ""),
+    ]
+    assert {(each["governor"], each["governorGeneration"]) for each in records} == {(governor, 1)}
+    assert "it is retried after failure 1" in runs[2]["trigger"]
+    greeting, failure = (ask(f"runs/{each['id']}").json() for each in runs[:2])
+    assert 'hello with ******** and "' in greeting["output"]
+    assert "the start " + "x " * 200000 + " the end" in failure["output"]
+    assert failure["outputLength"] == len(failure["output"])
+    assert [task["name"] for task in failure["ansibleRun"]["plays"][0]["tasks"]] == [
+        "Print much",
+        "Fail at first",
+    ]
+
+    first = ask("runs", subject=subject, limit=3).json()
+    rest = ask("runs", subject=subject, **{"continue": first["continue"]}).json()
+    assert (first["items"] + rest["items"], rest["continue"]) == (records[::-1], None)
+    for bad in ({"since": "lately"}, {"limit": "0"}, {"continue": "x"}, {"subjcet": subject}):
+        assert next(iter(bad)) in ask("runs", **bad).json()["error"]
+
+    assert "farewell" in anarchy("logs", subject).stdout
+    assert "not yet" in anarchy("logs", runs[1]["name"], "--attempt=1").stdout
+    failures = anarchy("history", "--failed", "--since=1h", f"--governor={governor}").stdout.splitlines()
+    assert len(failures) == 2
+    assert re.search(f"{subject} .*deploy .*failed .*not yet", failures[1])
+
+    manifest = {"metadata": {"name": subject}, "spec": {"governor": governor, "vars": {"greeting": "again"}}}
+    path = (
+        f"/apis/{SUBJECTS.api_version}/namespaces/{space.namespace}/{SUBJECTS.plural}?fieldManager=a-pipeline"
+    )
+    control_plane.request(
+        "POST", path, manifest | {"apiVersion": SUBJECTS.api_version, "kind": SUBJECTS.name}
+    )
+    assert recorded(ask, 6, subject=subject)[-1]["requestedBy"] == "a-pipeline"
+    earlier, _, current = anarchy("history", subject).stdout.partition("The present")
+    assert ("delete event" in earlier, current.count("event")) == (True, 1)
+
+    visitor = Visitor(operator.url, control_plane.admin_token)
+    trends = text_of(visitor.get(f"/trends/{SUBJECTS.resource}/{governor}?days=1").text)
+    assert "4 succeeded 1 failed" in trends
+    assert re.search("fail most often Task Played Failed Mean Longest Fail at first 1 1 ", trends)
+    assert "Attempt 1" in text_of(visitor.get(f"/history/{runs[1]['id']}").text)
+
+
+def test_a_reader_needs_the_right_to_the_live_object(control_plane, space, operator, ask, anarchy):
+    subject = space.subject(space.governor(GOVERNOR), {"greeting": "hello"})
+    own, other = (name_of(space.create(WIDGETS, unique("widget"), {"jammed": False})) for _ in range(2))
+    (run,) = recorded(ask, 1, subject=subject)
+    own_run, other_run = (
+        recorded(ask, 1, resource=WIDGETS.resource, object=each)[0] for each in (own, other)
+    )
+    assert own_run["governor"] == "Widget"
+    space.delete(WIDGETS, own)
+    assert "Turn the widget" in anarchy("logs", f"widget/{own}").stdout
+    assert "reconcile" in anarchy("history", f"widget/{own}").stdout
+
+    of_runs = token_that_may(control_plane, space.namespace, ["list"], ["anarchyruns"])
+    of_subjects = token_that_may(control_plane, space.namespace, ["get", "list"], ["anarchysubjects"])
+    of_widget = token_that_may(control_plane, space.namespace, ["get"], ["widgets"], WIDGETS.group, [own])
+    elsewhere = unique("elsewhere")
+    control_plane.create_namespace(elsewhere)
+    stranger = token_that_may(control_plane, elsewhere, ["*"], ["*"], "*")
+
+    def statuses(token):
+        widgets = (
+            {"resource": WIDGETS.resource, "namespace": space.namespace, "object": each}
+            for each in (own, other)
+        )
+        searches = [ask("runs", token, **query) for query in ({"subject": subject}, *widgets)]
+        reads = [ask(f"runs/{each['id']}", token) for each in (run, own_run, other_run)]
+        return [answer.status_code for answer in searches + reads]
+
+    assert statuses(of_runs) == [200, 403, 403, 200, 404, 404]
+    assert statuses(of_widget) == [403, 200, 403, 404, 200, 404]
+    assert statuses(of_subjects) == statuses(stranger) == [403] * 3 + [404] * 3
+    assert statuses("no-token") == [401] * 6
+    assert {each["resource"] for each in ask("runs", of_runs).json()["items"]} == {SUBJECTS.resource}
+    assert Visitor(operator.url, of_subjects).get(f"/trends/{SUBJECTS.resource}/any").status_code == 403
+
+
+def test_an_outage_holds_up_only_the_pruning_and_a_dead_leader_loses_no_run(
+    control_plane, postgresql, space, operator, ask, anarchy
+):
+    governor = space.governor(GOVERNOR + "removeSuccessfulRuns: {after: 0s}")
+    with postgresql.frozen():
+        slow = space.subject(governor, {"greeting": "slowly"})
+        space.wait_ready(slow)
+    postgresql.stop()
+    try:
+        subject = space.subject(governor, {"greeting": "in the dark"})
+        space.wait_ready(subject)
+        wait_for(lambda: metric(operator, "up") == 0 and metric(operator, "backlog") >= 1, "the metrics")
+        assert requests.get(f"{operator.url}/healthz").ok
+        page = Visitor(operator.url, control_plane.admin_token).get(f"/subjects/{subject}").text
+        assert "Older entries are missing" in page
+        assert "a-database-password" not in operator.log + page + ask("status").text
+        (run,) = space.runs(subject)
+        operator.kill()
+        space.delete(LEASE, "anarchy")
+        operator.settings["ANARCHY_HISTORY_SUMMARIES"] = "true"
+        operator.start().wait_until_leading()
+        assert space.get(RUNS, run)
+    finally:
+        postgresql.start()
+
+    space.wait_gone(RUNS, run)
+    recorded(ask, 1, subject=slow)
+    (record,) = recorded(ask, 1, subject=subject)
+    assert "in the dark" in ask(f"runs/{record['id']}").json()["output"]
+    page = Visitor(operator.url, control_plane.admin_token).get(f"/subjects/{subject}").text
+    assert f'/ui/history/{record["id"]}">create event' in page
+
+
+def test_only_a_summary_stays_in_kubernetes(control_plane, space, operator, anarchy):
+    if "ANARCHY_HISTORY_SUMMARIES" not in operator.settings:
+        operator.settings["ANARCHY_HISTORY_SUMMARIES"] = "true"
+        operator.restart().wait_until_leading()
+    governor = space.governor(GOVERNOR)
+    subject = space.subject(
+        governor, {"greeting": "hello", "bulk": "v" * 50_000}, unique("a-name-of-the-usual-length")
+    )
+    action = space.action(subject, "deploy")
+    space.wait_finished(action)
+
+    def summaries():
+        runs = space.runs(subject)
+        return all(label(run, "summary") == "" for run in runs) and runs
+
+    runs = wait_for(summaries, "the summaries")
+    assert len(runs) == 2
+    assert max(len(compact_json(run)) for run in runs) <= 2.5 * 1024
+    assert "the start x x" in anarchy("logs", subject).stdout
+    answer = Visitor(operator.url, control_plane.admin_token).get(f"/runs/{name_of(runs[0])}")
+    assert answer.headers["Location"].startswith("/ui/history/")
+
+    space.patch(GOVERNORS, governor, {"spec": {"removeSuccessfulRuns": {"after": "0s"}}})
+    wait_for(lambda: not space.runs(subject), "the summaries to be pruned")
+    assert space.get(ACTIONS, action)["status"]["state"] == "successful"
+    assert space.wait_ready(subject)
+    assert not space.runs(subject)
