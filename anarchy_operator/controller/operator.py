@@ -6,7 +6,6 @@ import threading
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
-from typing import TYPE_CHECKING
 
 from anarchy_operator.controller.metrics import Metrics
 from anarchy_operator.controller.no_election import NoElection
@@ -21,11 +20,9 @@ from anarchy_operator.pools.directory import RunnerDirectory
 from anarchy_operator.pools.workload import Runners
 from anarchy_operator.settings import Settings
 
-if TYPE_CHECKING:  # An operator without watches never loads them.
-    from anarchy_operator.watches.workload import Watches
-
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # An operator loads these only if it has them.
     from anarchy_operator.history.service import History
+    from anarchy_operator.watches.workload import Watches
 
 log = logging.getLogger(__name__)
 

@@ -14,7 +14,8 @@ def installation(control_plane, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def leader(installation):
-    return installation.start(POLL_TIMEOUT="0.1").wait_until_leading()
+    history = f"sqlite:///{installation.directory}/history.db"
+    return installation.start(POLL_TIMEOUT="0.1", ANARCHY_HISTORY_URL=history).wait_until_leading()
 
 
 @pytest.fixture(scope="module")

@@ -25,7 +25,8 @@ CHECKS = [
 
 @pytest.fixture(scope="module")
 def leader(installation):
-    return installation.start(POLL_TIMEOUT="0.1", **watch_widgets(installation)).wait_until_leading()
+    settings = watch_widgets(installation) | {"ANARCHY_HISTORY_URL": f"sqlite:///{installation.directory}/db"}
+    return installation.start(POLL_TIMEOUT="0.1", **settings).wait_until_leading()
 
 
 def test_the_description_has_every_route_and_no_other():
@@ -43,7 +44,7 @@ def test_the_description_has_every_route_and_no_other():
     } == routes
 
 
-def test_the_operator_answers_generated_requests_as_described(space, leader, runner, admin):
+def test_the_operator_answers_generated_requests_as_described(control_plane, space, leader, runner, admin):
     served = requests.get(f"{leader.url}/openapi.json").json()
     schema = schemathesis.openapi.from_dict(served)
     schema.validate()
@@ -65,6 +66,7 @@ def test_the_operator_answers_generated_requests_as_described(space, leader, run
     for operation, mode in itertools.product(operations, schemathesis.GenerationMode):
         is_callback = operation.path.startswith("/action")
         bearer = callback_token if is_callback else f"{runner.pool}:{runner.pod}:{runner.token}"
+        bearer = control_plane.admin_token if operation.path.startswith("/history") else bearer
         headers = {"Authorization": f"Bearer {bearer}", "X-Anarchy-CSRF": admin.csrf_token}
         name = next((name for prefix, name in names.items() if operation.path.startswith(prefix)), run)
         for number, case in enumerate(examples(operation, mode)):

@@ -27,7 +27,9 @@ def test_each_command_has_help_and_is_in_the_manual(command):
 
 
 def test_each_reason_is_in_the_manual():
-    source = "".join(path.read_text() for path in (REPOSITORY / "anarchy_operator/lifecycle").glob("*.py"))
+    source = "".join(
+        path.read_text() for path in (REPOSITORY / "anarchy_operator/governors/rules").glob("*.py")
+    )
     reasons = set(re.findall(r'Wait\(\s*"(\w+)"', source))
     assert "RunFailed" in reasons
     manual = (REPOSITORY / "docs/troubleshooting.md").read_text()
