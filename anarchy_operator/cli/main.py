@@ -44,6 +44,11 @@ _SECTIONS = {
         "lock": ("locks", "Run a command while holding a lock."),
         "locks": ("locks", "List the locks that are held."),
     },
+    "Move": {
+        "backup": ("moving", "Save a namespace's subjects, with all their work, to a file."),
+        "restore": ("moving", "Bring a backup into a namespace, in any cluster."),
+        "hand-back": ("moving", "Make a namespace fit for Anarchy v0.25 to go on from."),
+    },
     "Set up": {
         "doctor": ("doctor", "Check a namespace before or after installing."),
         "completion": ("completion", "Print a script that completes commands and names."),
@@ -73,7 +78,7 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in _COMMANDS:
             module = importlib.import_module(f"{__package__}.{_COMMANDS[cmd_name][0]}")
-            command: click.Command = getattr(module, cmd_name)
+            command: click.Command = getattr(module, cmd_name.replace("-", "_"))
             return command
         if not ctx.resilient_parsing:
             ctx.fail(f"There is no command {cmd_name!r}.{did_you_mean(cmd_name, _COMMANDS)}")

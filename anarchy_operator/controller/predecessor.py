@@ -7,6 +7,7 @@ before their programs start, which is time enough to step down.
 import logging
 from collections.abc import Callable
 
+from anarchy_operator.governors.hand_back import HandBack
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.errors import Forbidden
 from anarchy_operator.kube.informer import Informer
@@ -36,6 +37,7 @@ class Predecessor:
             indexes={"version": lambda pod: ["v0.25"] if v025.works_on_subjects(pod, domain) else []},
         )
         self._reported: list[str] = []
+        self._has_led = False
         self.informers = [self._pods]
 
     def pod_names(self) -> list[str]:
@@ -53,6 +55,7 @@ class Predecessor:
         return unsynced(self.informers)
 
     def lead(self, term: Term) -> None:
+        self._has_led = True
         term.loops.start("route", lambda _: self._restrict_route())
 
     def _give_way(self) -> None:
@@ -67,6 +70,16 @@ class Predecessor:
             self._reported = names
         if names:
             self._remove_pool_deployments()
+        if names and self._has_led:
+            self._hand_back()
+
+    def _hand_back(self) -> None:
+        handing = HandBack(self._client, self._domain)
+        handing.run()
+        self._has_led = False
+        log.info("Handed the namespace back to Anarchy v0.25, with %d changes", handing.writes)
+        for warning in handing.warnings:
+            log.warning(warning)
 
     def _remove_pool_deployments(self) -> None:
         """v0.25 makes its own runner pods, and would delete a Deployment's as fast as they are replaced."""

@@ -6,6 +6,7 @@ from anarchy_operator.governors.rules.children import CALLBACK_DATA, PACKED_CALL
 from anarchy_operator.governors.rules.state import State
 from anarchy_operator.governors.var_secrets import SecretReader, SecretVars
 from anarchy_operator.protocol import Assignment, Attempt, VarLayer
+from anarchy_operator.resources.claim import Slot
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.masking import secret_strings
 from anarchy_operator.resources.run import Run
@@ -30,7 +31,9 @@ def strings_to_mask(layers: Layers) -> Iterator[str]:
     return secret_strings([[layer.top_level, layer.nested] for layer in layers.values()])
 
 
-def assignment(state: State, run: Run, layers: Layers, attempt: Attempt, callback_url: str) -> Assignment:
+def assignment(
+    state: State, run: Run, layers: Layers, attempt: Attempt, callback_url: str, slot: Slot
+) -> Assignment:
     """`run` is the whole object, not the cache's copy."""
     handler = state.handler_of(run) or {}
     snapshot = state.subject.vars if run.takes_current_vars else as_mapping(run.spec["subject"].get("vars"))
@@ -39,8 +42,9 @@ def assignment(state: State, run: Run, layers: Layers, attempt: Attempt, callbac
     metadata = {key: value for key, value in run.metadata.items() if key != "managedFields"}
     spec = {key: value for key, value in run.spec.items() if key != "vars"}
     spec |= {"handler": _whole_handler(state, run), "subject": run.spec["subject"] | {"vars": snapshot}}
+    cause = {key: run.handler[key] for key in ("type", "name") if key in run.handler}
     answer = Assignment(
-        handler=handler | {"vars": layers["handler"].over(as_mapping(handler.get("vars")))},
+        handler=handler | cause | {"vars": layers["handler"].over(as_mapping(handler.get("vars")))},
         governor=_with_secrets(state.governor, layers["governor"]),
         subject=_with_secrets(state.subject, layers["subject"]) | {"vars": layers["subject"].over(snapshot)},
         run=run.raw | {"metadata": metadata, "spec": spec},
@@ -50,7 +54,16 @@ def assignment(state: State, run: Run, layers: Layers, attempt: Attempt, callbac
     if action := state.action_of(run):
         answer["action"] = _with_secrets(action, layers["action"])
         answer["action"]["spec"]["callbackUrl"] = callback_url
+    if not slot.masks_its_results:
+        answer["handler"]["vars"] = _last_layer(answer)
     return answer
+
+
+def _last_layer(answer: Assignment) -> Json:
+    """Anarchy v0.25's runner looks for the run's vars in `handler.vars`, and lets those beat all others."""
+    stronger = answer["subject"]["vars"] | (answer["action"]["spec"]["vars"] if "action" in answer else {})
+    variables = {name: stronger.get(name, value) for name, value in answer["handler"]["vars"].items()}
+    return variables | as_mapping(answer["run"]["spec"]["handler"].get("vars"))
 
 
 def _whole_handler(state: State, run: Run) -> Json:

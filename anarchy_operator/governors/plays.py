@@ -110,7 +110,7 @@ class SubjectPlays:
             message = f"var secret {secret} does not exist; run {run.name} plays without it"
             log.warning(message, extra={"subject": subject.name})
             self._events.emit(subject.raw, "SecretNotFound", message, warning=True)
-        return Start(assignment(state, whole, layers, attempt, callback_url), triggers)
+        return Start(assignment(state, whole, layers, attempt, callback_url, claim.slot), triggers)
 
     def _label(self, turn: Turn, claim: Claim) -> Run | None:
         """The answer to this write is the whole run, of which the cache has only a part."""

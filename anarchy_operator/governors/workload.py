@@ -8,6 +8,7 @@ from anarchy_operator.governors.job_loop import JobLoop
 from anarchy_operator.governors.plays import SubjectPlays
 from anarchy_operator.governors.reconciler import Reconciler
 from anarchy_operator.governors.recorded_work import RecordedWork
+from anarchy_operator.governors.rescue import ActionRescue
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.informer import Informer
 from anarchy_operator.kube.loops import Loops
@@ -64,5 +65,6 @@ class Governors:
         term.follow(self._runners.runners, on_runner)
         reconciler.start(settings.reconcile_workers)
         GovernorLoop(client, caches, term, reconciler.admission.waiting).start()
+        ActionRescue(client, caches, term).start()
         JobLoop(client, caches, term).start()
         Cleanup(client, caches, term, settings.cleanup_interval, self.recorded).start()

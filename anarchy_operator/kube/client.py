@@ -120,13 +120,17 @@ class KubeClient:
         label_selector: str | None = None,
         field_selector: str | None = None,
         metadata_only: bool = False,
+        at_version: str | None = None,
     ) -> Iterator[Json]:
         """One consistent list, a page at a time."""
         query: Json = {"labelSelector": label_selector, "fieldSelector": field_selector, "limit": PAGE_SIZE}
         type_fields = {"apiVersion": kind.api_version, "kind": kind.name}
         accept = _METADATA_ONLY if metadata_only else _JSON
+        # Later pages take their version from the first.
+        exact: Json = {"resourceVersion": at_version, "resourceVersionMatch": "Exact"} if at_version else {}
         while True:
-            page = self.request("GET", _collection_path(kind, namespace), query=query, accept=accept)
+            page = self.request("GET", _collection_path(kind, namespace), query=query | exact, accept=accept)
+            exact = {}
             page["items"] = [type_fields | item for item in page.get("items") or ()]
             query["continue"] = page.setdefault("metadata", {}).get("continue")
             yield page

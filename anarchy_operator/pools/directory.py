@@ -11,6 +11,7 @@ from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.informer import Informer
 from anarchy_operator.kube.throttle import TokenBucket
 from anarchy_operator.pools.play_counts import PodPlayCounts
+from anarchy_operator.pools.rules.scaling import is_replaced
 from anarchy_operator.resources.claim import Slot
 from anarchy_operator.resources.domain import Domain
 from anarchy_operator.resources.kinds import DEPLOYMENT, POD, SECRET, SERVICE_ACCOUNT, Json
@@ -126,6 +127,10 @@ class RunnerDirectory:
             return f"runner {caller.runner} does not exist"
         if caller.pool_token not in self._accepted_tokens(caller.runner, runner, pod):
             return f"the token of runner {caller.runner} has changed"
+        if self._settings.anarchy_running_all_in_one and is_replaced(
+            Runner(self.domain, runner), RunnerPod(self.domain, pod)
+        ):
+            return f"pod {caller.pod} is from Anarchy v0.25, and the operator's own runner takes over from it"
         limit = self._limit_reached(Runner(self.domain, runner), RunnerPod(self.domain, pod))
         return f"pod {caller.pod} has reached the {limit}" if limit else None
 

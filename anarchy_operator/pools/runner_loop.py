@@ -13,7 +13,7 @@ from anarchy_operator.plays.writer import Stale, Writer
 from anarchy_operator.pools.deployments import RETRY_SECONDS, Deployments, remove_deployments
 from anarchy_operator.pools.directory import RunnerDirectory
 from anarchy_operator.pools.rules.pool_health import ALL_IN_ONE, EXTERNAL, Health, pods_health, spec_trouble
-from anarchy_operator.pools.rules.scaling import next_look, next_step
+from anarchy_operator.pools.rules.scaling import next_look, next_step, next_step_all_in_one
 from anarchy_operator.pools.snapshot import PoolsSnapshot
 from anarchy_operator.pools.tokens import ensure_default_runner, ensure_token
 from anarchy_operator.resources.conditions import with_ready
@@ -100,12 +100,25 @@ class RunnerLoop(Observer):
             token = ensure_token(self._client, directory, runner)
         except (Forbidden, Invalid) as error:
             return self._report(runner, Health(False, "TokenRefused", str(error))) or RETRY_SECONDS
-        if self._all_in_one or runner.is_external:
-            health, delay = EXTERNAL if runner.is_external else ALL_IN_ONE, None
+        delay: float | None
+        if runner.is_external:
+            health, delay = EXTERNAL, None
+        elif self._all_in_one:
+            health, delay = self._remove_old_pods(runner)
         else:
             health, delay = self._manage_pods(runner, token)
         delays = (delay, self._report(runner, health))
         return min((each for each in delays if each is not None), default=None)
+
+    def _remove_old_pods(self, runner: Runner) -> tuple[Health, float | None]:
+        step = next_step_all_in_one(PoolsSnapshot(self._directory, self._term.dispatcher).pool(runner))
+        if not step:
+            return ALL_IN_ONE, None
+        try:
+            self._carry_out(runner, step)
+        except Forbidden as error:
+            return Health(False, "ScalingRefused", str(error)), RETRY_SECONDS
+        return ALL_IN_ONE, 0
 
     def _manage_pods(self, runner: Runner, token: str) -> tuple[Health, float | None]:
         obstacle = self._deployments.keep(runner, token)

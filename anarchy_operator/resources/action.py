@@ -7,6 +7,9 @@ from anarchy_operator.resources.view import as_mapping, as_time
 from anarchy_operator.resources.work import Work
 
 _OPEN_RUN_STATES = ("run queued", "run pending", "run failed", "run lost")
+# For the status of a finished action. After a rollback, Anarchy v0.25 would take one without it for new, and
+# hold up the subject's other actions behind it.
+SEEN_BY_V025 = {"diffBase": "{}"}
 
 
 class Action(Work):
@@ -64,6 +67,11 @@ class Action(Work):
     def run_open(self) -> bool:
         """Whether its latest run has yet to succeed. This tells a deleted run from a pruned one."""
         return not self.owed_run and (bool(self.status.get("runOpen")) or self.state in _OPEN_RUN_STATES)
+
+    @property
+    def unknown_if_played(self) -> bool:
+        """Whether it was restored without its status, and without anything else that would tell."""
+        return bool(self.status.get("unknownIfPlayed"))
 
     @property
     def scheduled_by(self) -> list[str]:

@@ -39,10 +39,10 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
-  # To authenticate runner pods, and to notice when one is gone.
+  # To authenticate runner pods, to notice when one is gone, and to remove those of Anarchy v0.25.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get, list, watch]
+    verbs: [get, list, watch, delete]
   # Jobs that plays start and actions wait for.
   - apiGroups: [batch]
     resources: [jobs]

@@ -33,7 +33,7 @@ def install_rbac(control_plane, namespace, overlay="all-in-one"):
     # The authorizer learns of Roles through a watch.
     def in_force():
         serves = can(control_plane, namespace, "anarchy", "list", "pods")
-        scales = can(control_plane, namespace, "anarchy", "delete", "pods")
+        scales = can(control_plane, namespace, "anarchy", "patch", "pods")
         return serves and scales == (overlay == "scaled-out")
 
     wait_for(in_force, f"the {overlay} permissions")

@@ -292,3 +292,25 @@ def test_doctor_names_missing_permissions_and_crds(control_plane, tmp_path):
         assert any(finding.startswith("problem") and "deployments" in finding for finding in findings)
         code, (finding,) = examine(installation, ANARCHY_DOMAIN="absent.example.com")
         assert (code, "anarchyruns.absent.example.com" in finding) == (3, True)
+
+
+def test_an_old_runner_finds_the_cause_and_the_runs_vars_in_the_handler(taken_over, space):
+    runner = HandRunner(space, taken_over.operator.url)
+    done = {"vars": {"own": "handler", "shared": "handler"}, "tasks": []}
+    actions = {"provision": {"finishOnSuccessfulRun": False, "callbackHandlers": {"done": done}}}
+    subject = space.subject(
+        space.governor({"runner": runner.pool, "actions": actions}), {"shared": "subject"}
+    )
+    action = space.action(subject, "provision")
+    assert runner.play()["handler"]["type"] == "action"
+    assert space.callback(taken_over.operator.url, action, "done", {"ip": "10.0.0.1"}).ok
+
+    # It lays these vars over all others.
+    variables = {"own": "handler", "shared": "subject", "anarchy_action_callback_name": "done"}
+    variables["anarchy_action_callback_data"] = {"ip": "10.0.0.1"}
+    assert runner.play()["handler"] == {
+        "type": "actionCallback",
+        "name": "done",
+        "tasks": [],
+        "vars": variables,
+    }

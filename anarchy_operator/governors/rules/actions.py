@@ -15,7 +15,7 @@ from anarchy_operator.plays.steps import (
     edit_status,
     step,
 )
-from anarchy_operator.resources.action import Action
+from anarchy_operator.resources.action import SEEN_BY_V025, Action
 from anarchy_operator.resources.conditions import shorten
 from anarchy_operator.resources.depth import too_deep
 from anarchy_operator.resources.names import child_name, label_value
@@ -29,6 +29,7 @@ def finish_action(state: State, action: Action, finish_state: str, because: str)
         "message": because,
         "finishedTimestamp": format_time(state.now),
         "runOpen": None,
+        **SEEN_BY_V025,
     }
     return step(
         f"action {action.name} finished as {finish_state}: {because}",

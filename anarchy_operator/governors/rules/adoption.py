@@ -1,6 +1,7 @@
 """Completing objects that someone else made: a user, a standby, a restore or Anarchy v0.25."""
 
 from anarchy_operator.governors.rules.children import family_labels
+from anarchy_operator.governors.rules.origin import identity_marks
 from anarchy_operator.governors.rules.state import State
 from anarchy_operator.plays.steps import (
     Edit,
@@ -26,15 +27,16 @@ def adopt_subject(state: State) -> Step | None:
     finalizers = [name for name in subject.finalizers if name != domain.legacy_finalizer]
     has_delete_handler = state.known_governor and state.governor.event_handler("delete") is not None
     # One that has never been played has nothing to clean up.
-    is_barred = subject.is_new and state.defect
+    is_barred = subject.is_new and (state.defect or not state.known_governor)
     if has_delete_handler and not is_barred and domain.subject_finalizer not in finalizers:
         finalizers.append(domain.subject_finalizer)
+    marks = {} if is_barred else identity_marks(subject)
+    if subject.is_new and not is_barred:
+        marks[domain.spec_hash_annotation] = subject.spec_hash
     edit = edit_metadata(
         subject,
         labels={domain.governor_label: label_value(subject.governor_name)},
-        annotations={domain.spec_hash_annotation: subject.spec_hash}
-        if subject.is_new and not is_barred
-        else {},
+        annotations=marks,
         finalizers=finalizers,
     )
     return step("setting the subject's label and finalizer", edit)

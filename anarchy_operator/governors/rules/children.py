@@ -10,7 +10,7 @@ from anarchy_operator.resources.names import label_value
 from anarchy_operator.resources.run import HandlerType, RunState
 from anarchy_operator.resources.sizes import KIB, MAX_RUN_VARS, pack, stored_size
 from anarchy_operator.resources.subject import Subject
-from anarchy_operator.resources.times import format_precise_time
+from anarchy_operator.resources.times import format_precise_time, format_time
 
 PREVIOUS_STATE = "anarchy_subject_previous_state"
 CALLBACK_DATA = "anarchy_action_callback_data"
@@ -72,7 +72,10 @@ def event_run(state: State, name: str, event: str, variables: Json | None = None
 
 def action_run(state: State, name: str, action: Action) -> Json:
     handler = {"type": HandlerType.ACTION.value}
-    return _last_in_queue(state, _run(name, state.governor, state.subject, action, handler))
+    run = _run(name, state.governor, state.subject, action, handler)
+    # After a restore without statuses, only this shows whether the action has been continued since.
+    run["metadata"]["annotations"][state.domain.due_annotation] = format_time(action.after or state.now)
+    return _last_in_queue(state, run)
 
 
 def callback_run(

@@ -15,9 +15,12 @@ from anarchy_operator.governors.rules import (
     conclusion,
     deletion,
     events,
+    old_operator,
     queue,
+    restoration,
     summary,
 )
+from anarchy_operator.governors.rules.origin import Origin, origin_of
 from anarchy_operator.governors.rules.state import State, Wait
 from anarchy_operator.plays.steps import Step
 
@@ -40,7 +43,10 @@ def _await_governor(state: State) -> Step | None:
 # The first rule with something to do wins, so each may take for granted what those before it achieve.
 _RULES: tuple[Rule, ...] = (
     deletion.release_unhandled,
+    restoration.restore_subject,
     adoption.adopt_subject,
+    old_operator.take_back,
+    restoration.restore_actions,
     adoption.adopt_actions,
     adoption.adopt_runs,
     attempts.store_late_result,
@@ -57,15 +63,21 @@ _RULES: tuple[Rule, ...] = (
 )
 _RULES_WITHOUT_GOVERNOR: tuple[Rule, ...] = (
     deletion.release_unhandled,
+    restoration.restore_subject,
     adoption.adopt_subject,
     attempts.store_late_result,
     attempts.record_loss,
     _await_governor,
 )
+_RULES_WITHOUT_ORIGIN: tuple[Rule, ...] = (deletion.release_unhandled, restoration.ask_about_subject)
 
 
 def is_governed(state: State) -> bool:
-    return state.known_governor is not None and not state.subject.ignored
+    return (
+        state.known_governor is not None
+        and not state.subject.ignored
+        and origin_of(state) is not Origin.UNKNOWN
+    )
 
 
 def decide(state: State, skip: Rule | None = None) -> Step | None:
@@ -79,7 +91,8 @@ def advance(state: State, skip: Rule | None = None) -> Step | None:
     """All but the reporting. A run can be claimed after this, since the claim brings the status with it."""
     if state.subject.ignored:
         return None
-    for rule in _RULES if state.known_governor else _RULES_WITHOUT_GOVERNOR:
+    rules = _RULES if state.known_governor else _RULES_WITHOUT_GOVERNOR
+    for rule in _RULES_WITHOUT_ORIGIN if origin_of(state) is Origin.UNKNOWN else rules:
         if rule is not skip and (found := rule(state)):
             return found
     return None

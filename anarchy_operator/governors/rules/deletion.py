@@ -69,10 +69,14 @@ def _delete_run_name(subject: Subject) -> str:
 
 
 def _begun_by_old_operator(state: State) -> bool:
-    subject = state.subject
-    if subject.deletion or subject.handled_generation is not None:
-        return False
-    return any(work.handles_delete for work in (*state.runs.values(), *state.actions.values()))
+    return not state.subject.deletion and has_delete_work(state)
+
+
+def has_delete_work(state: State) -> bool:
+    """The label on other runs proves nothing: Anarchy v0.25 puts it on any that follows the deletion."""
+    return any(run.event == "delete" for run in state.runs.values()) or any(
+        action.handles_delete for action in state.actions.values()
+    )
 
 
 def release_after(state: State, run: Run) -> Step | None:

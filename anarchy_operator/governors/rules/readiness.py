@@ -18,6 +18,8 @@ FAILING_REASONS = frozenset(
         "InvalidGovernor",
         "InvalidSubject",
         "LockKeyMissing",
+        "RestoredAction",
+        "RestoredOrCopied",
         "RunFailed",
         "RunnerNotFound",
         "UnknownAction",
@@ -96,6 +98,14 @@ def _wait_of_action(state: State, action: Action) -> Wait | None:
         return Wait("Ignored", f"action {action.name} has the label {state.domain.ignore_label}")
     if wait := obstacle(state, action) or state.wait_to_start(action):
         return Wait(wait.reason, f"action {action.name}: {wait.message}")
+    if action.unknown_if_played:
+        command = f"kubectl annotate -n {action.namespace} anarchyaction {action.name} "
+        command += state.domain.played_annotation
+        return Wait(
+            "RestoredAction",
+            f"action {action.name} was restored without its status, and may have been played. "
+            f"If it only waits for its callback: `{command}=true`. To have it played: `{command}=false`",
+        )
     if not action.owed_run:
         callbacks = ", ".join(sorted(state.governor.callback_handlers(action.type)))
         return Wait("WaitingForCallback", f"action {action.name} waits for a callback ({callbacks})")

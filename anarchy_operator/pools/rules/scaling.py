@@ -13,7 +13,7 @@ from datetime import datetime, timedelta
 from anarchy_operator.plays.steps import Delete, Notice, Step, edit_metadata, step
 from anarchy_operator.pools.rules.pool import Pool, PoolPod
 from anarchy_operator.pools.rules.runner_deployment import Deployment, resize
-from anarchy_operator.resources.runner import DELETION_COST_ANNOTATION
+from anarchy_operator.resources.runner import DELETION_COST_ANNOTATION, Runner, RunnerPod
 
 SURPLUS = "surplus"
 _LOWEST_COST = str(-(2**31) + 1)
@@ -42,6 +42,18 @@ def next_step(pool: Pool, demand: Demand, now: datetime) -> Step | None:
         or _shrink(pool, deployment, demand, now)
         or _delete_retired(pool, demand, now)
     )
+
+
+def is_replaced(runner: Runner, pod: RunnerPod) -> bool:
+    """Whether all-in-one mode removes the pod. It gets no more work, so once idle it stays idle."""
+    return runner.is_managed and pod.is_legacy
+
+
+def next_step_all_in_one(pool: Pool) -> Step | None:
+    for member in pool.members:
+        if is_replaced(pool.runner, pod := member.pod) and not pod.deleting and not member.playing:
+            return step(f"deleting pod {pod.name} of Anarchy v0.25", Delete(pod), Notice("RetiringPod"))
+    return None
 
 
 def next_look(pool: Pool, demand: Demand, now: datetime) -> datetime | None:

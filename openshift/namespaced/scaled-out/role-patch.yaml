@@ -10,7 +10,7 @@
   value:
     apiGroups: [""]
     resources: [pods]
-    verbs: [patch, delete]
+    verbs: [patch]
 - op: add
   path: /rules/-
   value:

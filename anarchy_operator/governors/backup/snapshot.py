@@ -1,0 +1,69 @@
+"""Reading all that a namespace's subjects need, as it was at one moment."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from anarchy_operator.kube.client import KubeClient
+from anarchy_operator.resources.action import Action
+from anarchy_operator.resources.depth import too_deep
+from anarchy_operator.resources.domain import Domain
+from anarchy_operator.resources.kinds import JOB, SECRET, Json
+from anarchy_operator.resources.runner import Runner, object_name
+from anarchy_operator.resources.view import as_mapping
+
+
+@dataclass
+class Snapshot:
+    objects: list[Json] = field(default_factory=list)
+    # What the objects need that is not among them.
+    notes: list[str] = field(default_factory=list)
+    # The objects that could not be read whole.
+    left_out: list[str] = field(default_factory=list)
+
+
+def take_snapshot(client: KubeClient, domain: Domain, *, with_secrets: bool) -> Snapshot:
+    """All kinds are read at one version. The operator can go on from any such state, as after a crash."""
+    snapshot = Snapshot()
+    first_page = next(client.pages(domain.runners, client.namespace, metadata_only=True))
+    for kind in domain.kinds:
+        for page in client.pages(
+            kind, client.namespace, at_version=first_page["metadata"]["resourceVersion"]
+        ):
+            for obj in page["items"]:
+                obj["metadata"].pop("managedFields", None)
+                if cause := too_deep(obj):
+                    snapshot.left_out.append(f"{kind.name} {obj['metadata']['name']}: {cause}")
+                else:
+                    snapshot.objects.append(obj)
+    for namespace, name in sorted(set(_secrets_named(snapshot.objects, domain))):
+        if namespace != client.namespace or not with_secrets:
+            snapshot.notes.append(f"Secret {namespace}/{name} is not in the backup")
+        elif secret := client.get(SECRET, namespace, name):
+            snapshot.objects.append(secret | {"metadata": secret["metadata"] | {"managedFields": None}})
+    for job in client.list(JOB, client.namespace, label_selector=domain.action_label):
+        metadata = job["metadata"]
+        if domain.job_finalizer in metadata.get("finalizers", ()):
+            action = metadata["labels"][domain.action_label]
+            snapshot.notes.append(
+                f"Action {action} waits for Job {metadata['name']}, which is not in the backup"
+            )
+    return snapshot
+
+
+def _secrets_named(objects: list[Json], domain: Domain) -> Iterator[tuple[str, str]]:
+    for obj in objects:
+        namespace, spec = obj["metadata"]["namespace"], as_mapping(obj.get("spec"))
+        if obj["kind"] == domain.runners.name and (runner := Runner(domain, obj)).is_external:
+            yield namespace, object_name(runner.name)  # Its pods are given that token by someone else.
+        if obj["kind"] == domain.actions.name and Action(domain, obj).finished:
+            continue
+        for holder in (spec, *_handlers(spec)):
+            for entry in holder.get("varSecrets") or ():
+                yield entry.get("namespace") or namespace, entry["name"]
+
+
+def _handlers(governor_spec: Json) -> Iterator[Json]:
+    yield from map(as_mapping, as_mapping(governor_spec.get("subjectEventHandlers")).values())
+    for action in map(as_mapping, as_mapping(governor_spec.get("actions")).values()):
+        yield action
+        yield from map(as_mapping, as_mapping(action.get("callbackHandlers")).values())
