@@ -27,6 +27,7 @@ _SECTIONS = {
         "start": ("subjects", "Create a subject, or ask for it to be started."),
         "stop": ("subjects", "Ask for subjects to be stopped."),
         "retry": ("steering", "Try a failed run again now."),
+        "dismiss": ("steering", "Accept that a subject's action has failed."),
         "cancel": ("steering", "Cancel a subject's current work, an action or a run."),
         "pause": ("steering", "Start no more plays for a subject or a watched object."),
         "resume": ("steering", "Undo a pause."),

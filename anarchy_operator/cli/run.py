@@ -64,7 +64,7 @@ def run(
 ) -> None:
     """Schedule one of its governor's actions for a subject.
 
-    A failed play is tried again until it succeeds, so give --timeout in scripts. After a wait, exits with 1
+    A failed play may be tried again for ever, so give --timeout in scripts. After a wait, exits with 1
     unless the action finished as successful, and with 75 if the time ran out.
 
     \b

@@ -1,4 +1,4 @@
-"""`anarchy retry`, `cancel`, `pause`, `resume` and `rerun`."""
+"""`anarchy retry`, `dismiss`, `cancel`, `pause`, `resume` and `rerun`."""
 
 from collections.abc import Callable, Sequence
 
@@ -23,18 +23,34 @@ _names = click.argument("names", nargs=-1, metavar="NAME...", shell_complete=com
 
 @click.command()
 @_names
+@click.option(
+    "--fresh", is_flag=True, help="Play it with the subject's current vars, not the run's own copy."
+)
 @selector_option
 @cluster_options
-def retry(client: KubeClient, names: tuple[str, ...], selector: str | None) -> None:
+def retry(client: KubeClient, names: tuple[str, ...], fresh: bool, selector: str | None) -> None:
     """Try a subject's failed run again now, rather than when its backoff ends.
 
     If the subject's deletion has stalled, runs its delete handler again.
     """
 
     def act(found: Found) -> str:
-        return steering.retry(client, read_state(client, subject_of(client, found)), found.work)
+        return steering.retry(client, read_state(client, subject_of(client, found)), found.work, fresh=fresh)
 
     _steer(client, names, selector, act, _subjects_and_work())
+
+
+@click.command()
+@_names
+@selector_option
+@cluster_options
+def dismiss(client: KubeClient, names: tuple[str, ...], selector: str | None) -> None:
+    """Accept that an action has failed, so that its subject is Ready again. Nothing is played."""
+
+    def act(found: Found) -> str:
+        return steering.dismiss(client, subject_of(client, found))
+
+    _steer(client, names, selector, act, [current_domain().subjects])
 
 
 @click.command()

@@ -163,6 +163,8 @@ def _confirm_force(subject: Subject) -> None:
 
 
 def _await_states(client: KubeClient, subjects: list[Subject], patience: float | None, started: bool) -> None:
+    earlier_failures = {subject.uid: subject.failed_action for subject in subjects}
+
     def has_arrived(state: State) -> bool:
         subject, words = state.subject, state_words(state.domain, state.known_governor)
         wanted = words.started if started else words.stopped
@@ -170,7 +172,12 @@ def _await_states(client: KubeClient, subjects: list[Subject], patience: float |
             raise Failure(
                 printable(f"{subject.name} is no longer to be {wanted}: {standing(subject).state}.")
             )
-        return subject.vars.get(words.current) == wanted and is_at_rest(subject)
+        if not is_at_rest(subject):
+            return False
+        has_failed = subject.failed_action not in ({}, earlier_failures[subject.uid])
+        if has_failed and subject.vars.get(words.current) != wanted:
+            raise Failure(printable(f"{subject.name} is not {wanted}: {standing(subject).message}"))
+        return bool(subject.vars.get(words.current) == wanted)
 
     _await_each(client, subjects, patience, has_arrived, "started" if started else "stopped")
 

@@ -19,13 +19,14 @@ from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.plays.dispatcher import Dispatcher
 from anarchy_operator.plays.term import Component, Term
 from anarchy_operator.plays.work import FinishedAttempt, Hold, Observer, Offer
-from anarchy_operator.resources.action import Action
+from anarchy_operator.resources.action import FAILED_STATES, Action
 from anarchy_operator.resources.governor import Governor
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.times import utc_now
 from anarchy_operator.resources.view import as_mapping
 
 _SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300, 900, 3600, 14400)
+_ACTION_OUTCOMES = ("successful", "failed", "canceled", "other")
 _OUTCOMES = ("successful", "failed", "lost")
 
 
@@ -54,6 +55,12 @@ class Metrics(Observer, Collector):
 
         self._runs = Counter(
             "anarchy_runs", "Attempts at runs that have ended.", ["governor", "outcome"], registry=registry
+        )
+        self._actions = Counter(
+            "anarchy_actions",
+            "Actions that have finished.",
+            ["governor", "action", "outcome"],
+            registry=registry,
         )
         self._run_seconds = histogram("anarchy_run_duration_seconds", "From a run's claim to its result.")
         self._wait_seconds = histogram("anarchy_run_wait_seconds", "How long ready runs waited for a slot.")
@@ -99,10 +106,20 @@ class Metrics(Observer, Collector):
         if not (old and new):
             return
         before, after = Action(caches.domain, old), Action(caches.domain, new)
+        governor = as_mapping(after.spec.get("governorRef")).get("name", "")
+        self._count_action(caches.governor(governor), before, after)
         since = before.lock_wait_since
         if since and not (before.started or before.finished) and (after.started or after.finished):
-            governor = as_mapping(after.spec.get("governorRef")).get("name", "")
             self._lock_seconds.labels(governor).observe(max(0, (utc_now() - since).total_seconds()))
+
+    def _count_action(self, governor: Governor | None, before: Action, after: Action) -> None:
+        """Only a governor's own types and four outcomes are labels, since users can name others freely."""
+        if not governor or after.type not in governor.actions or "finishedTimestamp" in before.status:
+            return
+        counters = {each: self._actions.labels(governor.name, after.type, each) for each in _ACTION_OUTCOMES}
+        if "finishedTimestamp" in after.status:
+            outcome = "failed" if after.state in FAILED_STATES else str(after.state)
+            counters.get(outcome, counters["other"]).inc()
 
     def collect(self) -> Iterator[Metric]:
         term, caches = self._replica.term, self._caches

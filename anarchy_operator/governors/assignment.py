@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from anarchy_operator.governors.rules.children import CALLBACK_DATA, PACKED_CALLBACK_DATA, PREVIOUS_STATE
+from anarchy_operator.governors.rules.queue import takes_current_vars
 from anarchy_operator.governors.rules.state import State
 from anarchy_operator.governors.var_secrets import SecretReader, SecretVars
 from anarchy_operator.protocol import Assignment, Attempt, VarLayer
@@ -36,7 +37,9 @@ def assignment(
 ) -> Assignment:
     """`run` is the whole object, not the cache's copy."""
     handler = state.handler_of(run) or {}
-    snapshot = state.subject.vars if run.takes_current_vars else as_mapping(run.spec["subject"].get("vars"))
+    snapshot = (
+        state.subject.vars if takes_current_vars(state, run) else as_mapping(run.spec["subject"].get("vars"))
+    )
     if timeout := state.governor.timeout(handler):
         attempt["playTimeout"] = timeout.total_seconds()
     metadata = {key: value for key, value in run.metadata.items() if key != "managedFields"}

@@ -50,7 +50,7 @@ class JobLoop:
         action = self._action_of(job)
         if action and action.ignored:
             return
-        if not action or action.canceled:
+        if not action or action.canceled or action.gave_up:
             self._discard(job)
         elif action.finished:
             self._mark(job, None, keep=False)
@@ -113,7 +113,7 @@ class JobLoop:
         self._term.ensure_leading()
         # Unless told otherwise, Kubernetes leaves a deleted Job's pods running.
         self._client.delete(JOB, job.namespace, job.name, uid=job.uid, propagation="Background")
-        log.info("Deleted job %s: its action is gone or canceled", job.name)
+        log.info("Deleted job %s: its action is gone, was canceled or gave up", job.name)
 
     def _on_job(self, old: Json | None, new: Json | None) -> None:
         job = View(self._caches.domain, new or old or {})

@@ -10,11 +10,12 @@ from anarchy_operator.governors.caches import Caches
 from anarchy_operator.governors.reconciler import Reconciler
 from anarchy_operator.governors.rules.attempts import (
     end_attempt,
+    hand_out,
     keep_result_in_subject,
-    label_as_running,
     show_claim,
 )
 from anarchy_operator.governors.rules.decide import advance, decide, is_governed
+from anarchy_operator.governors.rules.giving_up import past_deadline
 from anarchy_operator.governors.rules.queue import ready_run
 from anarchy_operator.governors.rules.scheduling import ScheduleCall, schedule, scheduled_action
 from anarchy_operator.governors.rules.state import State
@@ -42,6 +43,7 @@ from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.masking import Masker
 from anarchy_operator.resources.run import Run
 from anarchy_operator.resources.subject import Subject
+from anarchy_operator.resources.times import utc_now
 from anarchy_operator.resources.trimming import trim_result
 from anarchy_operator.service_urls import CallbackUrls
 from anarchy_operator.settings import Settings
@@ -70,8 +72,18 @@ class SubjectPlays:
 
     def why_stop(self, key: str, claim: Claim) -> str | None:
         run = self._caches.run(claim.run)
-        killed = run and run.canceled and run.domain.kill_annotation in run.annotations
-        return "the run was canceled and its play killed" if killed else None
+        if not run:
+            return None
+        killed = run.canceled and run.domain.kill_annotation in run.annotations
+        return "the run was canceled and its play killed" if killed else self._why_overdue(run)
+
+    def _why_overdue(self, run: Run) -> str | None:
+        subject, action = self._caches.subject(run.subject_name), self._caches.action(run.action_name or "")
+        governor = self._caches.governor_of(subject) if subject and not subject.ignored else None
+        overdue = (
+            governor and action and not run.handles_failure and past_deadline(governor, action, utc_now())
+        )
+        return f"the play of action {run.action_name} was ended: {overdue}" if overdue else None
 
     def start(self, key: str, claim: Claim, attempt: Attempt) -> Start | None:
         with suppress(SubjectGone), self._reconciler.exclusive(key) as turn:
@@ -114,9 +126,9 @@ class SubjectPlays:
 
     def _label(self, turn: Turn, claim: Claim) -> Run | None:
         """The answer to this write is the whole run, of which the cache has only a part."""
-        while (
-            (run := turn.state().claimed_run) and not run.canceled and (edit := label_as_running(run, claim))
-        ):
+        while (run := (state := turn.state()).claimed_run) and not run.canceled:
+            if not (edit := hand_out(state, run, claim)):
+                break
             with suppress(Stale):
                 return Run(run.domain, turn.write(edit))
             turn.check_time()

@@ -133,6 +133,8 @@ class Reconciler:
             # The place of an action whose run exists is the grant's until its status can be written.
             if all(action.started or not state.has_begun(action) for action in state.open_actions):
                 self.admission.withdraw(name)
+            if (wake_at := wake_time(state)) and wake_at > state.now:
+                self._queue.add_after(name, (wake_at - utc_now()).total_seconds())
             wait = Wait("WriteRefused", str(error))
             turn.settle(lambda state: keep_result_in_subject(state) or report_wait(state, wait))
 

@@ -8,10 +8,14 @@ from datetime import datetime, timedelta
 
 from anarchy_operator.governors.rules import jobs
 from anarchy_operator.governors.rules.actions import obstacle
+from anarchy_operator.governors.rules.giving_up import deadline_of
+from anarchy_operator.governors.rules.outcomes import ACTION_FAILED
+from anarchy_operator.governors.rules.queue import takes_current_vars
 from anarchy_operator.governors.rules.readiness import FAILING_REASONS
 from anarchy_operator.governors.rules.state import State
 from anarchy_operator.insight.run_log import failed_task
 from anarchy_operator.insight.timeline import run_title
+from anarchy_operator.plays.triggers import changed_fields
 from anarchy_operator.resources.action import Action
 from anarchy_operator.resources.conditions import failing_condition, ready_condition
 from anarchy_operator.resources.domain import Domain
@@ -35,6 +39,11 @@ _READ_LOG = "Read its last play", "anarchy logs {subject}"
 _REMEDIES = {
     PAUSED: [("Let it go on", "anarchy resume {subject}")],
     UNSEEN: [_CHECK_OPERATOR],
+    ACTION_FAILED: [
+        _READ_LOG,
+        ("Run the action again", "anarchy run {subject} {failed_type}"),
+        ("Accept the failure", "anarchy dismiss {subject}"),
+    ],
     "DeletionStalled": [
         ("Run the delete handler again", "anarchy retry {subject}"),
         ("Remove it without cleaning up", "anarchy delete {subject} --force"),
@@ -114,7 +123,7 @@ def standing(subject: Subject, governor: Governor | None = None) -> Standing:
         reason, message = PAUSED, "nothing starts until it is resumed"
     elif (as_count(ready.get("observedGeneration")) or 0) < subject.generation:
         reason, message = UNSEEN, "no operator has looked at its latest change yet"
-    elif failure and reason == "Running":
+    elif failure and reason == "Running" and failure.get("reason") != ACTION_FAILED:
         message += f"; the play before it failed: {failure.get('message')}"
     elif failure and reason == IDLE:
         reason = str(failure.get("reason"))
@@ -126,10 +135,10 @@ def standing(subject: Subject, governor: Governor | None = None) -> Standing:
 
 
 def is_at_rest(subject: Subject) -> bool:
-    """Whether nothing is playing or due, though an action that can never run may be left."""
+    """Whether nothing is playing or due, though an action may have failed or be unable to run."""
     ready = ready_condition(subject.status)
     seen = (as_count(ready.get("observedGeneration")) or 0) >= subject.generation
-    return seen and not subject.ignored and ready.get("reason") == IDLE
+    return seen and not subject.ignored and ready.get("reason") in (IDLE, ACTION_FAILED)
 
 
 def state_words(domain: Domain, governor: Governor | None) -> StateWords:
@@ -188,9 +197,8 @@ def _summary(state: State, found: Standing) -> str:
     run = current_run(state)
     if found.reason == "RunFailed" and run:
         title = run_title(run, state.action_of(run))
-        return (
-            f"The play for {title} failed. It is tried again until it succeeds, and later work waits for it."
-        )
+        how_long = _how_long(state, run)
+        return f"The play for {title} failed. It is tried again {how_long}, and later work waits for it."
     if found.reason == "Running" and state.playing and run:
         again = f", for attempt {run.failures + 1}" if run.failures else ""
         return f"Pod {state.playing.slot.pod} is playing {run_title(run, state.action_of(run))}{again}."
@@ -198,10 +206,32 @@ def _summary(state: State, found: Standing) -> str:
     return f"{message[:1].upper()}{message[1:].removesuffix('.')}."
 
 
+def _how_long(state: State, run: Run) -> str:
+    action, governor = state.action_of(run), state.known_governor
+    limited = action and governor and (governor.max_attempts(action.type) or governor.deadline(action.type))
+    return "until it succeeds or gives up" if limited or run.handles_failure else "until it succeeds"
+
+
+def stale_vars(state: State, run: Run) -> tuple[str, ...]:
+    """Where a failing run's copy of the vars differs from the subject's, but for the state that plays set."""
+    snapshot = run.spec["subject"].get("vars")
+    if snapshot is None or not run.failures or takes_current_vars(state, run):
+        return ()
+    own = {state_words(state.domain, state.known_governor).current: None}
+    return changed_fields(snapshot | own, state.subject.vars | own)
+
+
 def _facts(state: State) -> Iterator[tuple[str, str]]:
     run, action, now = current_run(state), current_action(state), state.now
     if action:
         yield "Action", f"{action.name} ({action.type}){', canceled' * action.canceled}"
+    if (
+        action
+        and state.known_governor
+        and not action.finished
+        and (due := deadline_of(state.governor, action))
+    ):
+        yield "Deadline", relative(due, now)
     if run:
         yield "Run", f"{run.name}, created {relative(run.created, now)}{', canceled' * run.canceled}"
     if run and run.failures:
@@ -211,6 +241,8 @@ def _facts(state: State) -> Iterator[tuple[str, str]]:
         yield "Error", (task and task.message) or str(run.result.get("statusMessage", "no message"))
         if run.state in RETRY_STATES and run.retry_after and run.retry_after > now:
             yield "Next try", relative(run.retry_after, now)
+        if stale := stale_vars(state, run):
+            yield "Stale vars", f"each attempt gets {', '.join(stale)} from before the subject changed"
     if behind := [each.name for each in state.open_runs if each is not run]:
         yield "Queued", ", ".join(behind[:3]) + (f" and {len(behind) - 3} more" if behind[3:] else "")
     for each in [each for each in state.open_actions if each is not action][:5]:
@@ -231,11 +263,14 @@ def _hints(state: State, reason: str) -> Iterator[tuple[str, str]]:
         "subject": state.subject.name,
         "governor": shlex.quote(state.subject.governor_name),
         "action": action.name if action else "ACTION",
+        "failed_type": shlex.quote(str(state.subject.failed_action.get("type"))),
         "ignored": held_off.name if held_off else state.subject.name,
     }
     if reason == "WaitingForCallback" and action and _awaits_jobs(state, action):
         yield "See its Jobs", f"kubectl describe jobs -l {state.domain.action_label}={action.name}"
     failed = [("Read the failed play", "anarchy logs {subject}")] if run and run.failures else []
+    if run and stale_vars(state, run):
+        yield "Try again with the current vars", f"anarchy retry {state.subject.name} --fresh"
     for purpose, command in (*(failed if reason != "Running" else ()), *_REMEDIES.get(reason, ())):
         yield purpose, command.format_map(names)
 

@@ -22,10 +22,11 @@ class NothingToDo(Exception):
     """The request makes no sense as things stand. The text says why."""
 
 
-def retry(client: KubeClient, state: State, work: Action | Run | None = None) -> str:
+def retry(client: KubeClient, state: State, work: Action | Run | None = None, *, fresh: bool = False) -> str:
     """Try the failed run now, or the delete handler again if the deletion has stalled.
 
     With `work`, only if the failed run is that one, or that action's.
+    With `fresh`, this attempt and later ones get the subject's current vars.
     """
     subject, run = state.subject, current_run(state)
     found = standing(subject)
@@ -40,14 +41,26 @@ def retry(client: KubeClient, state: State, work: Action | Run | None = None) ->
         return f"The delete handler of {subject.name} runs again."
     if not run or not (run.failures or run.state in RETRY_STATES):
         raise NothingToDo(f"{subject.name} has no failed run to retry: {found.message}")
+    if fresh:
+        annotations = {run.domain.current_vars_annotation: "asked for"}
+        run = Run(run.domain, _edit(client, run.domain.runs, run.raw, annotations=annotations))
     if run.state in RETRY_STATES:
         # At this version only: if the run has moved on, it needs no push.
         with suppress(Conflict):
             labels = {run.domain.runner_label: RunState.PENDING.value}
             version = run.metadata["resourceVersion"]
             _edit(client, run.domain.runs, run.raw, labels=labels, resourceVersion=version)
-            return f"Run {run.name} is tried again now."
-    return f"Run {run.name} is being tried again already."
+            return f"Run {run.name} is tried again now{', with the current vars' * fresh}."
+    return f"Run {run.name} is being tried again already.{' Its next attempt gets the current vars.' * fresh}"
+
+
+def dismiss(client: KubeClient, subject: Subject) -> str:
+    """Accept that an action has failed, so that the subject can be Ready again."""
+    if not (failed := subject.failed_action):
+        raise NothingToDo(f"{subject.name} has no failed action")
+    annotations = {subject.domain.dismiss_annotation: failed.get("uid")}
+    _edit(client, subject.domain.subjects, subject.raw, annotations=annotations)
+    return f"The failure of action {failed.get('name')} is dismissed."
 
 
 def cancel(client: KubeClient, state: State, work: Action | Run | None = None, *, kill: bool = False) -> str:
@@ -169,7 +182,9 @@ def _new_value() -> str:
     return format_precise_time(utc_now())
 
 
-def _edit(client: KubeClient, kind: Kind, obj: Json, **metadata: object) -> None:
+def _edit(client: KubeClient, kind: Kind, obj: Json, **metadata: object) -> Json:
     """The UID keeps the edit from a newer object of the same name."""
     old = obj["metadata"]
-    client.merge_patch(kind, old.get("namespace"), old["name"], {"metadata": {"uid": old["uid"], **metadata}})
+    return client.merge_patch(
+        kind, old.get("namespace"), old["name"], {"metadata": {"uid": old["uid"], **metadata}}
+    )

@@ -53,6 +53,8 @@ def timeline(state: State) -> list[Entry]:
 def run_title(run: Run, action: Action | None = None) -> str:
     if run.is_actions_own:
         return action.type if action else "action"
+    if run.handles_failure:
+        return "onFailure"
     return f"{run.handler_name} {'event' if run.handler_type == HandlerType.EVENT else 'callback'}"
 
 

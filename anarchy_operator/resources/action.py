@@ -3,9 +3,12 @@
 from datetime import datetime
 from functools import cached_property
 
-from anarchy_operator.resources.view import as_mapping, as_time
+from anarchy_operator.resources.kinds import Json
+from anarchy_operator.resources.view import as_count, as_mapping, as_time
 from anarchy_operator.resources.work import Work
 
+FAILED_STATES = ("failed", "error")
+FAILED_BY_PLAY = "FinishedAsFailed"
 _OPEN_RUN_STATES = ("run queued", "run pending", "run failed", "run lost")
 # For the status of a finished action. After a rollback, Anarchy v0.25 would take one without it for new, and
 # hold up the subject's other actions behind it.
@@ -41,6 +44,35 @@ class Action(Work):
     @property
     def finished_at(self) -> datetime:
         return as_time(self.status.get("finishedTimestamp")) or self.created
+
+    @property
+    def finish_sequence(self) -> int:
+        """Its place among the finished actions of its subject, or 0 if its outcome is no news."""
+        return as_count(self.status.get("finishSequence")) or 0
+
+    @property
+    def failure(self) -> Json:
+        return as_mapping(self.status.get("failure"))
+
+    @property
+    def gave_up(self) -> bool:
+        """Whether the operator made it fail, as opposed to one of its plays."""
+        return self.failure.get("reason") not in (None, FAILED_BY_PLAY)
+
+    @property
+    def owes_failure_run(self) -> bool:
+        return bool(self.status.get("onFailureOwed"))
+
+    @property
+    def started_at(self) -> datetime | None:
+        """Earlier releases did not record it, so their latest run has to stand in."""
+        recorded = as_time(self.status.get("startedTimestamp")) or as_time(self.status.get("runScheduled"))
+        return recorded or (self.after if self.started else None)
+
+    @property
+    def refused_since(self) -> datetime | None:
+        """Since when Kubernetes has refused to create the run that it is owed."""
+        return as_time(self.status.get("refusedSince"))
 
     @property
     def run_name(self) -> str | None:

@@ -22,6 +22,8 @@ _SUBJECT_STATUS = {
     "runs": "Under active, the unfinished runs in order.",
     "runStatus": "How the last attempt ended.",
     "runStatusMessage": "Why the last attempt failed.",
+    "lastAction": "The type, state and time of the action that finished last.",
+    "failedAction": "The same for one that failed, until a later one succeeds or it is dismissed.",
     "supportedActions": "The governor's action types.",
     "claim": "The attempt that a runner is playing now.",
     "deletion": "How far the delete handler has come.",
@@ -32,7 +34,9 @@ _ACTION_STATUS = {
     "message": "What the action waits for, or why it ended.",
     "runRef": "The action's latest own run.",
     "runScheduled": "When that run was created.",
+    "startedTimestamp": "When the action started.",
     "finishedTimestamp": "When the action finished.",
+    "failure": "The reason and the message, if it finished as failed.",
 }
 _RUN_STATUS = {
     "result": "The last attempt's outcome and log.",

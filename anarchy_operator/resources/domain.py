@@ -35,6 +35,7 @@ class Domain:
         self.canceled_because_annotation = f"{name}/canceled-because"
         self.current_vars_annotation = f"{name}/current-vars"
         self.due_annotation = f"{name}/due"
+        self.dismiss_annotation = f"{name}/dismiss"
         self.generation_annotation = f"{name}/subject-generation"
         self.identity_annotation = f"{name}/identity"
         self.ignore_pods_annotation = f"{name}/ignore-pod-management"

@@ -64,7 +64,22 @@ class Governor(View):
             return self.event_handler(name)
         if handler_type == HandlerType.CALLBACK:
             return self.callback_handlers(action_type).get(name)
+        if handler_type == HandlerType.FAILURE:
+            return self.failure_handler(action_type)
         return self.actions.get(action_type)
+
+    def failure_handler(self, action_type: str) -> Json | None:
+        return self.actions.get(action_type, {}).get("onFailure")
+
+    def deadline(self, action_type: str) -> timedelta | None:
+        return as_interval(self.actions.get(action_type, {}).get("deadline")) or None
+
+    def max_attempts(self, action_type: str) -> int | None:
+        return as_count(self.actions.get(action_type, {}).get("maxAttempts")) or None
+
+    @property
+    def retries_with_current_vars(self) -> bool:
+        return bool(self.spec.get("retryWithCurrentVars"))
 
     def callback_name_parameter(self, action_type: str) -> str:
         return self.actions.get(action_type, {}).get("callbackNameParameter") or "event"

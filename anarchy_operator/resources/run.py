@@ -14,6 +14,7 @@ class HandlerType(StrEnum):
     EVENT = "subjectEvent"
     ACTION = "action"
     CALLBACK = "actionCallback"
+    FAILURE = "actionFailure"
 
 
 class RunState(StrEnum):
@@ -78,6 +79,10 @@ class Run(Work):
     @property
     def is_actions_own(self) -> bool:
         return self.handler_type == HandlerType.ACTION
+
+    @property
+    def handles_failure(self) -> bool:
+        return self.handler_type == HandlerType.FAILURE
 
     @property
     def pod(self) -> str | None:

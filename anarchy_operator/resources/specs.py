@@ -117,6 +117,12 @@ class ActionHandler(Handler):
     """How many subjects may have this action in progress at once."""
     locks: list[ActionLock] | None = None
     """Locks that the action holds from its start to its finish."""
+    deadline: Timeout | None = None
+    """How long the action may take from its start, with retries and callbacks, before it fails."""
+    max_attempts: Positive | None = None
+    """How often one of its runs may fail before the action does. Without it, they are retried for ever."""
+    on_failure: Handler | None = None
+    """What to run once the action has failed. The variable anarchy_action_failure says why."""
 
 
 class EventHandlers(Spec):
@@ -180,6 +186,8 @@ class GovernorSpec(WithVars):
     """How long a play may take, such as 30m. Defaults to the operator's RUN_TIMEOUT."""
     mark_unsafe: bool | None = None
     """Never evaluate the variables of subjects and actions as templates."""
+    retry_with_current_vars: bool | None = None
+    """Retry a failed run with the subject's vars as they are then, and at once when they change."""
     engine: Literal["warm", "stock"] | None = None
     """Set stock to start this governor's plays with plain ansible-playbook."""
     capacity: Capacity | None = None
@@ -219,7 +227,7 @@ class RunSubject(RunReference):
 
 
 class RunHandler(Spec):
-    type: Literal["subjectEvent", "action", "actionCallback"] | None = None
+    type: Literal["subjectEvent", "action", "actionCallback", "actionFailure"] | None = None
     """What caused the run."""
     name: str | None = None
     """The event's or callback's name."""

@@ -18,7 +18,9 @@ OPERATOR_STATUS_KEYS = frozenset(
         "claim",
         "deletion",
         "diffBase",
+        "failedAction",
         "handledGeneration",
+        "lastAction",
         "pendingActions",
         "runStatus",
         "runStatusMessage",
@@ -94,6 +96,20 @@ class Subject(View):
     @property
     def deletion(self) -> Json:
         return as_mapping(self.status.get("deletion"))
+
+    @property
+    def failed_action(self) -> Json:
+        """The record of an action that failed, unless someone has dismissed it."""
+        record = as_mapping(self.status.get("failedAction"))
+        return {} if self.has_dismissed(record) else record
+
+    def has_dismissed(self, record: Json) -> bool:
+        return self.annotations.get(self.domain.dismiss_annotation, "") == record.get("uid")
+
+    @property
+    def last_finish_sequence(self) -> int:
+        """Up to which action `lastAction` and `failedAction` are up to date."""
+        return as_count(as_mapping(self.status.get("lastAction")).get("sequence")) or 0
 
     @property
     def our_finalizers(self) -> list[str]:

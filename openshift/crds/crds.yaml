@@ -396,6 +396,71 @@ spec:
                       type: array
                       description: Locks that the action holds from its start to its
                         finish.
+                    deadline:
+                      x-kubernetes-int-or-string: true
+                      description: How long the action may take from its start, with
+                        retries and callbacks, before it fails.
+                    maxAttempts:
+                      minimum: 1
+                      type: integer
+                      description: How often one of its runs may fail before the action
+                        does. Without it, they are retried for ever.
+                    onFailure:
+                      properties:
+                        vars:
+                          type: object
+                          description: Ansible variables.
+                          x-kubernetes-preserve-unknown-fields: true
+                        varSecrets:
+                          items:
+                            properties:
+                              name:
+                                description: The Secret's name.
+                                type: string
+                              namespace:
+                                type: string
+                                description: The Secret's namespace, if it is not
+                                  this object's.
+                              var:
+                                type: string
+                                description: The variable to merge the Secret's keys
+                                  under. Without it, each key is a variable.
+                            required:
+                            - name
+                            type: object
+                          type: array
+                          description: Secrets whose values become variables. They
+                            are read when a play starts and never stored.
+                        preTasks:
+                          items:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          type: array
+                          description: Ansible tasks that run before the roles.
+                        roles:
+                          items:
+                            x-kubernetes-preserve-unknown-fields: true
+                          type: array
+                          description: Ansible roles.
+                        tasks:
+                          items:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          type: array
+                          description: Ansible tasks that run after the roles.
+                        postTasks:
+                          items:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          type: array
+                          description: Ansible tasks that run last.
+                        timeout:
+                          x-kubernetes-int-or-string: true
+                          description: How long the play may take, such as 30m. Defaults
+                            to the governor's.
+                      type: object
+                      description: What to run once the action has failed. The variable
+                        anarchy_action_failure says why.
                   type: object
               runner:
                 type: string
@@ -442,6 +507,10 @@ spec:
                 type: boolean
                 description: Never evaluate the variables of subjects and actions
                   as templates.
+              retryWithCurrentVars:
+                type: boolean
+                description: Retry a failed run with the subject's vars as they are
+                  then, and at once when they change.
               engine:
                 enum:
                 - warm
@@ -612,6 +681,14 @@ spec:
                 x-kubernetes-preserve-unknown-fields: true
               runStatusMessage:
                 description: Why the last attempt failed.
+                x-kubernetes-preserve-unknown-fields: true
+              lastAction:
+                description: The type, state and time of the action that finished
+                  last.
+                x-kubernetes-preserve-unknown-fields: true
+              failedAction:
+                description: The same for one that failed, until a later one succeeds
+                  or it is dismissed.
                 x-kubernetes-preserve-unknown-fields: true
               supportedActions:
                 description: The governor's action types.
@@ -790,8 +867,14 @@ spec:
               runScheduled:
                 description: When that run was created.
                 x-kubernetes-preserve-unknown-fields: true
+              startedTimestamp:
+                description: When the action started.
+                x-kubernetes-preserve-unknown-fields: true
               finishedTimestamp:
                 description: When the action finished.
+                x-kubernetes-preserve-unknown-fields: true
+              failure:
+                description: The reason and the message, if it finished as failed.
                 x-kubernetes-preserve-unknown-fields: true
             x-kubernetes-preserve-unknown-fields: true
         required:
@@ -925,6 +1008,7 @@ spec:
                     - subjectEvent
                     - action
                     - actionCallback
+                    - actionFailure
                     type: string
                     description: What caused the run.
                   name:

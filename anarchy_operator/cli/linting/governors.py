@@ -19,6 +19,7 @@ def check_governor(spec: Place, project: Project, coverage: Coverage) -> Iterato
     handlers = [(handler, False) for handler in spec.at("subjectEventHandlers").entries().values()]
     for action in actions.values():
         handlers += [(each, True) for each in (action, *action.at("callbackHandlers").entries().values())]
+        handlers += [(action.at("onFailure"), False)] if action.at("onFailure").value else []
     # A var is only a mistake once a task uses it.
     yield from check_templates(spec.at("vars"), "warning")
     galaxy = spec.at("ansibleGalaxyRequirements")

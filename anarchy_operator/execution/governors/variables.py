@@ -95,7 +95,7 @@ def _data_in_run() -> list[KeyPath]:
     return [
         [*handler, "name"],
         [*handler, "vars", _PREVIOUS_STATE, "metadata"],
-        *([*handler, "vars", name] for name in _CALLBACK_VARS),
+        *([*handler, "vars", name] for name in (*_CALLBACK_VARS, "anarchy_action_failure")),
     ]
 
 

@@ -2,6 +2,8 @@
 
 from anarchy_operator.governors.rules.admission import WAITING_FOR_LOCK
 from anarchy_operator.governors.rules.children import action_run
+from anarchy_operator.governors.rules.deletion import delete_run_name
+from anarchy_operator.governors.rules.outcomes import next_finish_sequence
 from anarchy_operator.governors.rules.state import State, Wait
 from anarchy_operator.plays.steps import (
     Admit,
@@ -15,27 +17,41 @@ from anarchy_operator.plays.steps import (
     edit_status,
     step,
 )
-from anarchy_operator.resources.action import SEEN_BY_V025, Action
+from anarchy_operator.resources.action import FAILED_BY_PLAY, FAILED_STATES, SEEN_BY_V025, Action
 from anarchy_operator.resources.conditions import shorten
 from anarchy_operator.resources.depth import too_deep
+from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.names import child_name, label_value
 from anarchy_operator.resources.run import Run
 from anarchy_operator.resources.times import format_precise_time, format_time
 
 
-def finish_action(state: State, action: Action, finish_state: str, because: str) -> Step | None:
-    status = {
-        "state": finish_state,
-        "message": because,
-        "finishedTimestamp": format_time(state.now),
-        "runOpen": None,
-        **SEEN_BY_V025,
-    }
+def finish_action(
+    state: State, action: Action, finish_state: str, because: str, *, reason: str = FAILED_BY_PLAY
+) -> Step | None:
+    """`reason` is for programs, and counts only for a failure."""
+    status = _finish_status(state, action, finish_state) | {"message": shorten(because), **SEEN_BY_V025}
+    if has_failed := finish_state in FAILED_STATES:
+        failure = {"reason": reason, "message": shorten(because)}
+        if action.handles_delete:
+            failure["deleteRun"] = delete_run_name(state.subject)
+        has_handler = state.governor.failure_handler(action.type) is not None
+        status |= {"failure": failure, "onFailureOwed": has_handler or None}
     return step(
         f"action {action.name} finished as {finish_state}: {because}",
         edit_status(action, status),
-        Notice("ActionFinished", warning=finish_state in ("failed", "error")),
+        Notice("ActionFinished", warning=has_failed),
     )
+
+
+def _finish_status(state: State, action: Action, finish_state: str) -> Json:
+    is_news = action.started or finish_state != "canceled"
+    return {
+        "state": finish_state,
+        "finishedTimestamp": format_time(state.now),
+        "finishSequence": next_finish_sequence(state) if is_news else None,
+        "runOpen": None,
+    }
 
 
 def finish_when_idle(state: State, action: Action, apart_from: Run | None = None) -> Step | None:
@@ -61,8 +77,7 @@ def _show_finish(state: State, action: Action) -> Edit | None:
     if label not in action.labels:
         return edit_metadata(action, labels={label: label_value(str(action.state or ""))})
     if "finishedTimestamp" not in action.status:
-        by_hand = {"state": action.labels[label] or "successful", "finishedTimestamp": format_time(state.now)}
-        return edit_status(action, by_hand | {"runOpen": None})
+        return edit_status(action, _finish_status(state, action, action.labels[label] or "successful"))
     return None
 
 
@@ -112,7 +127,7 @@ def advance_action(state: State) -> Step | None:
         if not verdict:
             return step(f"asking whether action {action.name} may start", Admit(action))
         if verdict.failure:
-            return finish_action(state, action, "failed", verdict.failure)
+            return finish_action(state, action, "failed", verdict.failure, reason="LockTimeout")
         if verdict.wait:
             return None
     return step(f"action {action.name} is due: creating run {name}", Create(action_run(state, name, action)))
@@ -124,7 +139,9 @@ def _record_run(state: State, action: Action, run: Run) -> Step | None:
         "runScheduled": format_time(state.now),
         "runOpen": True,
         "state": _state_during(state, run),
+        "startedTimestamp": format_precise_time(action.started_at or state.now),
         "message": None,
+        "refusedSince": None,
     }
     because = f"action {action.name} {'continues' if action.started else 'starts'} with run {run.name}"
     return step(because, edit_status(action, status), None if action.started else Notice("ActionStarted"))
@@ -145,6 +162,8 @@ def _describe(state: State, action: Action, is_next: bool) -> Edit | None:
     status: dict[str, object] = {"message": shorten(wait.message) if wait else None}
     if wait and wait.reason == WAITING_FOR_LOCK and not action.lock_wait_since:
         status["lockWaitSince"] = format_precise_time(state.now)
+    if is_next and state.run_backoff and action.owed_run and not action.refused_since:
+        status["refusedSince"] = format_precise_time(state.now)
     run = state.runs.get(action.run_name or "")
     if run and not action.owed_run:
         status |= {"state": _state_during(state, run), "runOpen": None if run.finished else True}

@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 
+from anarchy_operator.governors.rules.queue import takes_current_vars
 from anarchy_operator.governors.rules.state import State
 from anarchy_operator.plays.backoff import Backoff
 from anarchy_operator.plays.steps import Edit, Step, edit_metadata, edit_status, edit_status_keys, step
@@ -9,8 +10,11 @@ from anarchy_operator.resources.claim import Claim
 from anarchy_operator.resources.conditions import shorten
 from anarchy_operator.resources.kinds import POD, Json
 from anarchy_operator.resources.run import Run, RunState
+from anarchy_operator.resources.sizes import KIB, stored_size
 from anarchy_operator.resources.times import format_time
 
+# These fit beside whatever else a run holds.
+_LARGEST_RECORDED_VARS = 64 * KIB
 _ROUNDING_UP = timedelta(microseconds=999_999)
 # 1, 2, 4 … 256 seconds, then ten minutes.
 BACKOFF = Backoff(1, 600, doublings=8)
@@ -66,6 +70,14 @@ def label_as_running(run: Run, claim: Claim) -> Edit | None:
     return edit_metadata(run, labels={run.domain.runner_label: claim.slot.pod})
 
 
+def hand_out(state: State, run: Run, claim: Claim) -> Edit | None:
+    """Label the run. If the attempt gets the subject's current vars, the run keeps them on record."""
+    edit = label_as_running(run, claim)
+    if edit and takes_current_vars(state, run) and stored_size(state.subject.vars) <= _LARGEST_RECORDED_VARS:
+        return Edit(run, edit.values | {("spec", "subject", "vars"): state.subject.vars})
+    return edit
+
+
 def end_attempt(state: State, result: Json, *, retry_at_once: bool = False) -> Step | None:
     """Store the result of the attempt being played. All that follows from it is decided from the run."""
     claim, run = state.playing, state.claimed_run
@@ -79,6 +91,7 @@ def end_attempt(state: State, result: Json, *, retry_at_once: bool = False) -> S
         status.pop(key, None)
     if result["status"] != RunState.SUCCESSFUL:
         status["failures"] = failures = run.failures + 1
+        status["subjectGeneration"] = state.subject.generation
         # Only the first time, since the play itself may be what kills its pod.
         wait = (
             timedelta()

@@ -12,6 +12,8 @@ from anarchy_operator.resources.work import Work
 
 _SUBJECT_DELETING = "the subject is being deleted"
 _LONGEST_CANCELED_QUEUE = 100
+# For an `onFailure` whose action type has no `maxAttempts`.
+_FAILURE_HANDLER_ATTEMPTS = 3
 
 
 def cancel_actions(state: State) -> Step | None:
@@ -118,6 +120,18 @@ def why_run_is_canceled(state: State, run: Run) -> str | None:
     action = state.action_of(run)
     if not action:
         return "its action is gone"
+    if run.handles_failure:
+        return _why_failure_run_is_canceled(state, run, action)
     if action.canceled:
         return "its action was canceled"
     return "its action has finished" if action.finished else None
+
+
+def _why_failure_run_is_canceled(state: State, run: Run, action: Action) -> str | None:
+    """A handler for giving up must not itself hold the subject's queue for ever."""
+    if state.handler_of(run) is None:
+        return f"action type {action.type} has no onFailure handler"
+    limit = state.governor.max_attempts(action.type) or _FAILURE_HANDLER_ATTEMPTS
+    if run.failures >= limit and not run.succeeded and not state.is_playing(run):
+        return f"attempt {run.failures} of {limit} failed: {run.result.get('statusMessage', 'no message')}"
+    return None

@@ -78,6 +78,12 @@ def action_run(state: State, name: str, action: Action) -> Json:
     return _last_in_queue(state, run)
 
 
+def failure_run(state: State, name: str, action: Action) -> Json:
+    cause = {key: action.failure.get(key) for key in ("reason", "message")}
+    handler = {"type": HandlerType.FAILURE.value, "vars": {"anarchy_action_failure": cause}}
+    return _last_in_queue(state, _run(name, state.governor, state.subject, action, handler))
+
+
 def callback_run(
     name: str,
     governor: Governor,

@@ -15,6 +15,7 @@ from anarchy_operator.governors.rules import (
     conclusion,
     deletion,
     events,
+    giving_up,
     old_operator,
     queue,
     restoration,
@@ -49,6 +50,7 @@ _RULES: tuple[Rule, ...] = (
     restoration.restore_actions,
     adoption.adopt_actions,
     adoption.adopt_runs,
+    giving_up.give_up,
     attempts.store_late_result,
     attempts.record_loss,
     attempts.show_claim,
@@ -56,6 +58,7 @@ _RULES: tuple[Rule, ...] = (
     cancellation.cancel_actions,
     actions.label_finished_actions,
     cancellation.cancel_runs,
+    giving_up.fire_on_failure,
     deletion.fire_delete,
     events.fire_events,
     actions.advance_action,
@@ -104,6 +107,7 @@ def wake_time(state: State) -> datetime | None:
         return None
     run, action = queue.head(state), actions.next_action(state)
     times = [verdict.review_at for verdict in state.verdicts.values()]
+    times += giving_up.give_up_times(state)
     if run and queue.in_backoff(state, run):
         times.append(run.retry_after)
     if action and action.owed_run:

@@ -3,6 +3,7 @@
 from anarchy_operator.governors.rules.children import event_run
 from anarchy_operator.governors.rules.state import State
 from anarchy_operator.plays.steps import Create, Notice, Reread, Step, edit_metadata, step
+from anarchy_operator.resources.action import Action
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.names import child_name
 from anarchy_operator.resources.run import Run
@@ -48,7 +49,7 @@ def fire_delete(state: State) -> Step | None:
     subject = state.subject
     if not is_held(subject) or awaits_collector(subject):
         return None
-    name = _delete_run_name(subject)
+    name = delete_run_name(subject)
     if subject.deletion.get("run") == name or name in state.runs or _begun_by_old_operator(state):
         return None
     because = f"the subject is being deleted: creating run {name}"
@@ -60,10 +61,10 @@ def deletion_record(subject: Subject) -> Json | None:
     if not subject.deleting:
         return None
     fired = is_held(subject) and not awaits_collector(subject)
-    return {"run": _delete_run_name(subject)} if fired else subject.deletion or None
+    return {"run": delete_run_name(subject)} if fired else subject.deletion or None
 
 
-def _delete_run_name(subject: Subject) -> str:
+def delete_run_name(subject: Subject) -> str:
     asked_again = subject.annotations.get(subject.domain.rerun_delete_annotation)
     return child_name(f"{subject.name}-delete", subject.uid, asked_again)
 
@@ -85,14 +86,27 @@ def release_after(state: State, run: Run) -> Step | None:
         return None
     if any(action.handles_delete and not action.canceled for action in state.open_actions):
         return None
+    if abandoned_action(state):
+        return None
     # With no open action, the only runs that will not be canceled are events'.
     if any(other.event == "delete" and other is not run and not other.canceled for other in state.open_runs):
         return None
     return release(state, f"run {run.name} completed the deletion")
 
 
+def abandoned_action(state: State) -> Action | None:
+    """Delete work that gave up, unless the handler has been run again or the same action has succeeded."""
+    actions = [action for action in state.actions.values() if action.handles_delete]
+    for action in actions:
+        if action.gave_up and action.failure.get("deleteRun") == delete_run_name(state.subject):
+            later = (each for each in actions if each.finish_sequence > action.finish_sequence)
+            if not any(each.type == action.type and each.state == "successful" for each in later):
+                return action
+    return None
+
+
 def _completes_its_part(state: State, run: Run) -> bool:
-    if run.scheduled_actions:
+    if run.scheduled_actions or run.handles_failure:
         return False
     if run.event or "finishAction" in run.result:
         return True

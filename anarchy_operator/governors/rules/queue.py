@@ -11,7 +11,15 @@ def head(state: State) -> Run | None:
 
 
 def in_backoff(state: State, run: Run) -> bool:
-    return run.state in RETRY_STATES and run.retry_after is not None and run.retry_after > state.now
+    if run.state not in RETRY_STATES or not run.retry_after or run.retry_after <= state.now:
+        return False
+    corrected = run.status.get("subjectGeneration", state.subject.generation) != state.subject.generation
+    return not (corrected and state.governor.retries_with_current_vars)
+
+
+def takes_current_vars(state: State, run: Run) -> bool:
+    is_fresh_retry = run.failures and state.known_governor and state.governor.retries_with_current_vars
+    return run.takes_current_vars or bool(is_fresh_retry)
 
 
 def ready_run(state: State) -> Run | None:

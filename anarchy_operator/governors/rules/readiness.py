@@ -1,7 +1,8 @@
 """What a subject waits for, as its Ready condition says it."""
 
 from anarchy_operator.governors.rules.actions import next_action, obstacle
-from anarchy_operator.governors.rules.deletion import awaits_collector
+from anarchy_operator.governors.rules.deletion import abandoned_action, awaits_collector
+from anarchy_operator.governors.rules.outcomes import ACTION_FAILED, failed_action
 from anarchy_operator.governors.rules.queue import in_backoff, missing_pool
 from anarchy_operator.governors.rules.state import State, Wait
 from anarchy_operator.resources.action import Action
@@ -12,6 +13,7 @@ from anarchy_operator.resources.times import format_time
 # These do not pass by waiting.
 FAILING_REASONS = frozenset(
     {
+        ACTION_FAILED,
         "DeletionStalled",
         "GovernorNotFound",
         "InvalidAction",
@@ -43,7 +45,7 @@ def waiting_for(state: State, claim: Claim | None) -> Wait | None:
     if state.queue:
         return _wait_of_run(state, state.queue[0])
     action = next_action(state)
-    return (action and _wait_of_action(state, action)) or _wait_of_deletion(state)
+    return (action and _wait_of_action(state, action)) or _wait_of_deletion(state) or failed_action(state)
 
 
 def failure_of(state: State, wait: Wait | None) -> Wait | None:
@@ -56,7 +58,7 @@ def failure_of(state: State, wait: Wait | None) -> Wait | None:
     for action in state.open_actions:
         if not action.ignored and (found := obstacle(state, action)):
             return Wait(found.reason, f"action {action.name} cannot run: {found.message}")
-    return wait if wait and wait.reason in FAILING_REASONS else None
+    return wait if wait and wait.reason in FAILING_REASONS else failed_action(state)
 
 
 def rest_message(state: State) -> str:
@@ -129,9 +131,12 @@ def _wait_of_deletion(state: State) -> Wait | None:
             wait = obstacle(state, action)
             why = wait.message if wait else f"it has the label {state.domain.ignore_label}"
             return Wait("DeletionStalled", f"the deletion waits for action {action.name}, but {why}")
+    what = "the delete handler's work was canceled or deleted before it succeeded"
+    if abandoned := abandoned_action(state):
+        what = f"action {abandoned.name} gave up ({str(abandoned.failure.get('message'))[:500]})"
     return Wait(
         "DeletionStalled",
-        "the delete handler's work was canceled or deleted before it succeeded, so the subject is kept. "
+        f"{what}, so the subject is kept. "
         f"Run the handler again with `anarchy retry {subject.name}`, "
         f"or give up with `anarchy delete --force {subject.name}`",
     )

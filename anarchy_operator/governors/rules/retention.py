@@ -119,6 +119,7 @@ def _dispensable(family: Family) -> Iterator[Action | Run]:
     ]
     kept = {run.name for run in needed}
     kept_actions = {run.action_name for run in needed}
+    kept_actions |= {action.name for action in family.actions if _has_consequences(subject, action)}
     for work in _touchable(family):
         is_kept = work.name in (kept if isinstance(work, Run) else kept_actions)
         if work.finished and not work.deleting and not is_kept and family.is_recorded(work):
@@ -128,6 +129,12 @@ def _dispensable(family: Family) -> Iterator[Action | Run]:
 def _is_needed(subject: Subject, run: Run) -> bool:
     """Until the subject's status has moved past a run, the run is the only record of what happened."""
     return not run.finished or run.name in subject.listed_runs or subject.is_new
+
+
+def _has_consequences(subject: Subject, action: Action) -> bool:
+    unrecorded = action.finish_sequence > subject.last_finish_sequence
+    stalls_deletion = subject.deleting and action.handles_delete and action.gave_up
+    return unrecorded or action.owes_failure_run or stalls_deletion
 
 
 def _period(family: Family, work: Work) -> timedelta | None:

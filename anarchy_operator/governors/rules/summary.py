@@ -4,6 +4,7 @@ from anarchy_operator.governors.rules.conclusion import unconcluded_run
 from anarchy_operator.governors.rules.deletion import deletion_record
 from anarchy_operator.governors.rules.events import event_record
 from anarchy_operator.governors.rules.eviction import is_started, started_since
+from anarchy_operator.governors.rules.outcomes import outcome_record
 from anarchy_operator.governors.rules.readiness import FAILING_REASONS, failure_of, rest_message, waiting_for
 from anarchy_operator.governors.rules.state import State, Wait
 from anarchy_operator.plays.steps import Edit, Step, edit_status, step
@@ -54,7 +55,7 @@ def _summary(state: State, claim: Claim | None, wait: Wait | None) -> Edit | Non
         "supportedActions": state.governor.supported_actions,
         "unstoredResult": subject.status.get("unstoredResult") if state.unstored_result else None,
     }
-    return edit_status(subject, status | event_record(state) | _last_attempt(state))
+    return edit_status(subject, status | event_record(state) | outcome_record(state) | _last_attempt(state))
 
 
 def _conditions(state: State, wait: Wait | None, failure: Wait | None) -> list[Json]:

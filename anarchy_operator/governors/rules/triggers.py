@@ -14,6 +14,8 @@ def trigger_of(run: Run, action: Action | None) -> Trigger:
     place = run.domain.actions.name, run.namespace, run.action_name or ""
     if run.handler_type == HandlerType.CALLBACK:
         return Trigger(Cause.CALLBACK, run.handler_name, *place)
+    if run.handles_failure:
+        return Trigger(Cause.ACTION, "has failed", *place)
     if action and not action.scheduled_by and run.domain.received_annotation in action.annotations:
         return Trigger(Cause.PERSON, f"the action {action.type}", *place)
     return Trigger(Cause.ACTION, "is due", *place)
