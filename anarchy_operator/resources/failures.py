@@ -16,15 +16,18 @@ def cause_of(entry: Json) -> str:
     failed = [item for item in items if as_mapping(item).get("failed")] if isinstance(items, list) else []
     if not failed:
         return _cause(as_mapping(entry.get("result")))
-    first = failed[0]
-    label = _text(first.get("label", first.get("item")))
+    first, result = failed[0], as_mapping(failed[0].get("result"))
+    label = "(hidden)" if "censored" in result else _text(first.get("label", first.get("item")))
     label = label if len(label) <= _LONGEST_LABEL else f"{label[:_LONGEST_LABEL]}…"
     count = f"{len(failed)} items failed, first " if len(failed) > 1 else ""
-    return f"{count}item {label}: {_cause(as_mapping(first.get('result')))}"
+    return f"{count}item {label}: {_cause(result)}"
 
 
 def _cause(result: Json) -> str:
     message = _first(result, "msg", "censored", "reason")
+    # An include in a loop looks for its file only once its items are done.
+    if message == "All items completed":
+        message = _first(result, "reason", "msg")
     if result.get("failed_when_result") is True and not message:
         message = "its failed_when condition holds"
     if result.get("assertion") and message == "Assertion failed":

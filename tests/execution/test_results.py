@@ -93,9 +93,10 @@ def test_the_message_is_from_the_task_that_failed_the_play(play, shared, tasks):
         ({"roles": [{"role": "absent"}]}, "the role 'absent' was not found"),
         ({"tasks": "[{no_such_module: }]"}, "couldn't resolve module/action 'no_such_module'"),
         ({"tasks": f"[{RESCUED}, {{include_role: {{name: absent}}}}]"}, "the role 'absent' was not found"),
-        ({"tasks": "[{include_tasks: absent.yml}]"}, "absent.yml"),
+        ({"tasks": "[{include_tasks: '{{ item }}.yml', loop: [absent]}]"}, "absent.yml"),
+        ({"tasks": "[{include_role: {name: '{{ item }}'}, loop: [absent]}]"}, "'absent' was not found"),
         ({"tasks": "[{fail: {msg: [one, two]}}]"}, 'fail, fail: ["one", "two"]'),
-        ({"tasks": "[{fail: {msg: hush}, no_log: true}]"}, "no_log"),
+        ({"tasks": "[{fail: {msg: hush}, no_log: true, loop: [1]}]"}, "item (hidden): the output has been"),
         ({"tasks": "[{shell: 'seq 9 >&2; exit 3'}]"}, "return code (3): 5\n6\n7\n8\n9"),
         (
             {"tasks": "[{name: Count, fail: {msg: 'no {{ item }}'}, loop: [a, b, c], when: item != 'a'}]"},
