@@ -48,6 +48,7 @@ class Overview:
     runners: list[Json]
     limits: list[Json]
     warnings: list[str]
+    communes: list[Json]
 
     @classmethod
     def of(cls, domain: Domain, namespace: str | None, objects: Mapping[Kind, list[Json]]) -> "Overview":
@@ -59,6 +60,7 @@ class Overview:
             for subject in (Subject(domain, raw) for raw in objects[domain.subjects])
         ]
         subjects.sort(key=lambda each: (each[1].sort_key, each[0]))
+        communes = [_commune(View(domain, raw)) for raw in objects.get(domain.communes, ())]
         namespaces = {namespace} if namespace else {each for each, _ in subjects}
         led = {leader.namespace for leader in map(leader_of, objects.get(LEASE, ())) if leader}
         warnings = [
@@ -69,7 +71,8 @@ class Overview:
             if (ready := ready_condition(governor.status)).get("status") == "False":
                 warnings.append(f"Governor {governor.name} is invalid: {ready.get('message')}")
         runners = [_runner(View(domain, raw)) for raw in objects.get(domain.runners, ())]
-        return cls(subjects, runners, [limit for each in governors for limit in _limits(each)], warnings)
+        limits = [limit for each in governors for limit in _limits(each)]
+        return cls(subjects, runners, limits, warnings, communes)
 
     def document(self) -> Json:
         return asdict(self) | {"subjects": [standing_document(*each) for each in self.subjects]}
@@ -86,7 +89,7 @@ class Overview:
 
     def capacity_lines(self, *, namespaces: bool) -> list[str]:
         lines = []
-        for entries in filter(None, (self.runners, self.limits)):
+        for entries in filter(None, (self.communes, self.runners, self.limits)):
             rows = [[key.upper() for key in entries[0]], *([*map(str, each.values())] for each in entries)]
             lines += ["", *_table(rows, namespaces)]
         return lines
@@ -102,6 +105,17 @@ class Overview:
 
 def _table(rows: list[list[str]], namespaces: bool) -> list[str]:
     return [fitted(line) for line in table_lines([row[0 if namespaces else 1 :] for row in rows])]
+
+
+def _commune(commune: View) -> Json:
+    ready = ready_condition(commune.status)
+    return {
+        "namespace": commune.namespace,
+        "commune": commune.name,
+        "status": ready.get("reason", "WaitingForController"),
+        "image": commune.status.get("image", "-"),
+        "message": one_line(ready.get("message", "")) if ready.get("status") == "False" else "",
+    }
 
 
 def _runner(runner: View) -> Json:

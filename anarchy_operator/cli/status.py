@@ -78,7 +78,7 @@ def status(
 def _read(client: KubeClient, namespace: str | None, selector: str | None) -> dict[Kind, list[Json]]:
     domain = current_domain()
     objects = {domain.subjects: list(client.list(domain.subjects, namespace, label_selector=selector))}
-    for kind in (domain.governors, domain.runners, LEASE):
+    for kind in (domain.governors, domain.runners, domain.communes, LEASE):
         with suppress(Forbidden, NotFound):
             named = f"metadata.name={service_name()}" if kind == LEASE else None
             objects[kind] = list(client.list(kind, namespace, field_selector=named))

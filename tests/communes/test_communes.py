@@ -1,0 +1,152 @@
+"""The commune controller, as the chart starts it and with the rights that the chart gives it."""
+
+import json
+import os
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from anarchy_operator.local.node.node import SimulatedNode
+from anarchy_operator.resources.conditions import ready_condition
+from anarchy_operator.resources.kinds import DEPLOYMENT, ROUTE, SERVICE, SERVICE_ACCOUNT, Kind
+from anarchy_operator.resources.times import format_time, utc_now
+from tests.support.cluster import REPOSITORY
+from tests.support.command_line import CommandLine
+from tests.support.helm import OLD_CHART, ROUTE_CRD, helm_program, template
+from tests.support.operator import OperatorProcess
+from tests.support.space import DOMAIN, RUNNERS, SUBJECTS, D, Space, name_of, unique
+from tests.support.waiting import wait_for
+
+COMMUNES = DOMAIN.communes
+CONTROLLER = "anarchy-commune-operator"
+PEERING = Kind("kopf.dev", "v1", "ClusterKopfPeering", "clusterkopfpeerings", False)
+PEERING_CRD = ROUTE_CRD | {
+    "metadata": {"name": PEERING.resource},
+    "spec": ROUTE_CRD["spec"]
+    | {"group": PEERING.group, "scope": "Cluster", "names": {"kind": PEERING.name, "plural": PEERING.plural}},
+}
+IMAGE = "example.com/anarchy:1"
+
+
+def apply(control_plane, objects, *options):
+    manifests = json.dumps({"apiVersion": "v1", "kind": "List", "items": list(objects)})
+    control_plane.run_kubectl("apply", "--server-side", *options, "--filename=-", stdin=manifests)
+
+
+def leave_as_v025_does(control_plane, space):
+    """A commune that the old controller has kept, with that controller still running."""
+    commune = space.create(COMMUNES, "old", {"runners": {"big": {"maxReplicas": 3}}}, finalizers=[D])
+    owner = {"apiVersion": commune["apiVersion"], "kind": commune["kind"], "name": "old", "controller": True}
+    objects = template(chart=OLD_CHART, release="release-name", namespace={"name": space.namespace}).values()
+    for each in objects:
+        each["metadata"]["ownerReferences"] = [owner | {"uid": commune["metadata"]["uid"]}]
+    apply(control_plane, objects, f"--field-manager={CONTROLLER}")
+    space.create(ROUTE, "anarchy", {"to": {"kind": "Service", "name": "anarchy"}, "host": "kept.example.com"})
+    peer = {"priority": 0, "lifetime": 60, "lastseen": format_time(utc_now())}
+    space.client.create(PEERING, {"metadata": {"name": CONTROLLER}, "status": {"old-controller": peer}})
+
+
+@pytest.fixture(scope="module")
+def site(control_plane, tmp_path_factory):
+    directory, home = tmp_path_factory.mktemp("communes"), unique("controller")
+    control_plane.install_crds([ROUTE_CRD, PEERING_CRD])
+    objects = template(
+        deploy=False,
+        image={"repository": IMAGE},
+        communeOperator={
+            "deploy": True,
+            "namespace": {"name": home},
+            "values": {"envVars": {"KUBE_QPS": 50}},
+        },
+    )
+    (container,) = objects.pop(("Deployment", CONTROLLER))["spec"]["template"]["spec"]["containers"]
+    apply(control_plane, objects.values())
+    space = Space(control_plane, unique("tenant"))
+    control_plane.create_namespace(space.namespace)
+    leave_as_v025_does(control_plane, space)
+    before = {
+        kind: space.get(kind, "anarchy")["metadata"]["uid"] for kind in (SERVICE, SERVICE_ACCOUNT, DEPLOYMENT)
+    }
+
+    token = control_plane.service_account_token(home, CONTROLLER)
+    kubeconfig = control_plane.write_kubeconfig(directory / "kubeconfig", token=token, namespace=home)
+    programs = [Path(helm_program()).parent, control_plane.kubectl.parent, os.environ["PATH"]]
+    settings = {each["name"]: each["value"] for each in container["env"] if "value" in each} | {
+        "HOME": str(directory),
+        "PATH": os.pathsep.join(map(str, programs)),
+        "WATCH_NAMESPACE": space.namespace,
+        "WATCHES_ARTIFACTS_DIR": str(directory / "artifacts"),
+    }
+    arguments = [*container["args"], "--metrics-bind-address=0", "--health-probe-bind-address=0"]
+    controller = OperatorProcess(kubeconfig, directory, settings, arguments=arguments, cwd=REPOSITORY)
+    with SimulatedNode(control_plane, namespace=space.namespace), controller:
+        wait_reason(space, "old", "Serving")
+        yield SimpleNamespace(space=space, before=before, anarchy=CommandLine(control_plane.kubeconfig))
+
+
+def wait_reason(space, name, reason):
+    def has_reason(commune):
+        ready = ready_condition(commune.get("status", {}))
+        return (ready.get("reason"), ready.get("observedGeneration")) == (
+            reason,
+            commune["metadata"]["generation"],
+        )
+
+    return ready_condition(space.wait(COMMUNES, name, has_reason, timeout=120)["status"])
+
+
+def names(space, kind):
+    return sorted(map(name_of, space.list(kind)))
+
+
+def test_a_commune_of_v025_is_taken_over_in_place_and_its_controller_paused(site):
+    space = site.space
+    assert {kind: space.get(kind, "anarchy")["metadata"]["uid"] for kind in site.before} == site.before
+    assert (names(space, DEPLOYMENT), names(space, RUNNERS)) == (["anarchy"], ["big", "default"])
+    template = space.get(DEPLOYMENT, "anarchy")["spec"]["template"]
+    (container,) = template["spec"]["containers"]
+    assert container["image"] == space.get(COMMUNES, "old")["status"]["image"] == IMAGE
+    assert {"name": "KUBE_QPS", "value": "50"} in container["env"]
+    assert space.get(SERVICE, "anarchy")["spec"]["selector"].items() <= template["metadata"]["labels"].items()
+    assert "ownerReferences" not in space.get(ROUTE, "anarchy")["metadata"]
+    assert space.client.get(PEERING, None, CONTROLLER)["status"]["anarchy"]["priority"] > 0
+
+    listed = json.loads(site.anarchy("status", "-A", "-o", "json").stdout)["communes"]
+    row = {"namespace": space.namespace, "commune": "old", "status": "Serving", "image": IMAGE, "message": ""}
+    assert row in listed
+
+
+def test_it_is_kept_and_follows_its_spec_and_a_second_one_is_refused(site, full_size):
+    if not full_size:
+        pytest.skip("its many plays run only with --full-size")
+    space = site.space
+    space.delete(SERVICE, "anarchy")
+    wait_for(lambda: space.get(SERVICE, "anarchy"), "the Service to be put back")
+
+    space.create(COMMUNES, "second", {"mode": "all-in-one"})
+    space.patch(COMMUNES, "old", {"spec": {"runners": {"big": None}, "envVars": {"NOTE": "{{ 6 * 7 }}"}}})
+
+    assert "from AnarchyCommune old" in wait_reason(space, "second", "NamespaceTaken")["message"]
+    wait_reason(space, "old", "Serving")
+    (container,) = space.get(DEPLOYMENT, "anarchy")["spec"]["template"]["spec"]["containers"]
+    assert {"name": "NOTE", "value": "{{ 6 * 7 }}"} in container["env"]
+    assert names(space, RUNNERS) == ["default"]
+
+    space.delete(COMMUNES, "second")
+    space.wait_gone(COMMUNES, "second")
+
+
+def test_its_deletion_keeps_the_operator_until_the_subjects_are_gone(site):
+    space = site.space
+    space.subject("governor", name="precious")
+    # This takes the operator away at once, whatever the finalizer says. Argo CD deletes that way.
+    space.delete(COMMUNES, "old", propagation="Foreground")
+
+    assert "1 subject(s), such as precious" in wait_reason(space, "old", "SubjectsRemain")["message"]
+    wait_for(lambda: space.get(COMMUNES, "old")["metadata"]["finalizers"] == [D], "the collector to finish")
+    wait_for(lambda: names(space, DEPLOYMENT) == ["anarchy"], "the operator to be put back")
+
+    space.delete(SUBJECTS, "precious")
+    space.wait_gone(COMMUNES, "old")
+    wait_for(lambda: not space.list(DEPLOYMENT) + space.list(SERVICE), "the operator to go with it")
