@@ -4,15 +4,17 @@ import argparse
 import sys
 from functools import partial
 
-from benchmarks import queues, runs, scale, watches
+from benchmarks import history, queues, runs, scale, watches
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
     parser.add_argument(
-        "groups", nargs="*", help="plays, runs, memory, watches, queues, scale or backlog; default: all"
+        "groups",
+        nargs="*",
+        help="plays, runs, memory, watches, queues, history, summaries, scale or backlog; default: all",
     )
-    parser.add_argument("--subjects", type=int, default=10_000, help="the size of scale and backlog")
+    parser.add_argument("--subjects", type=int, default=10_000, help="the size of the last four")
     arguments = parser.parse_args()
     groups = {
         "plays": runs.plays,
@@ -20,6 +22,8 @@ def main() -> int:
         "memory": runs.memory,
         "watches": watches.watches,
         "queues": queues.queues,
+        "history": partial(history.history, arguments.subjects),
+        "summaries": partial(history.summaries, arguments.subjects),
         "scale": partial(scale.scale, arguments.subjects),
         "backlog": partial(scale.backlog, arguments.subjects),
     }

@@ -36,7 +36,7 @@ def runs() -> Iterator[Figure]:
         yield Figure("Create to the action's status update", latency / cold, "cold", basis, at_most=0.3)
 
         before = _cpu_seconds(operator)
-        each, cold = engine.between(play, lambda: _play_subjects(space, 100) / 100)
+        each, cold = engine.between(play, lambda: play_subjects(space, 100) / 100)
         basis = f"{1 / each:.1f} a second, cold {cold:.3f} s"
         yield Figure("100 new subjects", cold / each, "runs per cold", basis, at_least=6)
         for name, used in _cpu_seconds(operator).items():
@@ -54,7 +54,7 @@ def memory() -> Iterator[Figure]:
         sizes = []
         for batches in (2, 18):
             for _ in range(batches):
-                _play_subjects(installation.space, 100, then_delete=True)
+                play_subjects(installation.space, 100, then_delete=True)
             rig.wait_until_quiet(operator)
             sizes.append(rig.pss(operator.processes()))
         basis = f"{sizes[1]:.0f} MiB against {sizes[0]:.0f} MiB"
@@ -66,7 +66,7 @@ def _cpu_seconds(operator: OperatorProcess) -> dict[str, float]:
     return {"the leader": leader, "the runner and the play": rig.cpu_seconds(operator.processes()) - leader}
 
 
-def _play_subjects(space: Space, count: int, *, then_delete: bool = False) -> float:
+def play_subjects(space: Space, count: int, *, then_delete: bool = False) -> float:
     """Seconds from the first subject's creation until all are Ready."""
     governor = space.governor(THREE_TASKS)
     with rig.Onlooker(space, rig.is_ready) as onlooker:

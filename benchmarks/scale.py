@@ -28,7 +28,7 @@ def scale(size: int = 10_000) -> Iterator[Figure]:
             empty_latency = rig.provision_latency(empty.space)
 
         with rig.installation(plane) as small:
-            operator, small_intake = _take_in(small, size // 10)
+            operator, small_intake = take_in(small, size // 10)
             yield from _idle(plane, small, operator, size // 10, at_most=220)
             operator.stop()
             alone = _same_writes(plane, small.space, size // 10)
@@ -38,7 +38,7 @@ def scale(size: int = 10_000) -> Iterator[Figure]:
             )
 
         with rig.installation(plane) as large:
-            operator, intake = _take_in(large, size)
+            operator, intake = take_in(large, size)
             name = f"Taking {size:,} in against {size // 10:,}"
             yield Figure(name, intake / small_intake, "times", f"{intake:.1f} s", at_most=12)
             yield from _idle(plane, large, operator, size, at_most=500)
@@ -101,7 +101,7 @@ def _populate(space: Space, count: int) -> list[str]:
     return rig.in_parallel(create, count)
 
 
-def _take_in(installation: Installation, count: int) -> tuple[OperatorProcess, float]:
+def take_in(installation: Installation, count: int) -> tuple[OperatorProcess, float]:
     """From the operator's being ready until each subject is."""
     names = _populate(installation.space, count)
     with rig.Onlooker(installation.space, rig.is_ready) as onlooker:
@@ -197,8 +197,8 @@ def _finished_status() -> Json:
     return {"result": result, "runPostTimestamp": now, "runner": ref, "runnerPod": ref}
 
 
-def _add_finished_runs(plane: ControlPlane, space: Space, count: int) -> None:
-    """Without the status subresource, one write makes a whole run."""
+def add_finished_runs(plane: ControlPlane, space: Space, count: int, like: Json | None = None) -> None:
+    """Without the status subresource, one write makes a whole run. `like` is a summary to copy."""
     (crd,) = (each for each in crds(DOMAIN) if each["spec"]["names"]["kind"] == RUNS.name)
     whole = copy.deepcopy(crd)
     del whole["spec"]["versions"][0]["subresources"]
@@ -207,6 +207,10 @@ def _add_finished_runs(plane: ControlPlane, space: Space, count: int) -> None:
 
     def create(number: int) -> bool:
         run = _run(subjects[number % len(subjects)], number, "successful") | {"status": status}
+        if like:
+            run["metadata"]["labels"][DOMAIN.summary_label] = ""
+            subject = {key: run["spec"]["subject"][key] for key in like["spec"]["subject"]}
+            run |= {"spec": like["spec"] | {"subject": subject}, "status": like["status"]}
         return "status" in space.client.create(RUNS, run)
 
     plane.install_crds([whole])
@@ -218,7 +222,7 @@ def _add_finished_runs(plane: ControlPlane, space: Space, count: int) -> None:
 
 def _restart(plane: ControlPlane, installation: Installation, count: int) -> Iterator[Figure]:
     space = installation.space
-    _add_finished_runs(plane, space, count)
+    add_finished_runs(plane, space, count)
     for _ in range(2):  # The first list also fills the API server's cache.
         began = time.monotonic()
         listed = sum(

@@ -54,7 +54,11 @@ class Outcome:
 
 def run_modes(control_plane, directory, plan, modes=MODES):
     """Side by side, in a namespace each."""
-    stages = [Stage(control_plane, directory / mode, mode, plan.stretch) for mode in modes]
+    keeps_history = "lose_database" in plan.kinds and plan.faults > 0
+    stages = [
+        Stage(control_plane, directory / mode, mode, plan.stretch, keeps_history=keeps_history)
+        for mode in modes
+    ]
     with ThreadPoolExecutor() as pool:
         try:
             return list(pool.map(lambda stage: _Campaign(stage, plan).run(), stages))

@@ -21,6 +21,11 @@ class Ledger:
     deleted_actions: set[str] = field(default_factory=set)
     deleted_callbacks: set[str] = field(default_factory=set)
     deletions: Counter[str] = field(default_factory=Counter)
+    # With a history database: each record's run and outcome, how many its trends count, and the
+    # successful runs whose logs were dropped from Kubernetes.
+    recorded_attempts: list[tuple[str, str]] = field(default_factory=list)
+    counted_attempts: int = 0
+    summarized_runs: set[str] = field(default_factory=set)
 
 
 class Violation(NamedTuple):
@@ -49,6 +54,7 @@ def check(plays, ledger):
         *_repeated_actions(plays, ledger),
         *_early_releases(plays, ledger),
         *_stuck_subjects(ledger),
+        *_wrong_records(ledger),
         *(
             Violation(crowd.invariant, f"{crowd.place} had these at once: {'; '.join(crowd.members)}")
             for crowd in crowds(plays, ledger)
@@ -89,6 +95,17 @@ def _stuck_subjects(ledger):
             yield Violation(
                 "no subject stuck", f"{subject} {ledger.abandoned.get(subject, 'is still there')}"
             )
+
+
+def _wrong_records(ledger):
+    successes = Counter(run for run, outcome in ledger.recorded_attempts if outcome == "successful")
+    for run in sorted(ledger.summarized_runs - successes.keys()):
+        yield Violation("no log dropped before it is recorded", f"{run} is not in the history")
+    for run in (run for run, count in successes.items() if count > 1):
+        yield Violation("nothing recorded twice", f"{run} succeeded {successes[run]} times")
+    if ledger.counted_attempts != len(ledger.recorded_attempts):
+        counts = f"{ledger.counted_attempts} attempts are counted, {len(ledger.recorded_attempts)} recorded"
+        yield Violation("nothing recorded twice", counts)
 
 
 def crowds(plays, ledger):

@@ -112,6 +112,20 @@ class _Strike:
         """Between the operator and the senders of callbacks, and runner pods."""
         return self._within(3, self._stage.service.cut_connections)
 
+    def lose_database(self):
+        """The history's database crashes, or hangs."""
+        database = self._afflict(self._stage.history.server)
+        if self._dice.random() < 0.5:
+            with database.frozen():
+                self._stage.sleep(self._past_the_lease)
+            return True
+        database.stop()
+        try:
+            self._stage.sleep(self._past_the_lease)
+        finally:
+            database.start()
+        return True
+
     def delete_run(self):
         ledger = self._stage.ledger
         run = self._one_of(run for run in self._stage.runs.all() if _is_open(run))
@@ -204,9 +218,10 @@ WEIGHTS = {
     "restart_api_server": 2,
     "stall_api": 5,
     "delay_watches": 8,
-    "drop_api_responses": 16,
+    "drop_api_responses": 14,
     "cut_connections": 6,
-    "delete_run": 14,
+    "lose_database": 4,
+    "delete_run": 12,
     "delete_action": 10,
 }
 

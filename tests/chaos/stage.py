@@ -13,6 +13,7 @@ from anarchy_operator.kube.loops import Loops
 from anarchy_operator.resources.times import format_precise_time, utc_now
 from tests.chaos.checker import Ledger
 from tests.chaos.governors import governors
+from tests.chaos.history import History
 from tests.chaos.journal import Journal
 from tests.support.fault_proxy import FaultProxy
 from tests.support.kubelet import Kubelet
@@ -52,7 +53,7 @@ class _BreakableService(Service):
 
 
 class Stage(contextlib.ExitStack):
-    def __init__(self, control_plane, directory, mode, stretch):
+    def __init__(self, control_plane, directory, mode, stretch, *, keeps_history):
         super().__init__()
         self.control_plane = control_plane
         self.mode = mode
@@ -60,11 +61,14 @@ class Stage(contextlib.ExitStack):
         self.ledger = Ledger()
         self.proxies = {}
         self.kubelet = None
+        self.history = History(self.ledger) if keeps_history else None
         self.closing = threading.Event()
         self._directory = directory
         self._ended_actions = set()
 
     def open(self):
+        if self.history:
+            self.enter_context(self.history.open())
         self._installation = self.enter_context(Installation(self.control_plane, self._directory, self.mode))
         self.space = self._installation.space
         self.journal = Journal(self._directory / "journal")
@@ -115,6 +119,8 @@ class Stage(contextlib.ExitStack):
         ]
         self.subjects.subscribe(self._on_subject)
         self.actions.subscribe(self._on_action)
+        if self.history:
+            self.runs.subscribe(self.history.note_run)
         for informer in informers:
             informer.start(loops)
 
@@ -131,7 +137,8 @@ class Stage(contextlib.ExitStack):
         kubeconfig = proxy.kubeconfig(
             self.space.namespace, self._directory / f"kubeconfig-{len(self.proxies)}"
         )
-        replica = self._installation.replica(KUBECONFIG=str(kubeconfig), **self._settings(_SLOTS))
+        settings = self._settings(_SLOTS) | (self.history.settings if self.history else {})
+        replica = self._installation.replica(KUBECONFIG=str(kubeconfig), **settings)
         self.proxies[replica] = proxy
         replica.start(wait=False)
         self.callback(kill_replica, replica)

@@ -101,3 +101,14 @@ def test_a_limit_may_be_reached_but_not_passed(history, invariant, limit, last_a
     assert history.broken() == []
     history.add_life("one-too-many", last_at, **details)
     assert history.broken() == [invariant]
+
+
+def test_a_run_that_is_missing_from_the_database_or_in_it_twice(history):
+    ledger = history.ledger
+    ledger.recorded_attempts, ledger.counted_attempts = [("a", "failed"), ("a", "successful")], 2
+    ledger.summarized_runs = {"a"}
+    assert history.broken() == []
+
+    ledger.summarized_runs.add("b")
+    ledger.recorded_attempts.append(("a", "successful"))
+    assert history.broken() == ["no log dropped before it is recorded", *["nothing recorded twice"] * 2]

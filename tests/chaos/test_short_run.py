@@ -2,7 +2,7 @@
 
 from tests.chaos.campaign import Plan, run_modes
 
-# Two bursts. The API server is not restarted, since other tests share it.
+# The API server is not restarted, since other tests share it.
 KINDS = (
     "kill_operator",
     "kill_worker",
@@ -10,6 +10,7 @@ KINDS = (
     "pause_worker",
     "pause_runner",
     "drop_api_responses",
+    "lose_database",
     "delete_run",
     "delete_action",
 )
