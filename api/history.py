@@ -88,9 +88,9 @@ def record(record_id: str) -> Json:
 
 @blueprint.get("/status")
 def status() -> Json:
-    viewer, history = _caller(), current_history()
+    """Open to all, as the metrics are."""
+    history = current_history()
     current_term()
-    scopes_of(viewer, None, None, "")
     return history.status()
 
 

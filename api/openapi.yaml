@@ -294,7 +294,6 @@ paths:
       operationId: readHistoryStatus
       tags: [history]
       summary: Whether the leader can write its records
-      security: *reader
       responses:
         "200":
           description: What is wrong, if anything; how many records wait; how many this process has lost

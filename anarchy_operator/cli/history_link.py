@@ -39,9 +39,6 @@ class HistoryLink:
         """A record with its tasks and its output."""
         return self._get(f"/history/runs/{record_id}")
 
-    def status(self) -> Json:
-        return self._get("/history/status")
-
     def _items(self, most: int, query: dict[str, str | None]) -> Iterator[Json]:
         while most > 0:
             given = {key: value for key, value in query.items() if value} | {"limit": min(most, _PAGE)}

@@ -112,7 +112,9 @@ class History(Observer, Collector):
 
     def status(self) -> Json:
         recorder = self._recorder
-        return {"problem": recorder.problem, "backlog": recorder.backlog, "lost": recorder.lost}
+        # Without the driver's preamble, which names the server.
+        problem = recorder.problem and recorder.problem.rpartition(": ")[2]
+        return {"problem": problem, "backlog": recorder.backlog, "lost": recorder.lost}
 
     def collect(self) -> Iterator[Metric]:
         recorder = self._recorder

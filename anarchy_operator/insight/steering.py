@@ -9,6 +9,7 @@ from anarchy_operator.governors.rules.state import State
 from anarchy_operator.insight.explain import current_action, current_run, standing
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.errors import Conflict, NotFound
+from anarchy_operator.kube.identity import user_name
 from anarchy_operator.resources.action import Action
 from anarchy_operator.resources.domain import Domain
 from anarchy_operator.resources.kinds import Json, Kind
@@ -49,7 +50,14 @@ def retry(client: KubeClient, state: State, work: Action | Run | None = None, *,
         with suppress(Conflict):
             labels = {run.domain.runner_label: RunState.PENDING.value}
             version = run.metadata["resourceVersion"]
-            _edit(client, run.domain.runs, run.raw, labels=labels, resourceVersion=version)
+            _edit(
+                client,
+                run.domain.runs,
+                run.raw,
+                labels=labels,
+                annotations=_signature(client, run.domain),
+                resourceVersion=version,
+            )
             return f"Run {run.name} is tried again now{', with the current vars' * fresh}."
     return f"Run {run.name} is being tried again already.{' Its next attempt gets the current vars.' * fresh}"
 
@@ -77,7 +85,10 @@ def cancel(client: KubeClient, state: State, work: Action | Run | None = None, *
     if work.finished:
         raise NothingToDo(f"{what.lower()} {work.name} has finished already")
     canceled = {domain.canceled_label: ""}
-    _edit(client, domain.actions if isinstance(work, Action) else domain.runs, work.raw, labels=canceled)
+    user = user_name(client)
+    because = {domain.canceled_because_annotation: f"it was canceled by {user}"} if user else {}
+    kind = domain.actions if isinstance(work, Action) else domain.runs
+    _edit(client, kind, work.raw, labels=canceled, annotations=because)
     run = state.claimed_run if state.playing else None
     if not run or not _belongs_to(run, work):
         return f"{what} {work.name} is canceled."
@@ -109,7 +120,7 @@ def rerun(client: KubeClient, domain: Domain, kind: Kind, obj: Json) -> str:
     name = obj["metadata"]["name"]
     if _is_paused(domain, obj):
         raise NothingToDo(f"{name} is paused; resume it first")
-    _edit(client, kind, obj, annotations={domain.rerun_annotation: _new_value()})
+    _edit(client, kind, obj, annotations={domain.rerun_annotation: _new_value()} | _signature(client, domain))
     return f"{kind.name} {name} is reconciled again."
 
 
@@ -124,7 +135,8 @@ def schedule(
         "name": child_name(f"{subject.name}-{action_type}", secrets.token_hex()),
         "namespace": subject.namespace,
         "labels": labels,
-        "annotations": {domain.received_annotation: format_precise_time(utc_now())},
+        "annotations": {domain.received_annotation: format_precise_time(utc_now())}
+        | _signature(client, domain),
         "ownerReferences": [subject.owner_ref],
     }
     spec: Json = {"action": action_type, "subjectRef": subject.ref}
@@ -176,6 +188,11 @@ def _belongs_to(run: Run | None, work: Action | Run) -> bool:
 
 def _is_paused(domain: Domain, obj: Json) -> bool:
     return domain.ignore_label in (obj["metadata"].get("labels") or {})
+
+
+def _signature(client: KubeClient, domain: Domain) -> dict[str, str]:
+    """Kubernetes does not keep who made an edit, and the history would like to."""
+    return {domain.requested_by_annotation: user_name(client) or ""}
 
 
 def _new_value() -> str:

@@ -6,7 +6,8 @@ from collections import OrderedDict
 
 from anarchy_operator.errors import Denied, Unauthenticated
 from anarchy_operator.kube.client import KubeClient
-from anarchy_operator.kube.errors import ConfigError, Forbidden, NotFound
+from anarchy_operator.kube.errors import ConfigError
+from anarchy_operator.kube.identity import user_name
 from anarchy_operator.resources.kinds import Json, Kind
 
 # How long a right that was taken away, or a token that expired, can still open a page.
@@ -14,7 +15,6 @@ _TRUSTED_SECONDS = 20
 _MOST_VIEWERS = 100
 _TIMEOUT = 10
 _ACCESS_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
-_IDENTITY_REVIEWS = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
 
 
 class Viewer:
@@ -25,7 +25,7 @@ class Viewer:
         self.expires = time.monotonic() + _TRUSTED_SECONDS
         self._answers: dict[tuple[str, Kind, str | None, str], bool] = {}
         self._last_read: Json | None = None
-        self.name = self._identify()
+        self.name = user_name(client) or "this token"
 
     def may(self, verb: str, kind: Kind, namespace: str | None, name: str = "") -> bool:
         """No namespace stands for all of them."""
@@ -53,14 +53,6 @@ class Viewer:
             return last
         self._last_read = read = self.client.get(kind, self.client.namespace, name)
         return read
-
-    def _identify(self) -> str:
-        try:
-            review = self.client.request("POST", _IDENTITY_REVIEWS, body={"metadata": {}})
-        except (NotFound, Forbidden):
-            # Kubernetes names the caller since 1.28. It has checked the token all the same.
-            return "this token"
-        return str(review["status"]["userInfo"]["username"])
 
     def _review(self, attributes: Json) -> bool:
         body = {"spec": {"resourceAttributes": attributes}}

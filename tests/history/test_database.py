@@ -1,7 +1,10 @@
 """The history's storage, on SQLite and on a real PostgreSQL."""
 
 import random
+import re
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -222,3 +225,13 @@ def test_records_wait_for_the_database_and_those_that_do_not_fit_are_counted(tmp
         wait_for(lambda: not recorder.problem, "the problem to pass")
     finally:
         assert loops.stop() == []
+
+
+def test_nothing_of_it_is_imported_without_the_setting():
+    program = "import sys, anarchy, api.server, api.app; print(*sys.modules)"
+    modules = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, check=True
+    ).stdout
+
+    assert "anarchy_operator.controller.operator" in modules
+    assert not re.findall(r"\b(?:sqlalchemy|alembic|psycopg|anarchy_operator\.history)\b", modules)

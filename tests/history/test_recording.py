@@ -95,8 +95,8 @@ def test_a_subjects_life_outlasts_it(control_plane, space, operator, ask, anarch
     runs = [each for each in records if each["type"] == "run"]
     assert [(each["title"], each["attempt"], each["outcome"], each["requestedBy"]) for each in runs] == [
         ("create event", 1, "successful", ""),
-        ("deploy", 1, "failed", ""),
-        ("deploy", 2, "successful", ""),
+        ("deploy", 1, "failed", "admin"),
+        ("deploy", 2, "successful", "admin"),
         ("delete event", 1, "successful", ""),
     ]
     assert {(each["governor"], each["governorGeneration"]) for each in records} == {(governor, 1)}
@@ -120,7 +120,7 @@ def test_a_subjects_life_outlasts_it(control_plane, space, operator, ask, anarch
     assert "not yet" in anarchy("logs", runs[1]["name"], "--attempt=1").stdout
     failures = anarchy("history", "--failed", "--since=1h", f"--governor={governor}").stdout.splitlines()
     assert len(failures) == 2
-    assert re.search(f"{subject} .*deploy .*failed .*not yet", failures[1])
+    assert re.search(f"{subject} .*deploy .*failed .*admin .*not yet", failures[1])
 
     manifest = {"metadata": {"name": subject}, "spec": {"governor": governor, "vars": {"greeting": "again"}}}
     path = (
@@ -137,7 +137,7 @@ def test_a_subjects_life_outlasts_it(control_plane, space, operator, ask, anarch
     trends = text_of(visitor.get(f"/trends/{SUBJECTS.resource}/{governor}?days=1").text)
     assert "4 succeeded 1 failed" in trends
     assert re.search("fail most often Task Played Failed Mean Longest Fail at first 1 1 ", trends)
-    assert "Attempt 1" in text_of(visitor.get(f"/history/{runs[1]['id']}").text)
+    assert "Asked by admin" in text_of(visitor.get(f"/history/{runs[1]['id']}").text)
 
 
 def test_a_reader_needs_the_right_to_the_live_object(control_plane, space, operator, ask, anarchy):
@@ -189,6 +189,7 @@ def test_an_outage_holds_up_only_the_pruning_and_a_dead_leader_loses_no_run(
         space.wait_ready(subject)
         wait_for(lambda: metric(operator, "up") == 0 and metric(operator, "backlog") >= 1, "the metrics")
         assert requests.get(f"{operator.url}/healthz").ok
+        assert "The history database takes no records: " in anarchy("doctor", expect=3).stdout
         page = Visitor(operator.url, control_plane.admin_token).get(f"/subjects/{subject}").text
         assert "Older entries are missing" in page
         assert "a-database-password" not in operator.log + page + ask("status").text

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from anarchy_operator.controller import preflight
-from anarchy_operator.controller.checkup import network, operators, ownership, programs, takeover
+from anarchy_operator.controller.checkup import history, network, operators, ownership, programs, takeover
 from anarchy_operator.controller.checkup.findings import Finding, Verdicts
 from anarchy_operator.controller.checkup.installation import Installation
 from anarchy_operator.kube.errors import Forbidden
@@ -19,6 +19,7 @@ _CHECKS: dict[str, Callable[[Installation], Verdicts]] = {
     "Commune": ownership.check_communes,
     "Operators": operators.check_operators,
     "Programs": programs.check_programs,
+    "History": history.check_history,
     "Takeover": takeover.check_takeover,
 }
 
