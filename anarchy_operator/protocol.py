@@ -71,7 +71,7 @@ class Result(TypedDict):
 class WatchPlay(TypedDict):
     """One reconcile of a watched object."""
 
-    # Names the leader's spell in office.
+    # Names the leader's term.
     term: str
     object: Json
     type: Literal["playbook", "role"]
@@ -88,6 +88,10 @@ class WatchPlay(TypedDict):
     injectOwner: bool
     # Kinds that need no report, each as `<apiVersion>/<kind>`. None if the watch follows no dependents.
     knownDependents: list[str] | None
+    # Whether to report the Secrets and ConfigMaps that the play reads by name.
+    watchReads: NotRequired[bool]
+    # Absent if no run is known to have succeeded.
+    lastSuccessfulSpec: NotRequired[Json]
 
 
 class WatchAssignment(TypedDict):
@@ -119,10 +123,24 @@ class ObjectId(NamedTuple):
     uid: str
 
 
+# Further ones that a play reads are not watched.
+MAX_READS = 500
+
+
+class Read(NamedTuple):
+    """An entry of `POST /watches/reads`. A list in JSON."""
+
+    kind: Literal["ConfigMap", "Secret"]
+    namespace: str
+    name: str
+    # As the play last wrote it, or else first read it. Empty if the object was absent.
+    version: str
+
+
 class CheckIn(TypedDict):
     """The body of `POST /watches/check-in`, which a runner with the watches feature keeps open."""
 
-    # Of the plays in progress.
+    # Of the plays in progress, and the one term for which the runner would still start a play.
     terms: list[str]
     # From the last answer. The operator waits for it to change, unless there are `objects`.
     cursor: str
@@ -131,7 +149,7 @@ class CheckIn(TypedDict):
 
 
 class CheckInAnswer(TypedDict):
-    # Changes whenever a watched object goes.
+    # The leader's term, a dash, and a number that changes whenever a watched object goes.
     cursor: str
     gone: list[ObjectId]
 

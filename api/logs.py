@@ -50,14 +50,7 @@ def watched_log(resource: str, name: str) -> Json:
         raise Refusal(f"{resource} {'need a' if kind.namespaced else 'have no'} namespace")
     if not _may_read(kind, namespace, name):
         raise Denied(f"nothing shows that you may read {kind.name} {name}")
-    text, end, running = watches.output(kind, namespace, name, offset)
-    return {
-        "text": text,
-        "offset": end,
-        "running": running,
-        "standing": watches.describe(kind, namespace, name),
-        **({"ansibleRun": watches.ansible_run(kind, namespace, name)} if "tasks" in request.args else {}),
-    }
+    return dict(watches.answer(kind, namespace, name, offset, tasks="tasks" in request.args))
 
 
 def _may_read(kind: Kind, namespace: str | None, name: str) -> bool:

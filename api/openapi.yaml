@@ -185,6 +185,29 @@ paths:
                   properties: {namespaced: {type: boolean}}
                   additionalProperties: {type: string}
       responses: *claim-responses
+  /watches/reads:
+    post:
+      operationId: followReads
+      tags: [watches]
+      summary: Say which Secrets and ConfigMaps a play has read by name, for a watch with `watchReads`
+      security: *runner
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [attempt, reads]
+              properties:
+                attempt: {type: string}
+                reads:
+                  type: array
+                  maxItems: 500
+                  items:
+                    description: The kind, the namespace, the name, and the resource version or else an empty string
+                    type: array
+                    items: {type: string}
+      responses: *claim-responses
   /watches/metrics:
     post:
       operationId: recordMetric
@@ -236,6 +259,7 @@ paths:
       operationId: readWatchedLog
       tags: [logs]
       summary: Read the masked output of a watched object's current or last run
+      description: The answer's `report` says what it waits for, why it ran, and how its last 20 attempts went.
       security: [kubernetesToken: [], logToken: []]
       parameters:
         - &resource {$ref: "#/components/parameters/resource"}
@@ -243,7 +267,7 @@ paths:
         - {name: namespace, in: query, description: For a namespaced kind, schema: {type: string}}
         - name: tasks
           in: query
-          description: If present, the answer also has the `ansibleRun` of the last run that has ended, or null
+          description: If present, the answer also has the `ansibleRun` of the last run that has ended, or an empty one
           schema: {type: string}
         - *offset
       responses: *log-responses

@@ -1,9 +1,10 @@
 """`/watches`: what a runner says about watches, apart from results."""
 
 from flask import Blueprint
+from pydantic import Field
 
 from anarchy_operator.errors import Denied, Missing
-from anarchy_operator.protocol import ObjectId
+from anarchy_operator.protocol import MAX_READS, ObjectId, Read
 from anarchy_operator.resources.kinds import Json, Kind
 from anarchy_operator.watches.user_metrics import Report
 from anarchy_operator.watches.workload import Watches
@@ -27,6 +28,11 @@ class _Dependent(Body):
     attempt: str
     kind: Kind
     namespace: str
+
+
+class _Reads(Body):
+    attempt: str
+    reads: list[Read] = Field(max_length=MAX_READS)
 
 
 def _admit() -> tuple[Watches, str]:
@@ -53,6 +59,14 @@ def follow_dependents() -> Json:
     watches, pod = _admit()
     body = parse_body(_Dependent, _SMALL_BODY)
     watches.follow_dependents(pod, body.attempt, body.kind, body.namespace)
+    return {"success": True}
+
+
+@blueprint.post("/watches/reads")
+def follow_reads() -> Json:
+    watches, pod = _admit()
+    body = parse_body(_Reads, _LARGE_BODY)
+    watches.follow_reads(pod, body.attempt, body.reads)
     return {"success": True}
 
 

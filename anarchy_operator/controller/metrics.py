@@ -6,9 +6,10 @@ Only the leader reports on the work, so that a sum over the replicas counts noth
 from collections import Counter as Counts
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Protocol
+from urllib.parse import urlsplit
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
-from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from anarchy_operator.controller.backlog import Backlog, limits_of
@@ -24,6 +25,7 @@ from anarchy_operator.resources.governor import Governor
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.times import utc_now
 from anarchy_operator.resources.view import as_mapping
+from anarchy_operator.settings import Settings
 
 _SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300, 900, 3600, 14400)
 _ACTION_OUTCOMES = ("successful", "failed", "canceled", "other")
@@ -34,6 +36,7 @@ class Replica(Protocol):
     client: KubeClient
     governors: Governors | None
     components: list[Component]
+    settings: Settings
 
     @property
     def term(self) -> Term | None: ...
@@ -78,6 +81,7 @@ class Metrics(Observer, Collector):
             ["method", "route", "code"],
             registry=registry,
         )
+        self._requests = requests
         replica.client.on_request = lambda method, code: requests.labels(method, code).inc()
         ProcessCollector(registry=registry)
         registry.register(self)
@@ -124,6 +128,8 @@ class Metrics(Observer, Collector):
     def collect(self) -> Iterator[Metric]:
         term, caches = self._replica.term, self._caches
         yield from _health(self._replica, leading=term is not None)
+        if self._replica.settings.watches_file:
+            yield from self._as_client_go_has_them(leading=term is not None)
         if not term:
             return
         governors = [Governor(caches.domain, raw) for raw in caches.governors.all()] if caches else []
@@ -131,6 +137,28 @@ class Metrics(Observer, Collector):
         if self.backlog:
             yield from _backlog(self.backlog, governors)
             yield from _limits(governors)
+
+    def _as_client_go_has_them(self, *, leading: bool) -> Iterator[Metric]:
+        """For the dashboards and alerts of an Operator SDK project."""
+        client, settings = self._replica.client, self._replica.settings
+        counts: dict[tuple[str, str], float] = {}
+        for sample in (each for family in self._requests.collect() for each in family.samples):
+            if sample.name.endswith("_total"):
+                code, method = sample.labels["code"], sample.labels["method"]
+                key = "<error>" if code == "0" else code, "GET" if method == "WATCH" else method
+                counts[key] = counts.get(key, 0) + sample.value
+        requests = CounterMetricFamily(
+            "rest_client_requests", "Requests to Kubernetes.", labels=["code", "method", "host"]
+        )
+        for key, count in counts.items():
+            requests.add_metric([*key, urlsplit(client.server).netloc], count)
+        yield requests
+        if settings.leader_elect or self._caches:
+            status = GaugeMetricFamily(
+                "leader_election_master_status", "Whether this replica leads.", labels=["name"]
+            )
+            status.add_metric([settings.leader_lease(client.namespace)[1]], leading)
+            yield status
 
 
 def _gauge(name: str, meaning: str, labels: str, values: Mapping[tuple[str, ...], float]) -> Metric:

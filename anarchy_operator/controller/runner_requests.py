@@ -11,7 +11,7 @@ from anarchy_operator.governors.rules.subject_update import SubjectUpdate
 from anarchy_operator.plays.dispatcher import Poll
 from anarchy_operator.plays.term import Term
 from anarchy_operator.plays.work import Hold
-from anarchy_operator.protocol import HEARTBEATS_FEATURE, Attempt
+from anarchy_operator.protocol import HEARTBEATS_FEATURE, WATCHES_FEATURE, Attempt
 from anarchy_operator.resources.claim import Slot
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.masking import Masker
@@ -36,6 +36,8 @@ class RunnerRequests:
         caller, directory = self._caller, self._directory
         heartbeats = HEARTBEATS_FEATURE in features
         slot = Slot(caller.runner, caller.pod, caller.pod_uid, slot_id, heartbeats, caller.runner_uid)
+        if WATCHES_FEATURE not in features and self._operator.watches:
+            self._operator.watches.note_pod_without_watches(caller.pod)
         if refusal := directory.why_no_work(caller):
             self._dispatcher.note_idle(slot)
             raise Denied(refusal)

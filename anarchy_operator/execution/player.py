@@ -18,7 +18,9 @@ from anarchy_operator.execution.memory_guard import MemoryGuard
 from anarchy_operator.execution.output import PlayOutput
 from anarchy_operator.execution.plugins.exchange import EXCHANGE_VARIABLE, Exchange
 from anarchy_operator.execution.recorder import Recorder
-from anarchy_operator.protocol import Result
+from anarchy_operator.execution.untrusted import Data, entries
+from anarchy_operator.protocol import Attempt, Result
+from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.times import format_interval
 
 _NOT_STARTED = 127
@@ -121,6 +123,14 @@ class Player:
             result["ansibleRun"] = {"plays": recorder.plays}
             prepared.complete(result)
         return result
+
+
+def trigger_variables(attempt: Attempt | None) -> Json:
+    """Why the play runs. The names in a trigger are other people's text."""
+    triggers = attempt.get("triggers") if attempt else None
+    if not triggers:
+        return {}
+    return entries(Data({"anarchy_trigger": triggers[0], "anarchy_triggers": triggers}, sparingly=True))
 
 
 def write_local_inventory(hosts: Path, python: str | Path) -> str:

@@ -167,10 +167,23 @@ class KubeClient:
         return self.request("PUT", path, body=_whole(kind, obj))
 
     def merge_patch(
-        self, kind: Kind, namespace: str | None, name: str, patch: Json, *, subresource: str | None = None
+        self,
+        kind: Kind,
+        namespace: str | None,
+        name: str,
+        patch: Json,
+        *,
+        subresource: str | None = None,
+        field_manager: str | None = None,
     ) -> Json:
         path = _object_path(kind, namespace, name, subresource)
-        return self.request("PATCH", path, body=patch, content_type="application/merge-patch+json")
+        return self.request(
+            "PATCH",
+            path,
+            body=patch,
+            query={"fieldManager": field_manager},
+            content_type="application/merge-patch+json",
+        )
 
     def json_patch(
         self,

@@ -3,9 +3,11 @@
 import logging
 import secrets
 import threading
+import time
 from collections import OrderedDict
 from typing import NamedTuple
 
+from anarchy_operator.kube.access import may
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.errors import KubeError, NotFound
 from anarchy_operator.kube.loops import Loops
@@ -18,6 +20,7 @@ log = logging.getLogger(__name__)
 MAX_PENDING = 1000
 _MAX_REMEMBERED = 1000
 _LONGEST_MESSAGE = 1024
+_PERMISSION_SECONDS = 60
 
 
 class _Event(NamedTuple):
@@ -34,7 +37,13 @@ class _Event(NamedTuple):
 class EventRecorder:
     """A repeat raises the count of the first Event, at most once in `repeat_interval` seconds."""
 
-    def __init__(self, client: KubeClient, component: str, *, repeat_interval: float = 10) -> None:
+    def __init__(
+        self, client: KubeClient, component: str, *, repeat_interval: float = 10, ask_first: bool = False
+    ) -> None:
+        """With `ask_first`, nothing is written in a namespace where we may not create Events."""
+        self._ask_first = ask_first
+        # By namespace: whether we may, and until when that is taken to hold.
+        self._allowed: dict[str, tuple[bool, float]] = {}
         self.dropped = 0
         self._client = client
         self._component = component
@@ -72,6 +81,8 @@ class EventRecorder:
         if not repeats:
             return
         try:
+            if self._ask_first and not self._is_allowed(event.namespace or "default"):
+                return
             written = self._write(event, repeats)
         except KubeError as error:
             level = logging.DEBUG if error.status == self._last_failure else logging.WARNING
@@ -84,6 +95,13 @@ class EventRecorder:
             self._written.move_to_end(event)
             if len(self._written) > _MAX_REMEMBERED:
                 self._written.popitem(last=False)
+
+    def _is_allowed(self, namespace: str) -> bool:
+        allowed, until = self._allowed.get(namespace, (False, 0.0))
+        if until <= time.monotonic():
+            allowed = may(self._client, "create", EVENT, namespace)
+            self._allowed[namespace] = allowed, time.monotonic() + _PERMISSION_SECONDS
+        return allowed
 
     def _write(self, event: _Event, repeats: int) -> tuple[str, int]:
         """Returns the Event's name and count."""

@@ -189,6 +189,13 @@ class LeaseLock:
         finally:
             self._client.close()
 
+    def abandon(self) -> None:
+        """Stop renewing, and leave the lock to expire."""
+        with self._state:
+            tenure, self._tenure = self._tenure, None
+            if tenure:
+                tenure.over.set()
+
     def _read(self) -> Json | None:
         return self._saw(self._client.get(LEASE, self.namespace, lease_name(self.name)))
 

@@ -173,7 +173,9 @@ class Dispatcher:
                 pending.setdefault(line.group, []).extend(line.offers.values())
             return pending
 
-    def why_queued(self, group: Group) -> Wait:
+    def why_queued(self, group: Group, target: Target) -> Wait:
+        if (rival := self._holds_by_target.get(target)) and rival.group.name != group.name:
+            return Wait("WaitingForPlay", f"Waiting for its play as {rival.group.name} to end")
         limit = group.max_running
         if limit and sum(hold.group.name == group.name for hold in self.holds()) >= limit:
             return Wait("WaitingForCapacity", f"Waiting for one of its kind's {limit} concurrent runs to end")

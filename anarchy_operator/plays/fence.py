@@ -55,9 +55,21 @@ class Fence:
                 self._is_open.set()
 
     def _on_pod(self, old: Json | None, new: Json | None) -> None:
-        if old and not (new and _may_be_playing(new)):
+        if old and not (new and _may_be_playing(new) and _restarts(old) == _restarts(new)):
             self.clear(old["metadata"]["name"])
 
 
 def _may_be_playing(pod: Json) -> bool:
-    return pod.get("status", {}).get("phase") in ("Running", "Unknown")
+    """A pod that crash-loops is `Running` too, but its plays ended with its container."""
+    state = _runner_status(pod).get("state") or {}
+    is_down = "waiting" in state or "terminated" in state
+    return pod.get("status", {}).get("phase") in ("Running", "Unknown") and not is_down
+
+
+def _restarts(pod: Json) -> int:
+    return int(_runner_status(pod).get("restartCount", 0))
+
+
+def _runner_status(pod: Json) -> Json:
+    name, statuses = pod["spec"]["containers"][0]["name"], pod.get("status", {}).get("containerStatuses")
+    return next((each for each in statuses or () if each["name"] == name), {})

@@ -3,69 +3,98 @@
 import json
 import threading
 import zlib
-from collections import Counter, OrderedDict
+from collections import OrderedDict
+from datetime import datetime
 from typing import NamedTuple
 
+from anarchy_operator.plays.triggers import Triggers
 from anarchy_operator.plays.work import FinishedAttempt, Hold, LiveLog, Observer, WorkSource
-from anarchy_operator.resources.view import as_count
+from anarchy_operator.resources.kinds import Json
+from anarchy_operator.resources.view import as_count, as_mapping
 
-# Of the targets that ran last, the tasks and the end of the output are kept.
+_KEPT_ATTEMPTS = 20
+_LONGEST_MESSAGE = 500
+# Of the targets that ran last, the tasks and the end of the output are kept too.
 _KEPT_OUTPUTS = 256
 _KEPT_LENGTH = 32 * 1024
 
 
-class _LastPlay(NamedTuple):
-    attempt: str
-    # The offset at which its output began, and the end of that output.
+class PastAttempt(NamedTuple):
+    id: str
+    started: datetime
+    ended: datetime
+    outcome: str
+    message: str
+    triggers: Triggers
+
+
+class _Record(NamedTuple):
+    attempts: tuple[PastAttempt, ...] = ()
+    # All that the target has printed, so that a reader's offset never points into the wrong play.
+    printed: int = 0
+
+
+class _Output(NamedTuple):
+    # The offset at which it began.
     start: int
-    output: LiveLog
-    # Its `ansibleRun`, packed, since that of a long play takes half a megabyte as objects.
-    record: bytes
+    log: LiveLog
+    # As objects, those of a long play take half a megabyte.
+    compressed_tasks: bytes
 
 
 class RecentPlays(Observer):
-    """By UID. An offset counts all that a target has printed, so it never points into the wrong play."""
+    """By the target's UID."""
 
     def __init__(self, source: WorkSource) -> None:
         self._source = source
         self._lock = threading.Lock()
-        self._printed: Counter[str] = Counter()
-        self._outputs: OrderedDict[str, _LastPlay] = OrderedDict()
+        self._records: dict[str, _Record] = {}
+        self._outputs: OrderedDict[str, _Output] = OrderedDict()
 
     def ended(self, attempt: FinishedAttempt) -> None:
-        if attempt.group.source is not self._source or not attempt.was_played:
+        if attempt.group.source is not self._source:
             return
-        uid, (heard, end), kept = attempt.target.uid, attempt.log.read(), LiveLog()
-        text = attempt.result.get("output") or heard
-        length = max(as_count(attempt.result.get("outputLength")) or 0, len(text), end)
-        record = zlib.compress(json.dumps(attempt.result.get("ansibleRun")).encode(), 1)
+        uid, result, (heard, end) = attempt.target.uid, attempt.result, attempt.log.read()
+        text, tasks = result.get("output") or heard, as_mapping(result.get("ansibleRun"))
+        length = max(as_count(result.get("outputLength")) or 0, len(text), end)
+        message = attempt.message[:_LONGEST_MESSAGE]
+        past = PastAttempt(
+            attempt.claim.attempt, attempt.started, attempt.ended, attempt.outcome, message, attempt.triggers
+        )
         with self._lock:
-            self._printed[uid] += length
-            kept.append(tail := text[-_KEPT_LENGTH:], self._printed[uid] - len(tail))
-            self._outputs[uid] = _LastPlay(attempt.claim.attempt, self._printed[uid] - length, kept, record)
-            self._outputs.move_to_end(uid)
+            earlier = self._records.get(uid, _Record())
+            record = _Record((*earlier.attempts, past)[-_KEPT_ATTEMPTS:], earlier.printed + length)
+            self._records[uid] = record
+            self._outputs.pop(uid, None)
+            output = self._outputs[uid] = _Output(
+                earlier.printed, LiveLog(), zlib.compress(json.dumps(tasks).encode(), 1)
+            )
+            output.log.append(tail := text[-_KEPT_LENGTH:], record.printed - len(tail))
             if len(self._outputs) > _KEPT_OUTPUTS:
                 self._outputs.popitem(last=False)
+
+    def attempts(self, uid: str) -> tuple[PastAttempt, ...]:
+        """Oldest first."""
+        return self._records.get(uid, _Record()).attempts
 
     def output(self, uid: str, hold: Hold | None, offset: int) -> tuple[str, int, bool]:
         """That of the play in progress or else the last, the offset to go on from, and whether it goes on."""
         with self._lock:
-            printed, last = self._printed[uid], self._outputs.get(uid)
-        if hold and not hold.loss and not (last and hold.claim.attempt == last.attempt):
+            (attempts, printed), kept = self._records.get(uid, _Record()), self._outputs.get(uid)
+        if hold and not hold.loss and all(past.id != hold.claim.attempt for past in attempts):
             text, end = hold.log.read(max(0, offset - printed))
             return _admitting_cut(text, printed + end - max(offset, printed)), printed + end, True
-        text = _admitting_cut(last.output.read(offset)[0], printed - max(offset, last.start)) if last else ""
+        text = _admitting_cut(kept.log.read(offset)[0], printed - max(offset, kept.start)) if kept else ""
         return text, printed, False
 
-    def ansible_run(self, uid: str) -> object:
-        """The tasks of the last play that has ended, or None."""
-        with self._lock:
-            last = self._outputs.get(uid)
-        return json.loads(zlib.decompress(last.record)) if last else None
+    def ansible_run(self, uid: str) -> Json:
+        """That of the last result."""
+        kept = self._outputs.get(uid)
+        return as_mapping(kept and json.loads(zlib.decompress(kept.compressed_tasks)))
 
     def forget(self, uid: str) -> None:
         with self._lock:
-            self._printed.pop(uid, None)
+            self._records.pop(uid, None)
             self._outputs.pop(uid, None)
 
 

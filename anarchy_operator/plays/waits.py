@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+WAITING_FOR_LOCK = "WaitingForLock"
+
 
 @dataclass(frozen=True)
 class Wait:

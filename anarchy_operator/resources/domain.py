@@ -31,6 +31,7 @@ class Domain:
         self.subject_label = f"{name}/subject"
         self.summary_label = f"{name}/summary"
 
+        self.cancel_annotation = f"{name}/cancel"
         self.canceled_at_annotation = f"{name}/canceled-at"
         self.canceled_because_annotation = f"{name}/canceled-because"
         self.current_vars_annotation = f"{name}/current-vars"
@@ -42,6 +43,7 @@ class Domain:
         self.inherited_annotation = f"{name}/inherited"
         self.kill_annotation = f"{name}/kill"
         self.played_annotation = f"{name}/played"
+        self.question_prefix = f"{name}/question-"
         self.received_annotation = f"{name}/received"
         self.reported_annotation = f"{name}/reported"
         self.requested_by_annotation = f"{name}/requested-by"

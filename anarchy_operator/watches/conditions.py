@@ -1,67 +1,75 @@
 """The three conditions that Operator SDK keeps in an object's status. No I/O and no clock."""
 
-from collections.abc import Callable
+from typing import NamedTuple
 
 from anarchy_operator.resources.kinds import Json
 
 OWN_TYPES = ("Running", "Successful", "Failure")
 
 Conditions = list[Json]
-# From the stored conditions and the time to the new ones.
-Transition = Callable[[Conditions, str], Conditions]
 
 
-def started(conditions: Conditions, now: str) -> Conditions:
+class Stamp(NamedTuple):
+    now: str
+    # That of the object which the run was given. None for a kind that has none.
+    generation: int | None = None
+
+
+def started(conditions: Conditions, stamp: Stamp) -> Conditions:
     conditions = _flip(conditions, "Successful")
-    return _set(conditions, now, "Running", "True", "Running", "Running reconciliation")
+    return _set(conditions, stamp, "Running", "True", "Running", "Running reconciliation")
 
 
-def succeeded(conditions: Conditions, now: str, result: Json) -> Conditions:
+def succeeded(conditions: Conditions, stamp: Stamp, result: Json) -> Conditions:
     conditions = _set(
-        conditions, now, "Running", "True", "Successful", "Awaiting next reconciliation", result
+        conditions, stamp, "Running", "True", "Successful", "Awaiting next reconciliation", result
     )
-    conditions = _set(conditions, now, "Successful", "True", "Successful", "Last reconciliation succeeded")
-    return _set(conditions, now, "Failure", "False")
+    conditions = _set(conditions, stamp, "Successful", "True", "Successful", "Last reconciliation succeeded")
+    return _set(conditions, stamp, "Failure", "False")
 
 
-def failed(conditions: Conditions, now: str, message: str, result: Json) -> Conditions:
+def failed(
+    conditions: Conditions, stamp: Stamp, message: str, result: Json | None, reason: str = "Failed"
+) -> Conditions:
     """Without a result, Ansible did not get to its end."""
     conditions = _flip(conditions, "Running")
     if not result:
-        return _set(_flip(conditions, "Successful"), now, "Failure", "True", "Failed", message)
-    conditions = _set(conditions, now, "Failure", "True", "Failed", message, result)
-    return _set(conditions, now, "Successful", "False")
+        return _set(_flip(conditions, "Successful"), stamp, "Failure", "True", reason, message)
+    conditions = _set(conditions, stamp, "Failure", "True", reason, message, result)
+    return _set(conditions, stamp, "Successful", "False")
+
+
+def find(conditions: Conditions, type: str) -> Json:
+    return next((each for each in conditions if each.get("type") == type), {})
 
 
 def _set(
     conditions: Conditions,
-    now: str,
+    stamp: Stamp,
     type: str,
     status: str,
     reason: str = "",
     message: str = "",
     result: Json | None = None,
 ) -> Conditions:
-    old = _find(conditions, type)
+    old = find(conditions, type)
     same_status = old.get("status") == status
-    if same_status and old.get("reason", "") == reason and type != "Failure":
-        return conditions
+    observed = {} if stamp.generation is None else {"observedGeneration": stamp.generation}
     new: Json = {"type": type, "status": status, "reason": reason, "message": message}
-    new["lastTransitionTime"] = old.get("lastTransitionTime", now) if same_status else now
-    return _move_to_end(conditions, new | ({"ansibleResult": result} if result else {}))
+    new["lastTransitionTime"] = old.get("lastTransitionTime", stamp.now) if same_status else stamp.now
+    new |= {"ansibleResult": result} if result else {}
+    if same_status and old.get("reason", "") == reason and (type != "Failure" or old == new):
+        # The CRD may prune the generation, so its absence alone is no reason to write.
+        is_kept = "observedGeneration" in old
+        return [each | observed if each is old and is_kept else each for each in conditions]
+    return _move_to_end(conditions, new | observed)
 
 
 def _flip(conditions: Conditions, type: str) -> Conditions:
-    old = _find(conditions, type)
-    return (
-        _move_to_end(conditions, old | {"status": "False"})
-        if old and old.get("status") != "False"
-        else conditions
-    )
-
-
-def _find(conditions: Conditions, type: str) -> Json:
-    return next((each for each in conditions if each.get("type") == type), {})
+    old = find(conditions, type)
+    if not old or old.get("status") == "False":
+        return conditions
+    return _move_to_end(conditions, old | {"status": "False"})
 
 
 def _move_to_end(conditions: Conditions, new: Json) -> Conditions:

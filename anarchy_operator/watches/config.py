@@ -9,6 +9,7 @@ from pathlib import Path, PosixPath
 from typing import Any, NamedTuple, TypeVar
 
 from anarchy_operator.kube.selectors import parse_selector
+from anarchy_operator.plays.backoff import Backoff
 from anarchy_operator.resources.durations import parse_duration
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.manifests import Document, ManifestError, read_documents
@@ -18,6 +19,7 @@ from anarchy_operator.watches.content import Content, Finder
 T = TypeVar("T")
 
 _DEFAULT_ARTIFACTS = 20
+_DEFAULT_BACKOFF = Backoff(0.005, 1000)
 _VARIABLE = re.compile(r"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})", re.ASCII)
 _EXPRESSIONS = {"In": "{} in ({})", "NotIn": "{} notin ({})", "Exists": "{}", "DoesNotExist": "!{}"}
 
@@ -39,6 +41,14 @@ class Finalizer:
     vars: Json = field(default_factory=dict)
 
 
+class Lock(NamedTuple):
+    name: str
+    # A key of the object's spec, whose value is added to the name.
+    key_var: str = ""
+    # In seconds. Zero waits for ever.
+    timeout: float = 0
+
+
 @dataclass(frozen=True)
 class Watch:
     gvk: GVK
@@ -57,6 +67,9 @@ class Watch:
     selector: str = ""
     blacklist: frozenset[GVK] = frozenset()
     finalizer: Finalizer | None = None
+    watch_reads: bool = False
+    backoff: Backoff = _DEFAULT_BACKOFF
+    locks: tuple[Lock, ...] = ()
 
 
 class WatchesFile(NamedTuple):
@@ -184,6 +197,9 @@ def _watch(entry: _Section, finder: Finder) -> Watch:
         selector=_selector(selector) if selector else "",
         blacklist=frozenset(map(_blacklisted, entry.sections("blacklist"))),
         finalizer=_finalizer(finalizer, finder) if finalizer else None,
+        watch_reads=entry.get("watchReads", _boolean, False),
+        backoff=_backoff(backoff) if (backoff := entry.section("backoff")) else _DEFAULT_BACKOFF,
+        locks=tuple(map(_lock, entry.sections("locks"))),
     )
     entry.warn_of_unread_keys()
     return watch
@@ -217,6 +233,28 @@ def _finalizer(section: _Section, finder: Finder) -> Finalizer:
         raise section.error("it needs a playbook, a role or vars")
     section.warn_of_unread_keys()
     return finalizer
+
+
+def _backoff(section: _Section) -> Backoff:
+    first = section.get("initial", _positive_duration, _DEFAULT_BACKOFF.first)
+    longest = section.get("max", _positive_duration, max(first, _DEFAULT_BACKOFF.longest))
+    if longest < first:
+        raise section.error("max is shorter than initial")
+    section.warn_of_unread_keys()
+    return Backoff(first, longest)
+
+
+def _lock(section: _Section) -> Lock:
+    timeout = section.get("timeout", _positive_duration, 0.0)
+    lock = Lock(section.require("name"), section.get("keyVar", _text, ""), timeout)
+    section.warn_of_unread_keys()
+    return lock
+
+
+def _positive_duration(value: object) -> float:
+    if (seconds := parse_duration(value)) <= 0:
+        raise ValueError(f"{value} is not longer than zero")
+    return seconds
 
 
 def _selector(section: _Section) -> str:

@@ -3,17 +3,19 @@
 import hashlib
 import json
 import re
-from collections.abc import Hashable
 from typing import NamedTuple
 
 from anarchy_operator.kube.selectors import parse_selector
+from anarchy_operator.plays.target import Target
+from anarchy_operator.plays.waits import Wait
 from anarchy_operator.resources.conditions import conditions_in
+from anarchy_operator.resources.depth import too_deep
 from anarchy_operator.resources.domain import Domain
 from anarchy_operator.resources.durations import parse_duration
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.view import View, as_mapping
 from anarchy_operator.watches.conditions import OWN_TYPES
-from anarchy_operator.watches.config import GVK, Watch
+from anarchy_operator.watches.config import GVK, Lock, Watch
 
 _PREFIXES = ("ansible.sdk.operatorframework.io/", "ansible.operator-sdk/")
 
@@ -27,6 +29,17 @@ class Key(NamedTuple):
     def __str__(self) -> str:
         """Also the name of its runs."""
         return ".".join(filter(None, [self.gvk.kind.lower(), self.namespace, self.name]))
+
+
+class Fingerprint(NamedTuple):
+    """Differs between two states of an object exactly if the change triggers a run."""
+
+    # The generation, or else a digest.
+    content: int | str
+    annotations: str | None
+    rerun: str | None
+    deleting: bool
+    problem: Wait | None
 
 
 class Watched(View):
@@ -45,23 +58,70 @@ class Watched(View):
         return parse_selector(self.watch.selector)(self.labels)
 
     @property
-    def why_skipped(self) -> str | None:
-        """Why no run may start, whatever triggers one."""
-        if self.ignored:
-            return f"Paused until the label {self.domain.ignore_label} is removed"
-        if self.deleting:
-            return None if self.has_finalizer else "Being deleted, with no finalizer of this watch to run"
-        return (
-            None if self.selected else f"Its labels do not match the watch's selector {self.watch.selector}"
+    def namespace(self) -> str:
+        return str(self.metadata.get("namespace", ""))
+
+    @property
+    def target(self) -> Target:
+        return Target.of(self.raw)
+
+    @property
+    def content(self) -> Json:
+        """The spec, or the data of a kind that has none."""
+        return {key: value for key, value in self.raw.items() if key not in ("metadata", "status")}
+
+    @property
+    def orders(self) -> tuple[str | None, str | None]:
+        """A new value of the first cancels the current work, and one of the second also kills its play."""
+        return self.annotations.get(self.domain.cancel_annotation), self.annotations.get(
+            self.domain.kill_annotation
         )
 
     @property
-    def period_problem(self) -> str | None:
+    def questions(self) -> dict[str, str]:
+        return {
+            key: value
+            for key, value in self.annotations.items()
+            if key.startswith(self.domain.question_prefix)
+        }
+
+    def has_observed(self, condition: Json) -> bool:
+        return "observedGeneration" in condition and condition["observedGeneration"] == self.metadata.get(
+            "generation"
+        )
+
+    @property
+    def skipped(self) -> Wait | None:
+        """Why no run may start, whatever triggers one."""
+        if self.ignored:
+            return Wait("Paused", f"Paused until the label {self.domain.ignore_label} is removed")
+        if self.deleting and not self.has_finalizer:
+            return Wait("Deleting", "Being deleted, with no finalizer of this watch to run")
+        if not (self.deleting or self.selected):
+            return Wait("NotSelected", f"Its labels do not match the watch's selector {self.watch.selector}")
+        return None
+
+    @property
+    def problem(self) -> Wait | None:
+        """What must be corrected before it can be played."""
+        if cause := too_deep(self.raw):
+            return Wait("InvalidObject", f"It is not played, because {cause}")
         try:
             self.period(0)
         except ValueError as error:
-            return f"Unable to parse reconcile period annotation: {error}"
+            return Wait("InvalidObject", f"Unable to parse reconcile period annotation: {error}")
+        for lock in self.watch.locks:
+            if lock.key_var and not self._lock_key(lock):
+                return Wait("LockKeyMissing", f"Lock {lock.name} needs text in spec.{lock.key_var}")
         return None
+
+    @property
+    def lock_timeouts(self) -> dict[str, float]:
+        """The locks that its plays need, by their full names."""
+        return {
+            f"{lock.name}/{self._lock_key(lock)}" if lock.key_var else lock.name: lock.timeout
+            for lock in self.watch.locks
+        }
 
     def period(self, default: float) -> float:
         """In seconds; not positive if there are no periodic runs."""
@@ -73,16 +133,18 @@ class Watched(View):
         return max(0, int(text)) if re.fullmatch(r"[-+]?[0-9]{1,9}", text) else default
 
     @property
-    def fingerprint(self) -> Hashable:
-        """Differs between two states of the object exactly if the change triggers a run."""
-        generation = self.metadata.get("generation")
-        return (
-            generation or digest(self._content()),
-            digest(self._others(self.annotations)) if self.watch.watch_annotations_changes else None,
+    def fingerprint(self) -> Fingerprint:
+        return Fingerprint(
+            self.metadata.get("generation") or _digest(self._unversioned()),
+            _digest(self._others(self.annotations)) if self.watch.watch_annotations_changes else None,
             self.annotations.get(self.domain.rerun_annotation),
             self.deleting,
-            self.period_problem,
+            self.problem,
         )
+
+    def _lock_key(self, lock: Lock) -> str:
+        key = as_mapping(self.spec).get(lock.key_var)
+        return str(key) if isinstance(key, str | int | float) else ""
 
     def _annotation(self, name: str) -> str | None:
         return next(
@@ -90,7 +152,7 @@ class Watched(View):
             None,
         )
 
-    def _content(self) -> Json:
+    def _unversioned(self) -> Json:
         """All but what changes with our own writes, and the metadata that steers us."""
         metadata = {"resourceVersion": None, "managedFields": None, "labels": self._others(self.labels)}
         metadata["annotations"] = self._others(self.annotations)
@@ -102,5 +164,5 @@ class Watched(View):
         return {key: value for key, value in entries.items() if not key.startswith(f"{self.domain.name}/")}
 
 
-def digest(value: object) -> str:
+def _digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:24]

@@ -1,22 +1,20 @@
-"""The dispatcher's source for watches: what is written as a run starts and as it ends."""
+"""The dispatcher's source for watches: what a play is given, and how its result is stored."""
 
 import logging
 import time
-from collections.abc import Mapping
 
 from anarchy_operator.kube.errors import KubeError
 from anarchy_operator.plays.term import Term
-from anarchy_operator.plays.work import Start
+from anarchy_operator.plays.triggers import Cause, in_words
+from anarchy_operator.plays.work import FailedToStart, Start
 from anarchy_operator.protocol import Attempt, WatchAssignment, WatchPlay
 from anarchy_operator.resources.claim import Claim
 from anarchy_operator.resources.durations import parse_duration
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.view import as_mapping
 from anarchy_operator.settings import MAX_VERBOSITY, Settings
-from anarchy_operator.watches.config import GVK
-from anarchy_operator.watches.dependents import Dependents
 from anarchy_operator.watches.objects import Key, Watched
-from anarchy_operator.watches.reconciler import Reconciler
+from anarchy_operator.watches.reconciler import KILLED, Reconciler, describe_loop
 from anarchy_operator.watches.schedule import Schedule
 from anarchy_operator.watches.writes import will_pass
 
@@ -26,71 +24,93 @@ _LAUNCH_FAILED = "Unable to run reconciliation"
 
 
 class WatchPlays:
-    def __init__(
-        self, reconciler: Reconciler, dependents: Dependents, term: Term, settings: Settings
-    ) -> None:
+    def __init__(self, reconciler: Reconciler, term: Term, settings: Settings) -> None:
         self._reconciler = reconciler
-        self._dependents = dependents
         self._term = term
         self._settings = settings
-        self._verbosities: Mapping[GVK, int] = {
-            gvk: settings.verbosity_of(gvk.kind, gvk.group) for gvk in reconciler.kinds
-        }
+        self._verbosities = {gvk: settings.verbosity_of(gvk.kind, gvk.group) for gvk in reconciler.kinds}
 
     def start(self, key: Key, claim: Claim, attempt: Attempt) -> Start | None:
         reconciler = self._reconciler
         with reconciler.queue.exclusive(key):
             schedule, cached = reconciler.schedules.get(key), reconciler.kinds[key.gvk].cached(key)
-            if not (schedule and schedule.due_since and cached):
+            if not (schedule and schedule.due_since and cached and cached.uid == schedule.uid):
                 return None
-            was_poked = key in reconciler.poked
-            reconciler.poked.discard(key)
             try:
-                obj = reconciler.writes.start(key, schedule.uid)
+                obj = self._open(key, cached, schedule)
             except KubeError as error:
-                log.warning("Cannot start a run of %s: %s", key, error)
-                schedule.take_triggers(cached.fingerprint)
-                schedule.fail(time.monotonic(), str(error))
+                self._fail_to_start(key, cached, schedule, error)
+                raise FailedToStart(schedule.last_failure) from None
+            if not obj:
                 return None
-            if not obj or obj.why_skipped or obj.period_problem:
-                if was_poked:
-                    reconciler.poked.add(key)
-                return None
-            schedule.take_triggers(obj.fingerprint)
-            schedule.attempt, schedule.finalizes = claim.attempt, obj.deleting
-            return Start(
-                WatchAssignment(
-                    run={"metadata": {"name": claim.run}}, attempt=attempt, watch=self._play(obj)
-                ),
-                (),
+            triggers, play = reconciler.triggers(obj, schedule), self._play(obj, schedule)
+            schedule.begin(obj, claim.attempt)
+            log.info(
+                "Pod %s plays it because %s", claim.slot.pod, in_words(triggers), extra={"run": claim.run}
             )
+            if loop := describe_loop(schedule):
+                reconciler.notify(key, "SelfTriggering", loop, warning=True)
+            run = {"metadata": {"name": claim.run}}
+            return Start(WatchAssignment(run=run, attempt=attempt, watch=play), triggers)
 
     def finish(self, key: Key, claim: Claim, result: Json) -> Json:
-        with self._reconciler.queue.exclusive(key):
-            schedule = self._reconciler.schedules.get(key)
+        reconciler = self._reconciler
+        with reconciler.queue.exclusive(key):
+            schedule, obj = reconciler.schedules.get(key), reconciler.kinds[key.gvk].cached(key)
             if not (schedule and schedule.attempt == claim.attempt):
                 return result
+            if obj and obj.uid == schedule.uid:
+                reconciler.catch_up(key, obj, schedule)
+                schedule.note_own_edit(obj)
+            was_killed = schedule.killed and result["status"] == "lost"
             try:
                 self._conclude(key, schedule, result)
             except KubeError as error:
                 if will_pass(error):
                     raise  # The runner brings the result again.
                 log.warning("Cannot record the run of %s: %s", key, error)
-                self._reconciler.fail(key, schedule, f"Unable to record the run: {error}")
-            return result
+                reconciler.fail(key, schedule, f"Unable to record the run: {error}")
+            for blind_spot in reconciler.blind_spots(key):
+                reconciler.notify(key, "WatchForbidden", blind_spot, warning=True)
+            if not schedule.failures:
+                return result
+            status = "canceled" if was_killed else "lost" if result["status"] == "lost" else "failed"
+            return result | {"status": status, "statusMessage": schedule.last_failure}
 
     def why_stop(self, key: Key, claim: Claim) -> str | None:
-        return None
+        schedule = self._reconciler.schedules.get(key)
+        return KILLED if schedule and schedule.killed else self._reconciler.locks.why_lost(key)
 
     def wake(self, key: Key) -> None:
         self._reconciler.queue.add(key)
 
-    def _play(self, obj: Watched) -> WatchPlay:
+    def _open(self, key: Key, cached: Watched, schedule: Schedule) -> Watched | None:
+        """Take the locks and mark the start. Returns the object as it is now, if it is still to be played."""
+        reconciler = self._reconciler
+        reconciler.catch_up(key, cached, schedule)
+        if cached.skipped or cached.problem or not reconciler.triggers(cached, schedule):
+            return None
+        if not reconciler.locks.acquire(key, list(cached.lock_timeouts)):
+            return None
+        obj = reconciler.writes.start(key, schedule.uid)
+        is_as_expected = (
+            obj and not (obj.skipped or obj.problem) and obj.lock_timeouts == cached.lock_timeouts
+        )
+        return obj if is_as_expected else None
+
+    def _fail_to_start(self, key: Key, obj: Watched, schedule: Schedule, error: KubeError) -> None:
+        message = f"Unable to start the run: {error}"
+        schedule.begin(obj, None)
+        self._reconciler.note_failure(key, schedule, message)
+        if not will_pass(error):
+            self._reconciler.writes.failure(key, schedule, message)
+
+    def _play(self, obj: Watched, schedule: Schedule) -> WatchPlay:
         watch, settings = obj.watch, self._settings
         finalizer = watch.finalizer if obj.deleting else None
         content = (finalizer and finalizer.content) or watch.content
         follows = watch.watch_dependent_resources and settings.watches_inject_owner_ref
-        return WatchPlay(
+        play = WatchPlay(
             term=self._term.id,
             object=obj.raw,
             type=content.type,
@@ -104,28 +124,38 @@ class WatchPlays:
             logEvents=settings.watches_log_events,
             debugLogs=settings.ansible_debug_logs,
             injectOwner=settings.watches_inject_owner_ref,
-            knownDependents=self._dependents.known(watch.gvk) if follows else None,
+            knownDependents=self._reconciler.dependents.known(watch.gvk) if follows else None,
+            watchReads=watch.watch_reads,
         )
+        if schedule.successful_spec is not None:
+            play["lastSuccessfulSpec"] = schedule.successful_spec
+        return play
 
     def _conclude(self, key: Key, schedule: Schedule, result: Json) -> None:
-        record, message = as_mapping(result.get("ansibleRun")), result.get("statusMessage", "")
-        totals = as_mapping(record.get("ansibleResult"))
-        writes = self._reconciler.writes
+        reconciler, record = self._reconciler, as_mapping(result.get("ansibleRun"))
+        totals, message = as_mapping(record.get("ansibleResult")), result.get("statusMessage", "")
         if result["status"] == "lost":
-            return self._reconciler.fail(key, schedule, f"The run was lost: {message}")
+            return reconciler.lose(key, schedule, message)
         if not totals:
-            writes.failure(key, schedule.uid, _LAUNCH_FAILED, {}, always=True)
-            return schedule.fail(time.monotonic(), message)
+            reconciler.writes.failure(key, schedule, _LAUNCH_FAILED, always=True)
+            return reconciler.note_failure(key, schedule, message or _LAUNCH_FAILED)
         if result["status"] != "successful":
-            return self._reconciler.fail(key, schedule, message, totals)
+            return reconciler.fail(key, schedule, message, totals)
         try:
             again = parse_duration(record["requeueAfter"]) if "requeueAfter" in record else None
         except ValueError as error:
-            return self._reconciler.fail(
-                key, schedule, f"Unable to parse the period of requeue_after: {error}", totals
-            )
+            message = f"Unable to parse the period of requeue_after: {error}"
+            return reconciler.fail(key, schedule, message, totals)
         if again is None:
-            if schedule.finalizes:
-                writes.finalizer(key, schedule.uid, wanted=False)
-            writes.success(key, schedule.uid, totals)
-        return schedule.succeed(time.monotonic(), again)
+            self._store_success(key, schedule, totals)
+        schedule.succeed(time.monotonic(), again)
+        return reconciler.locks.leave(key)
+
+    def _store_success(self, key: Key, schedule: Schedule, totals: Json) -> None:
+        reconciler, hold = self._reconciler, self._term.dispatcher.hold(key)
+        if schedule.finalizes:
+            reconciler.writes.finalizer(key, schedule.uid, wanted=False)
+        reconciler.writes.success(key, schedule, totals)
+        # An idle operator leaves no Events, and a restart no flood of them.
+        if hold and not all(each.cause in (Cause.START, Cause.TIMER) for each in hold.triggers):
+            reconciler.notify(key, "RunSucceeded", f"It ran because {in_words(hold.triggers)}")

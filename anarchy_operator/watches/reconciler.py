@@ -1,25 +1,37 @@
 """Decides, for one watched object at a time, whether a run is due, and offers it to the dispatcher."""
 
 import logging
+import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import timedelta
 
+from anarchy_operator.kube.client import KubeClient
+from anarchy_operator.kube.events import EventRecorder
 from anarchy_operator.kube.workqueue import WorkQueue
 from anarchy_operator.plays.fence import Fence
-from anarchy_operator.plays.recent import RecentPlays
-from anarchy_operator.plays.target import Target
+from anarchy_operator.plays.locks import ASK_AGAIN_SECONDS, PlayLocks
 from anarchy_operator.plays.term import Term
+from anarchy_operator.plays.triggers import Cause, Trigger, Triggers, coalesce
+from anarchy_operator.plays.watchdog import CLAIM_MARGIN
 from anarchy_operator.plays.work import Group, Offer
+from anarchy_operator.resources.domain import Domain
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.times import format_interval, utc_now
+from anarchy_operator.settings import Settings
+from anarchy_operator.watches import conditions
 from anarchy_operator.watches.config import GVK
+from anarchy_operator.watches.dependents import Dependents
 from anarchy_operator.watches.kinds import WatchedKind
 from anarchy_operator.watches.objects import Key, Watched
+from anarchy_operator.watches.outlines import Outlines
+from anarchy_operator.watches.reads import Reads
 from anarchy_operator.watches.schedule import Schedule
 from anarchy_operator.watches.writes import ObjectWrites
 
 log = logging.getLogger(__name__)
+
+KILLED = "The run was canceled and its play killed"
 
 
 class Reconciler:
@@ -27,120 +39,185 @@ class Reconciler:
 
     def __init__(
         self,
+        client: KubeClient,
+        settings: Settings,
         kinds: Mapping[GVK, WatchedKind],
-        writes: ObjectWrites,
         term: Term,
         fence: Fence,
-        default_period: float,
+        writes: ObjectWrites,
+        events: EventRecorder,
     ) -> None:
         self.kinds = kinds
+        self.fence = fence
         self.writes = writes
         self.queue: WorkQueue[Key] = WorkQueue()
         self.schedules: dict[Key, Schedule] = {}
-        # Objects of which a dependent has changed since their last run began.
-        self.poked: set[Key] = set()
-        self._groups: Mapping[GVK, Group] = {}
+        self.groups: Mapping[GVK, Group] = {}
+        outlines = Outlines(client, Domain(settings.anarchy_domain), term.loops)
+        self.dependents = Dependents(outlines, settings.watch_namespace, self._trigger)
+        self.reads = Reads(client, outlines, self.queue.add, cluster_wide=not settings.watch_namespace)
+        longest_orphan = settings.lease_renew_deadline + settings.claim_timeout * CLAIM_MARGIN
+        self.locks = PlayLocks(client, term, longest_orphan)
+        self._settings = settings
         self._term = term
-        self._fence = fence
-        self._default_period = default_period
-        self._inherited: set[Key] = set()
+        self._events = events
+        self._on_gone: Callable[[str], None] = lambda _: None
+        # The triggers from dependents that no turn has taken yet.
+        self._inbox: dict[Key, Triggers] = {}
+        self._inbox_lock = threading.Lock()
+        # Why an object that has no schedule yet is not new.
+        self._not_new: dict[Key, Trigger] = {}
 
-    def start(self, groups: Mapping[GVK, Group], recent: RecentPlays, workers: int) -> None:
-        self._groups, self._recent = groups, recent
-        self._inherited = set(self._keys())
+    def start(self, on_gone: Callable[[str], None]) -> None:
+        """`on_gone` gets the UID of each object that is no longer ours."""
+        self._on_gone = on_gone
+        for kind in self.kinds.values():
+            for obj in kind.all():
+                if trigger := _trigger_at_start(obj):
+                    self._not_new[kind.key_of(obj.raw)] = trigger
         self._wake_all()
-        self._fence.start(self._wake_all)
-        self._term.loops.consume("watches", self.queue, self._reconcile, workers)
+        self.fence.start(self._wake_all)
+        self._term.loops.consume("watches", self.queue, self._reconcile, self._settings.reconcile_workers)
 
-    def poke(self, key: Key) -> None:
-        self.poked.add(key)
-        self.queue.add(key)
+    def period(self, obj: Watched) -> float:
+        return 0 if obj.problem else obj.period(self._settings.watches_reconcile_period)
+
+    def triggers(self, obj: Watched, schedule: Schedule) -> Triggers:
+        return schedule.triggers(obj, time.monotonic(), self.period(obj))
+
+    def blind_spots(self, key: Key) -> list[str]:
+        return self.dependents.problems(key.gvk) + self.reads.problems(key)
+
+    def catch_up(self, key: Key, obj: Watched, schedule: Schedule) -> None:
+        """Bring the schedule up to date with dependents, and with what people have asked for."""
+        with self._inbox_lock:
+            triggers = self._inbox.pop(key, ())
+        schedule.note(triggers, time.monotonic())
+        if schedule.take_orders(obj):
+            self.notify(key, "RunCanceled", "Someone canceled its current work")
+            if schedule.failures and not schedule.attempt:
+                self.writes.failure(key, schedule, schedule.last_failure)
 
     def fail(self, key: Key, schedule: Schedule, message: str, totals: Json | None = None) -> None:
         """However an attempt fails, the object says so, and the next one waits for the backoff."""
-        self.writes.failure(key, schedule.uid, message, totals or {})
+        self.writes.failure(key, schedule, message, totals)
+        self.note_failure(key, schedule, message)
+
+    def lose(self, key: Key, schedule: Schedule, because: str) -> None:
+        message = KILLED if schedule.killed else f"The run was lost: {because}"
+        self.writes.failure(key, schedule, message)
+        self.note_failure(key, schedule, message, "RunLost")
+
+    def note_failure(self, key: Key, schedule: Schedule, message: str, reason: str = "RunFailed") -> None:
+        self.notify(key, "RunCanceled" if schedule.canceled else reason, message, warning=True)
         schedule.fail(time.monotonic(), message)
+        self.locks.leave(key)
 
-    def describe(self, key: Key) -> str:
-        obj, schedule = self.kinds[key.gvk].cached(key), self.schedules.get(key)
-        if schedule and schedule.attempt and (hold := self._term.dispatcher.hold(key)):
-            return f"Running{' its finalizer' if schedule.finalizes else ''} on {hold.claim.slot.pod}"
-        if not obj:
-            return "It does not exist, or its namespace is not watched"
-        if cause := obj.why_skipped or obj.period_problem:
-            return cause
-        if wait := self._fence.wait:
-            return wait.message
-        if not schedule or schedule.due_since:
-            return self._term.dispatcher.why_queued(self._groups[key.gvk]).message
-        due = schedule.next_run(obj.period(self._default_period))
-        if due is None:
-            return "Waiting for a change"
-        when = format_interval(timedelta(seconds=max(0, due - time.monotonic())))
-        if schedule.failures:
-            return f"Trying again in {when}, after failure {schedule.failures}: {schedule.last_failure}"
-        cause = "the periodic run" if schedule.again_at is None else "the run that requeue_after asked for"
-        return f"Waiting for a change, or {when} for {cause}"
+    def notify(self, key: Key, reason: str, message: str, *, warning: bool = False) -> None:
+        """A line in the log, and an Event."""
+        log.log(
+            logging.WARNING if warning else logging.INFO, "%s: %s", reason, message, extra={"run": str(key)}
+        )
+        if obj := self.kinds[key.gvk].cached(key):
+            self._events.emit(obj.raw, reason, message, warning=warning)
 
-    def _keys(self) -> list[Key]:
-        return [kind.key_of(obj.raw) for kind in self.kinds.values() for obj in kind.all()]
+    def _trigger(self, key: Key, trigger: Trigger) -> None:
+        with self._inbox_lock:
+            self._inbox[key] = coalesce([*self._inbox.get(key, ()), trigger])
+        self.queue.add(key)
 
     def _wake_all(self) -> None:
-        for key in self._keys():
-            self.queue.add(key, low_priority=True)
+        for kind in self.kinds.values():
+            for obj in kind.all():
+                self.queue.add(kind.key_of(obj.raw), low_priority=True)
 
     def _reconcile(self, key: Key) -> float | None:
-        dispatcher, group = self._term.dispatcher, self._groups[key.gvk]
+        obj, dispatcher = self.kinds[key.gvk].cached(key), self._term.dispatcher
         if hold := dispatcher.hold(key):
-            if not (loss := hold.loss):
+            schedule = self.schedules.get(key)
+            if obj and schedule and schedule.uid == obj.uid:
+                self.catch_up(key, obj, schedule)
+            if not hold.loss:
                 return None
-            if (schedule := self.schedules.get(key)) and schedule.attempt == loss.attempt:
-                log.warning("The run of %s is lost: %s", key, loss.because)
-                self.fail(key, schedule, f"The run was lost: {loss.because}")
+            if schedule and schedule.attempt == hold.claim.attempt:
+                self.lose(key, schedule, hold.loss.because)
             dispatcher.release(key)
-        obj = self.kinds[key.gvk].cached(key)
         schedule = self._schedule(key, obj)
-        if not obj or not schedule or obj.why_skipped or self._fence.wait:
-            if schedule:
-                schedule.due_since = None
-            dispatcher.offer(key, None)
-            return None
-        triggered = key in self.poked or schedule.seen != obj.fingerprint
-        if problem := obj.period_problem:
-            dispatcher.offer(key, None)
-            if triggered or schedule.again_at is not None:
-                log.warning("Not running %s: %s", key, problem)
-                self.writes.failure(key, obj.uid, problem, {}, always=True)
-                self.poked.discard(key)
-                schedule.take_triggers(obj.fingerprint)
-            return None
-        due, now = schedule.next_run(obj.period(self._default_period)), time.monotonic()
-        if triggered or (due is not None and due <= now):
-            schedule.due_since = schedule.due_since or utc_now()
+        if not (obj and schedule) or obj.skipped or self.fence.wait:
+            return self._rest(key, schedule, None)
+        self.catch_up(key, obj, schedule)
+        schedule.note(self.reads.take_changes(key), time.monotonic())
+        if not (triggers := self.triggers(obj, schedule)):
+            return self._rest(key, schedule, schedule.next_run(self.period(obj)))
+        if problem := obj.problem:
+            schedule.generation, schedule.canceled = obj.metadata.get("generation"), False
+            self.writes.failure(key, schedule, problem.message, always=True)
+            self.notify(key, problem.reason, problem.message, warning=True)
+            schedule.begin(obj, None)
+            return self._rest(key, schedule, None)
+        return self._offer(key, obj, schedule, triggers)
+
+    def _rest(self, key: Key, schedule: Schedule | None, until: float | None) -> float | None:
+        if schedule:
+            schedule.due_since = None
+        self._term.dispatcher.offer(key, None)
+        self.locks.leave(key)
+        return None if until is None else until - time.monotonic()
+
+    def _offer(self, key: Key, obj: Watched, schedule: Schedule, triggers: Triggers) -> float | None:
+        since = schedule.due_since = schedule.due_since or utc_now()
+        dispatcher, timeouts = self._term.dispatcher, obj.lock_timeouts
+        if self.locks.line_up(key, obj.target, list(timeouts), lambda: self.queue.add(key)):
+            routine = schedule.is_routine(triggers)
             dispatcher.offer(
-                key,
-                Offer(
-                    key, group, Target.of(obj.raw), str(key), obj.uid, schedule.due_since, (), not triggered
-                ),
+                key, Offer(key, self.groups[key.gvk], obj.target, str(key), obj.uid, since, triggers, routine)
             )
             return None
-        schedule.due_since = None
         dispatcher.offer(key, None)
-        return None if due is None else due - now
+        if not (obstacle := self.locks.obstacle(key)):
+            return 0
+        lock, wait = obstacle
+        looks = [ASK_AGAIN_SECONDS] if self.locks.is_refused(key) else []
+        if timeout := timeouts[lock]:
+            looks.append(timeout - (utc_now() - since).total_seconds())
+            if looks[-1] <= 0:
+                schedule.begin(obj, None)
+                self.fail(
+                    key,
+                    schedule,
+                    f"Gave up after {format_interval(timedelta(seconds=timeout))}. {wait.message}",
+                )
+                return 0
+        self._events.emit(obj.raw, wait.reason, wait.message)
+        return min(looks, default=None)
 
     def _schedule(self, key: Key, obj: Watched | None) -> Schedule | None:
-        inherited = key in self._inherited
-        self._inherited.discard(key)
-        obj = obj if obj and (obj.selected or (obj.deleting and obj.has_finalizer)) else None
-        if (schedule := self.schedules.get(key)) and not (obj and obj.uid == schedule.uid):
-            self._recent.forget(self.schedules.pop(key).uid)
-        if not obj:
-            self.poked.discard(key)
+        """None for an object that is gone, or that the selector leaves out."""
+        is_ours = obj is not None and (obj.selected or (obj.deleting and obj.has_finalizer))
+        if (schedule := self.schedules.get(key)) and not (obj and is_ours and obj.uid == schedule.uid):
+            self._on_gone(self.schedules.pop(key).uid)
+            self.reads.replace(key, ())
+            self.locks.leave(key)
+        because = self._not_new.pop(key, None)
+        if not (obj and is_ours):
+            if obj:
+                self._not_new[key] = Trigger(Cause.EDIT, fields=("metadata.labels",))
+            with self._inbox_lock:
+                self._inbox.pop(key, None)
             return None
-        if not (schedule := self.schedules.get(key)):
-            schedule = self.schedules[key] = Schedule(obj.uid)
-            never_run = obj.watch.manage_status and not obj.conditions
-            # The run that every object gets from a new leader is routine, and must not hold up edits.
-            if inherited and not (obj.deleting or never_run):
-                schedule.seen, schedule.again_at = obj.fingerprint, time.monotonic()
-        return schedule
+        return self.schedules.get(key) or self.schedules.setdefault(key, Schedule.of(obj, because))
+
+
+def describe_loop(schedule: Schedule) -> str | None:
+    if not (trigger := schedule.loop):
+        return None
+    return f"It keeps triggering itself: each time it plays, {trigger}"
+
+
+def _trigger_at_start(obj: Watched) -> Trigger | None:
+    """None if it has never run. An edit that no leader saw must not wait behind routine runs."""
+    if obj.watch.manage_status and not obj.conditions:
+        return None
+    running = conditions.find(obj.conditions, "Running")
+    edited = "observedGeneration" in running and not obj.has_observed(running)
+    return Trigger(Cause.EDIT if edited else Cause.START)

@@ -15,7 +15,7 @@ from anarchy_operator.errors import Refusal
 MAX_METRICS = 1000
 _TYPES = ("counter", "gauge", "histogram", "summary")
 # These stand beside ours at the API's /metrics.
-_RESERVED = ("anarchy_", "process_")
+_RESERVED = ("anarchy_", "process_", "rest_client_requests", "leader_election_master_status")
 _GO_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 
 

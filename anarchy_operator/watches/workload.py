@@ -9,24 +9,29 @@ from pathlib import Path
 
 from anarchy_operator.errors import ClaimGone, StartupError, Unavailable
 from anarchy_operator.kube.client import KubeClient
+from anarchy_operator.kube.events import EventRecorder
 from anarchy_operator.kube.informer import Informer
 from anarchy_operator.kube.loops import LoopContext, Loops
 from anarchy_operator.plays.fence import Fence
 from anarchy_operator.plays.recent import RecentPlays
 from anarchy_operator.plays.term import Term, unsynced
+from anarchy_operator.plays.waits import Wait
 from anarchy_operator.plays.work import Group
 from anarchy_operator.pools.directory import RunnerDirectory
-from anarchy_operator.protocol import WATCHES_FEATURE, CheckInAnswer, ObjectId
+from anarchy_operator.protocol import WATCHES_FEATURE, CheckInAnswer, ObjectId, Read
 from anarchy_operator.resources.kinds import Json, Kind
 from anarchy_operator.resources.manifests import ManifestError
 from anarchy_operator.settings import Settings
 from anarchy_operator.watches.config import GVK, Watch, load_watches
-from anarchy_operator.watches.dependents import Dependents
+from anarchy_operator.watches.controller_metrics import ControllerMetrics
 from anarchy_operator.watches.kinds import WatchedKind
 from anarchy_operator.watches.metrics import WatchMetrics
 from anarchy_operator.watches.objects import Key
 from anarchy_operator.watches.plays import WatchPlays
+from anarchy_operator.watches.questions import Questions
 from anarchy_operator.watches.reconciler import Reconciler
+from anarchy_operator.watches.report import Answer, Report
+from anarchy_operator.watches.reporting import Reporter, empty_report
 from anarchy_operator.watches.writes import ObjectWrites
 
 log = logging.getLogger(__name__)
@@ -60,10 +65,9 @@ class _Leader:
     """What only the leader has."""
 
     term: Term
-    fence: Fence
     reconciler: Reconciler
-    dependents: Dependents
-    recent: RecentPlays
+    reporter: Reporter
+    questions: Questions
 
 
 class Watches:
@@ -87,6 +91,10 @@ class Watches:
         }
         self.metrics = WatchMetrics(self._kinds.values(), settings.openshift_build_commit)
         self.registry = self.metrics.registry
+        self._controller_metrics = ControllerMetrics(
+            self.registry, watches, settings.watches_reconcile_period
+        )
+        self._events = EventRecorder(client, "anarchy", ask_first=True)
         self._leader: _Leader | None = None
         # Runners that check in wait for this to count on, since they keep artifacts of objects.
         self._removals = 0
@@ -106,6 +114,7 @@ class Watches:
             self._awaited_install = f"{_INSTALLATION}. {failure}"
 
         loops.start("install", install)
+        self._events.start(loops)
         for kind in self._kinds.values():
             kind.start(loops, self._on_change)
 
@@ -120,15 +129,9 @@ class Watches:
     def lead(self, term: Term) -> None:
         settings = self._settings
         fence = Fence(term, self._runners.pods, settings.watches_runner, settings.claim_timeout)
-        reconciler = Reconciler(
-            self._kinds,
-            ObjectWrites(self._client, self._kinds, term, self.metrics.count_result),
-            term,
-            fence,
-            settings.watches_reconcile_period,
-        )
-        dependents = Dependents(self._client, settings.watch_namespace, term.loops, reconciler.poke)
-        plays = WatchPlays(reconciler, dependents, term, settings)
+        writes = ObjectWrites(self._client, self._kinds, term, self.metrics.count_result)
+        reconciler = Reconciler(self._client, settings, self._kinds, term, fence, writes, self._events)
+        plays = WatchPlays(reconciler, term, settings)
         groups = {
             gvk: Group(
                 str(gvk),
@@ -142,9 +145,14 @@ class Watches:
         }
         recent = RecentPlays(plays)
         term.dispatcher.observers += [recent, self.metrics]
-        self._leader = _Leader(term, fence, reconciler, dependents, recent)
+        self._controller_metrics.lead(term, groups)
+        reporter = Reporter(reconciler, recent, term)
+        questions = Questions(self._client, self._kinds, term, reporter.answer)
+        reconciler.groups = groups
+        self._leader = _Leader(term, reconciler, reporter, questions)
         term.loops.on_stop(self._step_down)
-        reconciler.start(groups, recent, settings.reconcile_workers)
+        reconciler.start(recent.forget)
+        questions.start()
 
     # For the dashboard.
 
@@ -157,22 +165,24 @@ class Watches:
         watched = self._kinds.get(_gvk(kind))
         return [obj.raw for obj in watched.all() if obj.selected or obj.has_finalizer] if watched else []
 
-    def describe(self, kind: Kind, namespace: str | None, name: str) -> str:
+    def report(self, kind: Kind, namespace: str | None, name: str) -> Report:
+        """Why it waits, why it ran, and its recent attempts."""
         if _gvk(kind) not in self._kinds:
-            return "Its kind is not watched"
-        leader = self._leader
-        return leader.reconciler.describe(_key(kind, namespace, name)) if leader else "Only the leader knows"
+            return empty_report(Wait("NotWatched", "Its kind is not watched"))
+        if not (leader := self._leader):
+            return empty_report(Wait("Unknown", "Only the leader knows"))
+        return leader.reporter.report(_key(kind, namespace, name))
+
+    def describe(self, kind: Kind, namespace: str | None, name: str) -> str:
+        return self.report(kind, namespace, name)["message"]
 
     def output(self, kind: Kind, namespace: str | None, name: str, offset: int) -> tuple[str, int, bool]:
-        leader, key = self._leader, _key(kind, namespace, name)
-        if not (leader and (schedule := leader.reconciler.schedules.get(key))):
-            return "", offset, False
-        return leader.recent.output(schedule.uid, leader.term.dispatcher.hold(key), offset)
-
-    def ansible_run(self, kind: Kind, namespace: str | None, name: str) -> object:
+        """The live or last run's masked output, the offset to go on from, and whether it is running."""
         leader = self._leader
-        schedule = leader.reconciler.schedules.get(_key(kind, namespace, name)) if leader else None
-        return leader.recent.ansible_run(schedule.uid) if leader and schedule else None
+        return leader.reporter.output(_key(kind, namespace, name), offset) if leader else ("", offset, False)
+
+    def answer(self, kind: Kind, namespace: str | None, name: str, offset: int, *, tasks: bool) -> Answer:
+        return self._leading().reporter.answer(_key(kind, namespace, name), offset, tasks)
 
     # For runners.
 
@@ -185,18 +195,30 @@ class Watches:
             return f"{leader.term.id}-{self._removals}"
 
         if set(terms) <= {leader.term.id}:
-            leader.fence.clear(pod)
+            leader.reconciler.fence.clear(pod)
             longest = min(self._settings.poll_timeout, _CHECK_IN_SECONDS)
             with self._removed:
                 self._removed.wait_for(lambda: objects is not None or now() != cursor, longest)
         return CheckInAnswer(cursor=now(), gone=list(filter(self._is_gone, objects or ())))
 
+    def note_pod_without_watches(self, pod: str) -> None:
+        if leader := self._leader:
+            leader.reconciler.fence.clear(pod)
+
     def follow_dependents(self, pod: str, attempt: str, kind: Kind, namespace: str) -> None:
-        leader = self._leading()
-        hold = leader.term.dispatcher.find(pod, lambda hold: hold.claim.attempt == attempt)
+        key = self._played_by(pod, attempt)
+        self._leading().reconciler.dependents.follow(self._kinds[key.gvk], kind, namespace)
+
+    def follow_reads(self, pod: str, attempt: str, reads: list[Read]) -> None:
+        key = self._played_by(pod, attempt)
+        if self._kinds[key.gvk].watch.watch_reads:
+            self._leading().reconciler.reads.replace(key, reads)
+
+    def _played_by(self, pod: str, attempt: str) -> Key:
+        hold = self._leading().term.dispatcher.find(pod, lambda hold: hold.claim.attempt == attempt)
         if not hold or not isinstance(hold.key, Key):
             raise ClaimGone("that run is no longer this runner's")
-        leader.dependents.follow(self._kinds[hold.key.gvk], kind, namespace)
+        return hold.key
 
     def _leading(self) -> _Leader:
         if not (leader := self._leader):
@@ -215,7 +237,9 @@ class Watches:
     def _on_change(self, key: Key, new: Json | None) -> None:
         if leader := self._leader:
             leader.reconciler.queue.add(key)
-            if not new:
+            if new:
+                leader.questions.look_at(key, self._kinds[key.gvk].view(new))
+            else:
                 self._note_removal()
 
     def _is_gone(self, wanted: ObjectId) -> bool:

@@ -9,12 +9,15 @@ from anarchy_operator.kube.errors import Conflict, KubeError, NotFound
 from anarchy_operator.plays.steps import Edit, edit_metadata, edit_status
 from anarchy_operator.plays.term import Term
 from anarchy_operator.plays.writer import Stale, Writer
+from anarchy_operator.resources.depth import too_deep
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.times import format_time, utc_now
 from anarchy_operator.watches import conditions
+from anarchy_operator.watches.conditions import Conditions, Stamp
 from anarchy_operator.watches.config import GVK
 from anarchy_operator.watches.kinds import WatchedKind
 from anarchy_operator.watches.objects import Key, Watched
+from anarchy_operator.watches.schedule import Schedule
 
 log = logging.getLogger(__name__)
 
@@ -48,31 +51,45 @@ class ObjectWrites:
             return self.finalizer(key, uid, wanted=True)
         if kind.watch.finalizer and (cached := kind.cached(key)) and not cached.has_finalizer:
             self.finalizer(key, uid, wanted=True)
-        return self._conditions(key, uid, conditions.started, unless_skipped=True)
 
-    def success(self, key: Key, uid: str, totals: Json) -> None:
+        def mark(obj: Watched) -> Conditions:
+            if obj.skipped or obj.problem:
+                return obj.conditions
+            return conditions.started(obj.conditions, _stamp(obj.metadata.get("generation")))
+
+        return self._conditions(key, uid, mark)
+
+    def success(self, key: Key, schedule: Schedule, totals: Json) -> None:
         if self._kinds[key.gvk].watch.manage_status:
-            self._conditions(key, uid, lambda old, now: conditions.succeeded(old, now, totals))
+            stamp = _stamp(schedule.generation)
+            self._conditions(
+                key, schedule.uid, lambda obj: conditions.succeeded(obj.conditions, stamp, totals)
+            )
             self._count(key.gvk, "succeeded")
 
-    def failure(self, key: Key, uid: str, message: str, totals: Json, *, always: bool = False) -> None:
+    def failure(
+        self, key: Key, schedule: Schedule, message: str, totals: Json | None = None, *, always: bool = False
+    ) -> None:
         """With `always`, even without `manageStatus`. Raises only what is worth waiting out."""
         if not (always or self._kinds[key.gvk].watch.manage_status):
             return
+        stamp, reason = _stamp(schedule.generation), "Canceled" if schedule.canceled else "Failed"
         try:
-            self._conditions(key, uid, lambda old, now: conditions.failed(old, now, message, totals))
+            self._conditions(
+                key,
+                schedule.uid,
+                lambda obj: conditions.failed(obj.conditions, stamp, message, totals, reason),
+            )
         except KubeError as error:
             if will_pass(error):
                 raise
             log.warning("Cannot write the status of %s: %s", key, error)
         self._count(key.gvk, "failed")
 
-    def _conditions(
-        self, key: Key, uid: str, transition: conditions.Transition, *, unless_skipped: bool = False
-    ) -> Watched | None:
+    def _conditions(self, key: Key, uid: str, new: Callable[[Watched], Conditions]) -> Watched | None:
         def change(obj: Watched) -> Edit | None:
-            new = transition(obj.conditions, format_time(utc_now()))
-            return None if unless_skipped and obj.why_skipped else edit_status(obj, {"conditions": new})
+            wanted = new(obj)
+            return None if wanted == obj.conditions else edit_status(obj, {"conditions": wanted})
 
         try:
             return self._rewrite(key, uid, change)
@@ -83,7 +100,7 @@ class ObjectWrites:
     def finalizer(self, key: Key, uid: str, *, wanted: bool) -> Watched | None:
         def change(obj: Watched) -> Edit | None:
             own = obj.watch.finalizer
-            if not own or obj.has_finalizer == wanted or (wanted and obj.why_skipped):
+            if not own or obj.has_finalizer == wanted or (wanted and (obj.skipped or obj.problem)):
                 return None
             others = [name for name in obj.finalizers if name != own.name]
             return edit_metadata(obj, finalizers=[*others, own.name] if wanted else others)
@@ -97,11 +114,16 @@ class ObjectWrites:
             if not ((informer := kind.informer(key)) and (obj := kind.cached(key)) and obj.uid == uid):
                 return None
             if edit := change(obj):
-                # Operator SDK's roles need not allow a patch.
+                # A project's Role need not allow a patch, but a PUT would drop what was too deep to read.
+                writer = Writer(self._client, [informer], self._term, by_put=not too_deep(obj.raw))
                 with suppress(Stale):
-                    return kind.view(Writer(self._client, [informer], self._term, by_put=True).write(edit))
+                    return kind.view(writer.write(edit))
             elif attempt:
                 return obj
             else:
                 informer.refresh(key.name, key.namespace)
         raise Conflict(f"{key} keeps changing", 409)
+
+
+def _stamp(generation: int | None) -> Stamp:
+    return Stamp(format_time(utc_now()), generation)

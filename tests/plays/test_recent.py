@@ -12,7 +12,8 @@ def test_the_last_play_keeps_its_tasks_and_says_what_is_cut_of_its_own_output():
                 group=SimpleNamespace(source=source),
                 target=SimpleNamespace(uid="u"),
                 claim=SimpleNamespace(attempt=attempt),
-                was_played=True,
+                **dict.fromkeys(("started", "ended", "outcome", "triggers")),
+                message="",
                 log=LiveLog(),
                 result={"output": "end\n", "outputLength": length, "ansibleRun": {"plays": [attempt]}},
             )
@@ -25,4 +26,4 @@ def test_the_last_play_keeps_its_tasks_and_says_what_is_cut_of_its_own_output():
     )
     assert recent.output("u", None, 1004)[0] == "end\n"
     assert recent.output("u", None, 1008)[0] == ""
-    assert (recent.ansible_run("u"), recent.ansible_run("other")) == ({"plays": ["2"]}, None)
+    assert (recent.ansible_run("u"), recent.ansible_run("other")) == ({"plays": ["2"]}, {})

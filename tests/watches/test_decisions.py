@@ -16,7 +16,7 @@ from anarchy_operator.execution.watches.preparation import inventory
 from anarchy_operator.execution.watches.snake_case import snake_case, snake_case_keys
 from anarchy_operator.resources.durations import parse_duration
 from anarchy_operator.watches import conditions
-from anarchy_operator.watches.schedule import Schedule
+from anarchy_operator.watches.conditions import Stamp
 from anarchy_operator.watches.user_metrics import Report, UserMetrics
 
 UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
@@ -100,31 +100,31 @@ def outline(found):
 
 def test_conditions_through_success_failure_and_a_host_error():
     other = {"type": "Other", "status": "True", "lastHeartbeatTime": "kept"}
-    found = conditions.succeeded(conditions.started([other], "t1"), "t2", {"ok": 1})
+    found = conditions.succeeded(conditions.started([other], Stamp("t1")), Stamp("t2"), {"ok": 1})
     assert outline(found[1:]) == [
         ("Running", "True", "Successful", "t1"),
         ("Successful", "True", "Successful", "t2"),
         ("Failure", "False", "", "t2"),
     ]
-    assert outline(conditions.failed(found, "t3", "why", {})[1:]) == [
+    assert outline(conditions.failed(found, Stamp("t3"), "why", {})[1:]) == [
         ("Running", "False", "Successful", "t1"),
         ("Successful", "False", "Successful", "t2"),
         ("Failure", "True", "Failed", "t3"),
     ]
-    found = conditions.started(found, "t3")
+    found = conditions.started(found, Stamp("t3"))
     assert outline(found[1:]) == [
         ("Failure", "False", "", "t2"),
         ("Successful", "False", "Successful", "t2"),
         ("Running", "True", "Running", "t1"),
     ]
-    assert conditions.started(found, "t4") == found
-    found = conditions.failed(found, "t4", "first", {"ok": 0})
+    assert conditions.started(found, Stamp("t4")) == found
+    found = conditions.failed(found, Stamp("t4"), "first", {"ok": 0})
     assert outline(found[1:]) == [
         ("Running", "False", "Running", "t1"),
         ("Failure", "True", "Failed", "t4"),
         ("Successful", "False", "", "t2"),
     ]
-    found = conditions.failed(conditions.started(found, "t5"), "t6", "second", {"ok": 2})
+    found = conditions.failed(conditions.started(found, Stamp("t5")), Stamp("t6"), "second", {"ok": 2})
     assert found[0] == other
     assert [found[-1][key] for key in ("message", "lastTransitionTime", "ansibleResult")] == [
         "second",
@@ -133,16 +133,22 @@ def test_conditions_through_success_failure_and_a_host_error():
     ]
 
 
-def test_retries_double_from_5_ms_to_1000_s_in_place_of_the_period_until_a_success():
-    schedule, delays = Schedule("uid"), []
-    for _ in range(20):
-        schedule.fail(0, "no")
-        delays.append(schedule.next_run(period=60))
-    assert delays[:3] + delays[-2:] == [0.005, 0.01, 0.02, 1000, 1000]
-    schedule.succeed(10)
-    assert (schedule.next_run(period=60), schedule.next_run(period=0)) == (70, None)
-    schedule.fail(0, "no")
-    assert schedule.next_run(period=60) == 0.005
+def test_the_observed_generation_follows_each_run_and_its_absence_causes_no_write():
+    def generations(found):
+        return {each["type"]: each.get("observedGeneration") for each in found}
+
+    found = conditions.succeeded(conditions.started([], Stamp("t", 1)), Stamp("t", 1), {"ok": 1})
+    found = conditions.started(found, Stamp("t", 2))
+    assert generations(found) == {"Running": 2, "Successful": 1, "Failure": 1}
+    assert generations(conditions.started(found, Stamp("t", 3)))["Running"] == 3
+    assert set(generations(conditions.succeeded(found, Stamp("t", 2), {"ok": 1})).values()) == {2}
+
+    def pruned(found):
+        return [{key: value for key, value in each.items() if key != "observedGeneration"} for each in found]
+
+    assert conditions.started(pruned(found), Stamp("t", 3)) == pruned(found)
+    failure = pruned(conditions.failed(found, Stamp("t", 2), "why", None))
+    assert conditions.failed(failure, Stamp("later", 2), "why", None) == failure
 
 
 @pytest.mark.parametrize(

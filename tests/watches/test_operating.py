@@ -1,25 +1,22 @@
 """Whole operators: flags and limits, the example beside governors, and runner pods across a leader change."""
 
 import json
-import os
 import re
 import shutil
 import signal
 import subprocess
 import sys
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 import requests
 
-from anarchy_operator.local.process import free_port
-from anarchy_operator.resources.kinds import DEPLOYMENT, LEASE, POD, SERVICE
+from anarchy_operator.resources.kinds import DEPLOYMENT, LEASE, SERVICE
 from anarchy_operator.resources.manifests import read_manifests
 from tests.support.cluster import REPOSITORY, install_rbac
-from tests.support.hand_runner import HandRunner
 from tests.support.space import name_of
 from tests.support.waiting import wait_for
+from tests.watches.scaled_out import ScaledOut
 from tests.watches.sites import CONFIG_MAP, SDK, Site, conditions
 
 EXAMPLE = REPOSITORY / "examples/memcached"
@@ -113,65 +110,6 @@ def test_the_example_beside_governors(site):
     handler = {"tasks": [{"anarchy_subject_update": {"status": {"core": "{{ ansible_version.minor }}"}}}]}
     subject = space.subject(space.governor({"subjectEventHandlers": {"create": handler}}))
     assert int(space.wait_status(subject, "core")) >= 19
-
-
-class ScaledOut:
-    """An operator whose watches go to a pool that the test staffs."""
-
-    def __init__(self, site):
-        self.site = site
-        site.watch(PLAIN)
-        install_rbac(site.plane, site.namespace, "scaled-out")
-        self.kubeconfig = site.grant(("", "configmaps"), account="anarchy")
-        self.port = free_port()
-        self.hand = HandRunner(
-            site.space, f"http://127.0.0.1:{self.port}", headers={"X-Anarchy-Features": "watches"}
-        )
-
-    def start(self):
-        operator = self.site.start(
-            self.kubeconfig,
-            *("serve", "--watches-file", "watches.yaml"),
-            wait=False,
-            ANARCHY_API_BIND=f"127.0.0.1:{self.port}",
-            ANARCHY_RUNNING_ALL_IN_ONE="false",
-            CLAIM_TIMEOUT="60",
-            POLL_TIMEOUT="1",
-            RUNNER_IMAGE="anarchy:test",
-            WATCHES_RUNNER=self.hand.pool,
-        )
-        operator.url = self.hand.url
-        return operator.wait_until_leading()
-
-    @contextmanager
-    def real_runner(self):
-        site, hand = self.site, self.hand
-        site.space.patch(POD, hand.pod, {"status": {"phase": "Running"}}, "status")
-        variables = {
-            "ANARCHY_URL": hand.url,
-            "KUBECONFIG": str(site.grant(("", "configmaps"), account="runner")),
-            "POD_NAME": hand.pod,
-            "RUNNER_NAME": hand.pool,
-            "RUNNER_TOKEN": hand.token,
-            "DRAIN_TIMEOUT": "0",
-            "WATCHES_FILE": "watches.yaml",
-        }
-        command = [sys.executable, REPOSITORY / "runner.py"]
-        with subprocess.Popen(
-            command, env=os.environ | site.settings | variables, cwd=site.project
-        ) as process:
-            try:
-                yield process
-            finally:
-                process.send_signal(signal.SIGCONT)
-                process.terminate()
-
-    def standing(self, obj):
-        site = self.site
-        url = f"{self.hand.url}/logs/watched/plains.{site.group}/{name_of(obj)}?namespace={site.namespace}"
-        return requests.get(
-            url, headers={"X-Anarchy-Kubernetes-Token": self.site.plane.admin_token}, timeout=10
-        ).json()
 
 
 def test_priorities_and_backoff(site, full_size):

@@ -10,7 +10,12 @@ from anarchy_operator.execution.engines.interface import Play
 from anarchy_operator.execution.environments import Environments
 from anarchy_operator.execution.folders import write_private
 from anarchy_operator.execution.governors.variables import assignment_secrets, play_variables
-from anarchy_operator.execution.player import PreparedPlay, Workspace, write_local_inventory
+from anarchy_operator.execution.player import (
+    PreparedPlay,
+    Workspace,
+    trigger_variables,
+    write_local_inventory,
+)
 from anarchy_operator.execution.plugins.exchange import Context
 from anarchy_operator.execution.recorder import Recorder
 from anarchy_operator.execution.requirements import Requirements
@@ -72,6 +77,7 @@ class GovernorPlays:
             (folder / "project/playbooks").symlink_to(self._playbooks)
         write_private(folder / "project/playbook.json", json.dumps(_playbook(assignment)))
         variables = play_variables(assignment, self._runner_variables(attempt, folder / "output"))
+        variables |= trigger_variables(attempt)
         write_private(folder / "inventory/group_vars/all.yml", variables_file(variables))
 
     def _untracked_attempt(self) -> Attempt:

@@ -11,12 +11,19 @@ from pathlib import Path
 from anarchy_operator.execution.engines.interface import Play
 from anarchy_operator.execution.folders import write_private
 from anarchy_operator.execution.output import PlayOutput
-from anarchy_operator.execution.player import NotPlayable, PreparedPlay, Workspace, write_local_inventory
+from anarchy_operator.execution.player import (
+    NotPlayable,
+    PreparedPlay,
+    Workspace,
+    trigger_variables,
+    write_local_inventory,
+)
 from anarchy_operator.execution.recorder import Recorder
 from anarchy_operator.execution.untrusted import variables_file
 from anarchy_operator.execution.watches.artifacts import ObjectFolders, run_artifacts
 from anarchy_operator.execution.watches.environment import ProjectEnvironment
 from anarchy_operator.execution.watches.proxy import Proxy, Session
+from anarchy_operator.execution.watches.reads import ReadLog
 from anarchy_operator.execution.watches.reporter import WatchReporter
 from anarchy_operator.execution.watches.variables import extra_vars, id_of
 from anarchy_operator.protocol import Result, WatchAssignment, WatchPlay
@@ -72,7 +79,7 @@ class WatchPlays:
         output.masker.add([session.secret])
         output.masker.learn(watch["object"])
         try:
-            variables = extra_vars(watch)
+            variables = extra_vars(watch) | trigger_variables(assignment["attempt"])
         except ValueError as error:
             recorder.complete(result := Result(rc=1, status="failed", statusMessage=str(error)))
             raise NotPlayable(result) from None
@@ -102,6 +109,8 @@ class WatchPlays:
                 artifacts=artifacts,
             )
             yield PreparedPlay(play, recorder, recorder.complete, names_every_failure=True)
+            if session.reads and not workspace.stop.is_set():
+                self._reporter.report_reads(assignment["attempt"]["id"], session.reads.reads())
             if watch["debugLogs"]:
                 with suppress(OSError):
                     text = output.clean((artifacts / "stdout").read_text(errors="replace"))
@@ -115,7 +124,8 @@ class WatchPlays:
             return self._reporter.report_dependent(attempt["id"], kind, namespace)
 
         owner = id_of(watch["object"]) if watch["injectOwner"] else None
-        return Session(owner, known, report, attempt["playTimeout"], on_secrets=output.masker.learn)
+        reads = ReadLog() if watch.get("watchReads") else None
+        return Session(owner, known, report, attempt["playTimeout"], output.masker.learn, reads)
 
 
 def inventory(inherited: Mapping[str, str], own_python: Path, hosts: Path) -> str:

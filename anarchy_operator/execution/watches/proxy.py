@@ -14,6 +14,7 @@ import urllib3
 
 from anarchy_operator.execution.watches.marking import Marking, metadata_of, parsed
 from anarchy_operator.execution.watches.ownership import Address, is_marked_for_kind
+from anarchy_operator.execution.watches.reads import ReadLog
 from anarchy_operator.execution.watches.relay import Outgoing, Relay, Streams, send
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.discovery import ServedKind, served_kinds
@@ -41,6 +42,7 @@ class Session:
     timeout: float
     # Gets each answer that may hold a Secret's data or a token, to mask these in the play's output.
     on_secrets: Callable[[str], None]
+    reads: ReadLog | None = None
     secret: str = field(default_factory=lambda: secrets.token_hex(24), repr=False)
     streams: Streams = field(default_factory=Streams)
     reported: set[tuple[Kind, str]] = field(default_factory=set)
@@ -108,18 +110,27 @@ class Proxy:
             outgoing = _inspecting(outgoing, session)
         is_for_one = address and (bool(address.name) != (request.command == "POST")) and "watch" not in query
         kind = self._kind_at(address) if session.owner and address and is_for_one else None
+        is_logged = is_for_one and address and ReadLog.covers(address) and "dryRun" not in query
+        reads = session.reads if is_logged else None
+
+        def answer(response: urllib3.BaseHTTPResponse, data: bytes) -> None:
+            if reads and address:
+                reads.note(request.command, address, response.status, data)
+            send(request, response, data)
+
+        if reads and "protobuf" in outgoing.headers.get("Accept", ""):
+            outgoing = outgoing.accepting_json()
         if session.owner and address and kind:
             if request.command in ("POST", "PUT", "PATCH"):
                 marking = Marking(self._client, self._relay, session.owner, kind, address, outgoing)
-                return send(request, *self._write(session, marking, is_dry_run="dryRun" in query))
+                return answer(*self._write(session, marking, is_dry_run="dryRun" in query))
             if request.command == "GET" and session.follows(kind):
                 response = self._relay.fetch(outgoing)
                 if is_marked_for_kind(session.owner, metadata_of(parsed(response.data))):
                     session.note_dependent(kind, address.namespace)
-                return send(request, response, response.data)
-        if outgoing.inspect and not _is_watch(request.path):
-            response = self._relay.fetch(outgoing)
-            return send(request, response, response.data)
+                return answer(response, response.data)
+        if reads or (outgoing.inspect and not _is_watch(request.path)):
+            return answer(response := self._relay.fetch(outgoing), response.data)
         return self._relay.stream(request, outgoing, session.streams)
 
     def _write(

@@ -9,9 +9,10 @@ from contextlib import contextmanager
 from dataclasses import asdict
 
 from anarchy_operator.execution.client import OperatorClient, OperatorError
+from anarchy_operator.execution.player import NotPlayable
 from anarchy_operator.execution.watches.artifacts import ObjectFolders
 from anarchy_operator.listener import Handler
-from anarchy_operator.protocol import CheckIn, CheckInAnswer, ObjectId
+from anarchy_operator.protocol import CheckIn, CheckInAnswer, ObjectId, Read, Result
 from anarchy_operator.resources.kinds import Kind
 
 log = logging.getLogger(__name__)
@@ -20,6 +21,9 @@ log = logging.getLogger(__name__)
 _PAUSE = 0.5
 _CHECK_IN_TIMEOUT = 30.0
 _REPORT_TIMEOUT = 10.0
+_REPORT_TRIES = 3
+# A new leader's first assignment may overtake its answer to our check-in.
+_NEW_TERM_SECONDS = 5.0
 
 
 class WatchReporter:
@@ -27,17 +31,25 @@ class WatchReporter:
         self._client = client
         self._folders = folders
         self._terms: list[str] = []
+        # The term of the leader last heard from. Until one is, it is empty, and no leader counts us as clear.
+        self._leader = ""
+        self._changed = threading.Condition()
 
     def start(self) -> None:
         threading.Thread(target=self._keep_checking_in, name="check-in", daemon=True).start()
 
     @contextmanager
     def playing_for(self, term: str) -> Iterator[None]:
-        self._terms.append(term)
+        """An assignment can be on its way while we tell the next leader that we play for no earlier one."""
+        with self._changed:
+            if not self._changed.wait_for(lambda: self._leader in ("", term), _NEW_TERM_SECONDS):
+                raise NotPlayable(Result(rc=1, status="lost", statusMessage="It came from a former leader"))
+            self._terms.append(term)
         try:
             yield
         finally:
-            self._terms.remove(term)
+            with self._changed:
+                self._terms.remove(term)
 
     def report_dependent(self, attempt: str, kind: Kind, namespace: str) -> bool:
         """Returns whether the operator has heard. If not, the play's next request of the kind tries again."""
@@ -48,6 +60,17 @@ class WatchReporter:
             log.warning("Cannot have %s watched as dependents: %s", kind.resource, error)
             return False
         return True
+
+    def report_reads(self, attempt: str, reads: list[Read]) -> None:
+        for tries_left in reversed(range(_REPORT_TRIES)):
+            try:
+                self._client.post("/watches/reads", {"attempt": attempt, "reads": reads}, _REPORT_TIMEOUT)
+                return
+            except OperatorError as error:
+                if not tries_left or error.status in (400, 410):
+                    log.warning("Cannot have what a play read watched: %s", error)
+                    return
+                time.sleep(_PAUSE)
 
     def pass_on_metric(self, request: Handler) -> None:
         """Answers on the port that `osdk_metric` posts to."""
@@ -66,7 +89,8 @@ class WatchReporter:
     def _keep_checking_in(self) -> None:
         cursor, must_ask = "", True
         while True:
-            body = CheckIn(terms=list(self._terms), cursor=cursor)
+            with self._changed:
+                body = CheckIn(terms=[*self._terms, self._leader], cursor=cursor)
             if must_ask:
                 body["objects"] = self._folders.objects()
             try:
@@ -80,4 +104,13 @@ class WatchReporter:
                 else:
                     must_ask = answer["cursor"] != cursor
                 cursor = answer["cursor"]
+                if self._hear_of(cursor.partition("-")[0]):
+                    continue
             time.sleep(_PAUSE)
+
+    def _hear_of(self, term: str) -> bool:
+        """Returns whether that is a new leader, which is waiting for our next check-in."""
+        with self._changed:
+            earlier, self._leader = self._leader, term
+            self._changed.notify_all()
+        return earlier != term

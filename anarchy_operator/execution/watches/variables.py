@@ -30,4 +30,7 @@ def extra_vars(play: WatchPlay) -> Json:
         data = {key: Data(obj[key], sparingly=True) for key in ("metadata", "status") if key in obj}
         supplied = parameters | unconverted | {whole: obj | data}
     meta = Data({"name": own.name, "namespace": own.namespace}, sparingly=True)
-    return {**supplied, "ansible_operator_meta": meta, **play["vars"]}
+    own_variables = {"ansible_operator_meta": meta}
+    if "lastSuccessfulSpec" in play:
+        own_variables["anarchy_last_successful_spec"] = Data(play["lastSuccessfulSpec"], sparingly=True)
+    return {**supplied, **own_variables, **play["vars"]}

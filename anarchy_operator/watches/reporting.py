@@ -1,0 +1,126 @@
+"""Puts together what the leader knows of a watched object: why it waits, why it ran, what it printed."""
+
+import time
+from datetime import timedelta
+
+from anarchy_operator.plays.recent import PastAttempt, RecentPlays
+from anarchy_operator.plays.term import Term
+from anarchy_operator.plays.triggers import Triggers
+from anarchy_operator.plays.waits import Wait
+from anarchy_operator.plays.work import Hold
+from anarchy_operator.resources.kinds import Json
+from anarchy_operator.resources.times import format_interval, format_precise_time, utc_now
+from anarchy_operator.watches.objects import Key, Watched
+from anarchy_operator.watches.reconciler import Reconciler, describe_loop
+from anarchy_operator.watches.report import Answer, AttemptReport, Report
+from anarchy_operator.watches.schedule import Schedule
+
+
+class Reporter:
+    """Reads without taking an object's turn, so a play that is slow to start holds up no answer."""
+
+    def __init__(self, reconciler: Reconciler, recent: RecentPlays, term: Term) -> None:
+        self._reconciler = reconciler
+        self._recent = recent
+        self._dispatcher = term.dispatcher
+
+    def answer(self, key: Key, offset: int | None, tasks: bool) -> Answer:
+        """With an offset, also the output from there on."""
+        report = self.report(key)
+        answer = Answer(report=report, standing=report["message"])
+        if offset is not None:
+            answer["text"], answer["offset"], answer["running"] = self.output(key, offset)
+        if tasks and (schedule := self._reconciler.schedules.get(key)):
+            answer["ansibleRun"] = self._recent.ansible_run(schedule.uid)
+        return answer
+
+    def output(self, key: Key, offset: int) -> tuple[str, int, bool]:
+        schedule = self._reconciler.schedules.get(key)
+        return self._recent.output(schedule.uid, self._hold(key), offset) if schedule else ("", offset, False)
+
+    def report(self, key: Key) -> Report:
+        reconciler = self._reconciler
+        obj, hold = reconciler.kinds[key.gvk].cached(key), self._hold(key)
+        schedule = reconciler.schedules.get(key) or (obj and Schedule.of(obj))
+        if not obj or not schedule:
+            return empty_report(Wait("NotWatched", "It does not exist, or its namespace is not watched"))
+        past = self._recent.attempts(schedule.uid)
+        attempts = [_past(each) for each in past]
+        if hold and schedule.attempt and not hold.starting:
+            attempts.append(_in_progress(hold))
+            triggers = hold.triggers
+            ending = (
+                ", and being killed" if schedule.killed else ", and canceled" if schedule.canceled else ""
+            )
+            what = f"Running{' its finalizer' * schedule.finalizes} on {hold.claim.slot.pod}{ending}"
+            wait = Wait("Running", what)
+        else:
+            triggers = () if obj.skipped else reconciler.triggers(obj, schedule)
+            wait = self._wait(key, obj, schedule, triggers)
+        return Report(
+            reason=wait.reason,
+            message=wait.message,
+            triggers=_as_json(triggers),
+            failures=schedule.failures,
+            error=schedule.last_failure,
+            selfTriggering=describe_loop(schedule) or "",
+            warnings=reconciler.blind_spots(key),
+            attempts=attempts,
+        )
+
+    def _hold(self, key: Key) -> Hold | None:
+        hold = self._dispatcher.hold(key)
+        return hold if hold and not hold.loss else None
+
+    def _wait(self, key: Key, obj: Watched, schedule: Schedule, triggers: Triggers) -> Wait:
+        reconciler = self._reconciler
+        if wait := obj.skipped or obj.problem or reconciler.fence.wait:
+            return wait
+        if obstacle := reconciler.locks.obstacle(key):
+            return obstacle[1]
+        if triggers or schedule.attempt:
+            return self._dispatcher.why_queued(reconciler.groups[key.gvk], obj.target)
+        due = schedule.next_run(reconciler.period(obj))
+        when = format_interval(timedelta(seconds=max(0, (due or 0) - time.monotonic())))
+        cause = "the periodic run" if schedule.again_at is None else "the run that requeue_after asked for"
+        idle = "Waiting for a change" if due is None else f"Waiting for a change, or {when} for {cause}"
+        if not schedule.failures:
+            return Wait("Idle", idle)
+        if schedule.canceled:
+            return Wait("Canceled", f"Its run was canceled. {idle}")
+        failure = f"after failure {schedule.failures}: {schedule.last_failure[:500]}"
+        return Wait("RunFailed", f"Trying again in {when}, {failure}")
+
+
+def empty_report(wait: Wait) -> Report:
+    return Report(
+        reason=wait.reason,
+        message=wait.message,
+        triggers=[],
+        failures=0,
+        error="",
+        selfTriggering="",
+        warnings=[],
+        attempts=[],
+    )
+
+
+def _past(attempt: PastAttempt) -> AttemptReport:
+    return AttemptReport(
+        start=format_precise_time(attempt.started),
+        end=format_precise_time(attempt.ended),
+        outcome=attempt.outcome,
+        message=attempt.message,
+        triggers=_as_json(attempt.triggers),
+    )
+
+
+def _in_progress(hold: Hold) -> AttemptReport:
+    start = format_precise_time(utc_now() - timedelta(seconds=time.monotonic() - hold.started))
+    return AttemptReport(
+        start=start, end=None, outcome="running", message="", triggers=_as_json(hold.triggers)
+    )
+
+
+def _as_json(triggers: Triggers) -> list[Json]:
+    return [trigger.to_json() for trigger in triggers]

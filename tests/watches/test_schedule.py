@@ -1,0 +1,130 @@
+"""What makes a watched object's run due, and what is said of why."""
+
+import pytest
+
+from anarchy_operator.plays.backoff import Backoff
+from anarchy_operator.plays.triggers import Cause, Trigger, changed_fields, coalesce, in_words
+from anarchy_operator.watches.config import GVK, Lock, Watch
+from anarchy_operator.watches.objects import Watched
+from anarchy_operator.watches.outlines import fields_changed, has_changed, outline
+from anarchy_operator.watches.schedule import Schedule
+from tests.support.space import DOMAIN
+
+DRIFT = Trigger(Cause.DEPENDENT, "changed", "Deployment", "n", "web", ("spec.replicas",))
+
+
+def watched(generation=1, spec=None, annotations=None, conditions=(), **watch):
+    metadata = {"name": "a", "uid": "1", "generation": generation, "annotations": annotations}
+    raw = {"metadata": metadata, "spec": spec, "status": {"conditions": list(conditions)}}
+    return Watched(DOMAIN, Watch(GVK("g", "v1", "Thing"), None, **watch), raw)
+
+
+def why(schedule, obj, now=0, period=60):
+    return in_words(schedule.triggers(obj, now, period))
+
+
+def test_each_run_says_why_it_is_due():
+    obj = watched(spec={"size": 1, "disk": {"type": "a"}})
+    schedule = Schedule.of(obj)
+    assert why(schedule, obj) == "it was created"
+    schedule.begin(obj, "one")
+    schedule.succeed(0)
+    assert (why(schedule, obj, 59), why(schedule, obj, 60)) == ("", "its reconcile period passed")
+
+    obj = watched(2, {"size": 1, "disk": {"type": "b"}, "new": []})
+    schedule.note([DRIFT], 10)
+    assert why(schedule, obj) == (
+        "it was edited (spec.disk.type, spec.new); its dependent Deployment web was changed (spec.replicas)"
+    )
+    schedule.begin(obj, "two")
+    schedule.fail(10, "no")
+    assert schedule.successful_spec == {"size": 1, "disk": {"type": "a"}}
+    assert why(schedule, obj, 11) == "it is retried after failure 1"
+    assert why(schedule, watched(2, obj.spec, {DOMAIN.rerun_annotation: "x"})) == "someone asked for a retry"
+    schedule.begin(obj, "three")
+    schedule.succeed(20, requeue_after=5)
+    assert (why(schedule, obj, 24), why(schedule, obj, 25)) == ("", "requeue_after asked for it")
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [({}, [0.005, 0.01, 0.02, 1000, 1000]), ({"backoff": Backoff(2, 30)}, [2, 4, 8, 30, 30])],
+)
+def test_retries_double_in_place_of_the_period_until_a_success(options, expected):
+    obj = watched(**options)
+    schedule, delays = Schedule.of(obj), []
+    for _ in range(20):
+        schedule.begin(obj, "attempt")
+        schedule.fail(0, "no")
+        delays.append(schedule.next_run(period=60))
+    assert delays[:3] + delays[-2:] == expected
+    schedule.begin(obj, "attempt")
+    schedule.succeed(10)
+    assert (schedule.next_run(period=60), schedule.next_run(period=0)) == (70, None)
+    schedule.fail(0, "no")
+    assert schedule.next_run(period=60) == expected[0]
+
+
+def test_a_new_leader_knows_the_successful_spec_only_if_it_is_the_current_one():
+    success = {"type": "Successful", "status": "True", "observedGeneration": 2}
+    known = [
+        Schedule.of(watched(number, {"a": 1}, conditions=[success])).successful_spec for number in (2, 3)
+    ]
+    assert known == [{"a": 1}, None]
+
+
+def test_an_object_triggers_itself_only_while_each_play_is_followed_at_once_by_another():
+    obj = watched()
+    schedule, seen = Schedule.of(obj), []
+    for start, triggered_at in ((0, 1), (2, 3.5), (4, 30), (30, 31), (32, 33), (34, 35), (36, None)):
+        schedule.begin(obj, "attempt")
+        schedule.succeed(start + 1)
+        schedule.note([DRIFT] if triggered_at else [], triggered_at)
+        seen.append(schedule.loop)
+        if schedule.loop:
+            assert schedule.is_routine((DRIFT,))
+            assert not schedule.is_routine((Trigger(Cause.EDIT), DRIFT))
+    assert seen == [None, None, None, None, None, DRIFT, None]
+
+
+def test_a_cancel_gives_up_retries_and_dependents_but_no_edit():
+    obj = watched()
+    schedule = Schedule.of(obj)
+    schedule.begin(obj, "attempt")
+    canceled = watched(annotations={DOMAIN.kill_annotation: "1"})
+    assert (schedule.take_orders(canceled), schedule.killed) == (True, True)
+    schedule.note([DRIFT], 0)
+    schedule.fail(1, "killed")
+    assert (why(schedule, canceled, 60), why(schedule, canceled, 61)) == ("", "its reconcile period passed")
+    assert why(schedule, watched(2, {"a": 1})) == "it was edited (spec.a)"
+    assert not schedule.take_orders(canceled)
+    assert not schedule.take_orders(obj)
+    assert not Schedule.of(canceled).take_orders(canceled)
+
+
+def test_a_locks_key_comes_from_the_spec():
+    locks = (Lock("dns"), Lock("account", "id", 30))
+    assert watched(spec={"id": 0}, locks=locks).lock_timeouts == {"dns": 0, "account/0": 30}
+    for spec in (None, {"id": ""}, {"id": ["a"]}):
+        assert watched(spec=spec, locks=locks).problem.message == "Lock account needs text in spec.id"
+
+
+def test_triggers_are_merged_and_bounded():
+    other = Trigger(Cause.DEPENDENT, "deleted", "Deployment", "n", "web", ("metadata.labels.a",))
+    [merged] = coalesce([DRIFT, other])
+    assert (merged.detail, merged.fields) == ("deleted", ("metadata.labels.a", "spec.replicas"))
+    crowd = coalesce([*(Trigger(Cause.READ, name=str(n)) for n in range(99)), Trigger(Cause.DELETE)])
+    assert (len(crowd), crowd[0].cause) == (10, Cause.DELETE)
+    assert changed_fields({"a": {}, "b": 1}, {"b": {"c": 1}}) == ("a", "b")
+
+
+def test_a_dependents_outline_names_fields_and_keeps_no_value():
+    def secret(password, **annotations):
+        owner = {"apiVersion": "g/v1", "kind": "Thing", "name": "a"}
+        metadata = {"name": "s", "ownerReferences": [owner], "annotations": annotations}
+        return outline(DOMAIN, {"metadata": metadata, "data": {"user": "dXNlcg==", "password": password}})
+
+    first = secret("Zmlyc3Q=", note="Zmlyc3Q=")
+    assert "Zmlyc3Q=" not in str(first)
+    assert fields_changed(first, secret("b3RoZXI=", note="Zmlyc3Q=")) == ("data.password",)
+    assert not has_changed(first, secret("Zmlyc3Q=", note="Zmlyc3Q=", **{f"{DOMAIN.question_prefix}1": ""}))
