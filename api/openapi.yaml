@@ -345,8 +345,16 @@ paths:
     get:
       operationId: findMissingPrograms
       tags: [operation]
-      summary: Under `missing`, the programs that governors' tasks call and this replica's image lacks
-      responses: {"200": *ok}
+      summary: The programs that governors' tasks call and this replica's image lacks
+      responses:
+        "200":
+          description: Their names
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [missing]
+                properties: {missing: {type: array, items: {type: string}}}
   /metrics:
     get:
       operationId: readMetrics

@@ -82,11 +82,10 @@ class Predecessor:
             log.warning(warning)
 
     def _remove_pool_deployments(self) -> None:
-        """v0.25 makes its own runner pods, and would delete a Deployment's as fast as they are replaced."""
         client, domain = self._client, self._domain
         for deployment in client.list(DEPLOYMENT, client.namespace, label_selector=domain.runner_label):
             metadata = deployment["metadata"]
-            if any(owner["kind"] == domain.runners.name for owner in metadata.get("ownerReferences", ())):
+            if v025.is_pool_deployment(deployment, domain):
                 client.delete(DEPLOYMENT, client.namespace, metadata["name"], propagation="Background")
                 log.info("Deleted Deployment %s, to make way for Anarchy v0.25", metadata["name"])
 
