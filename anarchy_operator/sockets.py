@@ -1,6 +1,7 @@
 """What every port that we serve needs: both IP families, and a limit on waiting for a slow client."""
 
 import errno
+import io
 import select
 import socket
 import time
@@ -43,6 +44,24 @@ def bind_address(address: str, purpose: str) -> socket.socket:
         return bound_socket(host, int(port))
     except OSError as error:
         raise StartupError(f"Cannot listen on {address} ({purpose}): {error.strerror or error}") from None
+
+
+class OneRequestReader(io.RawIOBase):
+    """The deadline for a connection that has a thread of its own and serves one request, also over TLS."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection = connection
+        self._deadline = time.monotonic() + READ_SECONDS
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: "WriteableBuffer") -> int:
+        remaining = self._deadline - time.monotonic()
+        if remaining <= 0:
+            raise TimeoutError("the client did not send its request in time")
+        self._connection.settimeout(remaining)
+        return self._connection.recv_into(buffer)
 
 
 class ClientSocket(socket.socket):

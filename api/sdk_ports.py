@@ -1,5 +1,6 @@
 """The probe and metrics ports that an Operator SDK Deployment expects, served by the API's own views."""
 
+import io
 import socket
 import threading
 
@@ -9,7 +10,7 @@ from werkzeug.serving import WSGIRequestHandler, generate_adhoc_ssl_context, mak
 from anarchy_operator.controller.operator import Operator
 from anarchy_operator.errors import Denied, Unauthenticated
 from anarchy_operator.settings import Settings
-from anarchy_operator.sockets import bind_address
+from anarchy_operator.sockets import OneRequestReader, bind_address
 from api import health, metrics
 from api.errors import error_response
 from api.inputs import bearer_token, current_operator
@@ -54,7 +55,8 @@ def _app(name: str, operator: Operator) -> Flask:
 
 
 def _require_rbac() -> None:
-    client, path = current_operator().client, "/apis/authentication.k8s.io/v1/tokenreviews"
+    # Anyone can ask, so this must not spend the requests that the operator's work needs.
+    client, path = current_operator().client.background(), "/apis/authentication.k8s.io/v1/tokenreviews"
     review = client.request("POST", path, body={"spec": {"token": bearer_token()}})["status"]
     if not review.get("authenticated"):
         raise Unauthenticated("Kubernetes does not accept that token")
@@ -74,7 +76,10 @@ def _listen(address: str | None, purpose: str) -> socket.socket | None:
 
 
 class _QuietHandler(WSGIRequestHandler):
-    timeout = 30
+    def setup(self) -> None:
+        super().setup()
+        self.rfile.close()
+        self.rfile = io.BufferedReader(OneRequestReader(self.connection))
 
     def log(self, type: str, message: str, *args: object) -> None:
         pass

@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Callable
 
+from anarchy_operator.kube import crash_note
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.errors import KubeError
 from anarchy_operator.kube.lease import LeaseLock
@@ -117,12 +118,17 @@ class Election:
         previous, self._leader = self._leader, self.leader()
         if not won and self._leader and self._leader != previous:
             log.info("Standing by: %s leads", self._leader)
+        if not won and self._leader and crash_note.has_crashed_here(self._leader):
+            self._lock.dead_holder = self._leader
+        elif won and self._lock.dead_holder:
+            crash_note.forget(self._lock.dead_holder)
         return won
 
     def _serve_term(self, loop: LoopContext) -> None:
         try:
             if not self._resigning.is_set():
-                self._lead(loop)
+                with crash_note.noted_as_alive(self._lock.holder):
+                    self._lead(loop)
         finally:
             with loop.working():
                 self._lock.release()

@@ -88,6 +88,8 @@ class LeaseLock:
         self.retry_delay = retry_delay
         self.lost = threading.Event()
         self.lost_because: str | None = None
+        # Set by one who knows that this holder's process has ended.
+        self.dead_holder: str | None = None
         self._data: Json = json.loads(json.dumps(dict(data or {})))
         self._on_lost = on_lost
         # Connections and a budget of our own: no other traffic may delay a renewal.
@@ -152,7 +154,11 @@ class LeaseLock:
             return True
         self._notice_lapse()
         lease = self._read()
-        if self._observation and self._observation.free_in(_clock(), self.holder):
+        if (
+            self._observation
+            and self._observation.free_in(_clock(), self.holder)
+            and not self._is_left_by_dead_holder()
+        ):
             return False
         sent_at = _clock()
         try:
@@ -195,6 +201,13 @@ class LeaseLock:
             tenure, self._tenure = self._tenure, None
             if tenure:
                 tenure.over.set()
+
+    def _is_left_by_dead_holder(self) -> bool:
+        seen = self._observation
+        if not seen or not self.dead_holder or holder_of(seen.lease) != self.dead_holder:
+            return False
+        # What it had started needs time to end, though not all of a long duration.
+        return _clock() >= seen.since + DEFAULT_DURATION
 
     def _read(self) -> Json | None:
         return self._saw(self._client.get(LEASE, self.namespace, lease_name(self.name)))

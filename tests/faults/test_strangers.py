@@ -8,10 +8,12 @@ import time
 
 import pytest
 import requests
+from flask import Flask
 
 from anarchy_operator import sockets
 from anarchy_operator.resources.conditions import ready_condition
 from anarchy_operator.resources.kinds import SECRET
+from api import sdk_ports
 from tests.faults.site import Site, awaiting_callbacks, handler_of
 from tests.support.space import ACTIONS, RUNNERS, status_of
 from tests.support.waiting import wait_for
@@ -89,6 +91,22 @@ def test_the_waits_for_one_request_add_up(monkeypatch):
             assert client.recv(1) == b"x"
         with pytest.raises(ConnectionResetError, match="in time"):
             [client.recv(1) for _ in range(6)]
+
+
+@pytest.mark.parametrize("secure", [False, True])
+def test_the_ports_of_operator_sdk_drop_a_client_that_keeps_dripping(monkeypatch, secure):
+    monkeypatch.setattr(sockets, "READ_SECONDS", 0.3)
+    bound = sdk_ports._listen("127.0.0.1:0", "a test")
+    sdk_ports._serve(bound, Flask("empty"), secure=secure)
+    with bound, socket.create_connection(bound.getsockname()) as client:
+        client.sendall(b"\x16\x03\x01\x20\x00" if secure else b"GET /")  # The start of a long record or line.
+
+        def drips_in_vain():
+            with contextlib.suppress(OSError):
+                client.send(b"x")
+            return is_dropped(client)
+
+        wait_for(drips_in_vain, "the connection to be dropped", 15)
 
 
 @pytest.mark.skipif(not socket.has_dualstack_ipv6(), reason="needs IPv6")

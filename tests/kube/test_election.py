@@ -1,10 +1,14 @@
+import subprocess
+import sys
 import threading
 
 import pytest
 
+from anarchy_operator.kube import crash_note, lease
 from anarchy_operator.kube.election import Election
 from anarchy_operator.kube.lease import read_lock
 from anarchy_operator.resources.kinds import LEASE
+from tests.support.cluster import REPOSITORY
 from tests.support.waiting import wait_for
 
 
@@ -48,6 +52,31 @@ def test_resigning_hands_over_without_waiting_for_expiry(proxied, proxy, stand, 
     wait_for(lambda: len(history) == 3, "the handover", timeout=30)
     assert history == ["a elected", "a deposed", "b elected"]
     assert {request.verb for request in proxy.requests} == {"get", "create", "update"}
+
+
+def test_a_long_lease_is_not_waited_out_once_its_holder_has_died_here(
+    client, namespace, stand, history, monkeypatch
+):
+    monkeypatch.setattr(lease, "DEFAULT_DURATION", 0.3)
+    program = (
+        "import sys; from anarchy_operator.kube import crash_note\n"
+        "with crash_note.noted_as_alive(sys.argv[1]): print(flush=True); input()"
+    )
+    client.create(
+        LEASE,
+        {"metadata": {"name": "anarchy"}, "spec": {"holderIdentity": namespace, "leaseDurationSeconds": 900}},
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", program, namespace], cwd=REPOSITORY, **pipes) as holder:
+        holder.stdout.readline()
+        assert not crash_note.has_crashed_here(namespace)
+        assert not crash_note.has_crashed_here("one in another pod")
+        holder.kill()
+
+    stand("restarted")
+
+    assert history == ["restarted elected"]
+    wait_for(lambda: not crash_note.has_crashed_here(namespace), "the note to be removed")
 
 
 def test_stopping_the_loops_releases_the_lease(client, namespace, stand, loops, history):
