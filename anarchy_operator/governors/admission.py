@@ -229,3 +229,16 @@ class Admission:
             self._locks.review(lock_holder(before))
             if before.started:
                 self._replan_soon()
+        elif after and after.in_progress and not before.started:
+            self._take_in_restored(after)
+
+    def _take_in_restored(self, action: Action) -> None:
+        """An action that was in progress in a backup starts without asking, and must have its locks."""
+        subject = self._caches.subject(action.subject_name)
+        governor = self._caches.governor_of(subject) if subject else None
+        if not governor or not governor.is_limited(action.type) or self._is_granted(lock_holder(action)):
+            return
+        if state := self._read(action.subject_name):
+            with suppress(MissingKey):
+                self._locks.restore(applicant_for(state, action))
+            self._replan_soon()

@@ -20,7 +20,7 @@ from anarchy_operator.resources.action import SEEN_BY_V025, Action
 from anarchy_operator.resources.domain import Domain
 from anarchy_operator.resources.governor import Governor
 from anarchy_operator.resources.kinds import JOB, Json, Kind
-from anarchy_operator.resources.run import Run, RunState
+from anarchy_operator.resources.run import HandlerType, Run, RunState
 from anarchy_operator.resources.subject import Subject
 from anarchy_operator.resources.times import format_time, utc_now
 from anarchy_operator.resources.view import View, as_mapping
@@ -35,11 +35,11 @@ class HandBack:
         self.warnings: list[str] = []
         self._client = client
         self._domain = domain
-        self._conflict: Conflict | None = None
+        self._is_unfinished = False
 
     def run(self) -> None:
         for _ in range(_PASSES):
-            self.warnings, self._conflict = [], None
+            self.warnings, self._is_unfinished = [], False
             # Deletions first, since v0.25 may be starting.
             states = sorted(self._read(), key=lambda state: not state.subject.deleting)
             for state in states:
@@ -47,9 +47,9 @@ class HandBack:
             for state in states:
                 self._hand_back_work(state)
             self._release_jobs()
-            if not self._conflict:
+            if not self._is_unfinished:
                 return
-        raise Conflict(f"Objects keep changing: {self._conflict}", 409)
+        raise Conflict("The namespace's objects keep changing. Try again", 409)
 
     def _read(self) -> Iterator[State]:
         client, domain = self._client, self._domain
@@ -129,7 +129,14 @@ class HandBack:
     def _hand_back_run(self, state: State, run: Run) -> None:
         seen = run.status.get("diffBase")
         status: Json = {}
-        if not run.finished:
+        if not run.finished and run.handler_type == HandlerType.FAILURE:
+            # v0.25 knows no such handler, and would fail on it for ever.
+            labels = dict.fromkeys(
+                (run.domain.finished_label, run.domain.runner_label), RunState.CANCELED.value
+            )
+            self._patch(self._domain.runs, run, {"metadata": {"labels": labels}})
+            self._is_unfinished = True
+        elif not run.finished:
             if not seen:
                 status["diffBase"] = json.dumps({"metadata": {"labels": run.labels}})
             if run.takes_current_vars or PACKED_CALLBACK_DATA in as_mapping(run.handler.get("vars")):
@@ -166,8 +173,8 @@ class HandBack:
                 kind, view.namespace, view.name, patch | {"metadata": metadata}, subresource=subresource
             )
             self.writes += 1
-        except Conflict as conflict:
-            self._conflict = conflict
+        except Conflict:
+            self._is_unfinished = True
         except NotFound:
             return
 

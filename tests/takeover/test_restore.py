@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
+from anarchy_operator.kube.lease import read_lock
 from anarchy_operator.resources.conditions import ready_condition
 from anarchy_operator.resources.kinds import SECRET
 from tests.faults.site import Site, awaiting_callbacks, handler_of
@@ -43,6 +44,8 @@ def source(control_plane, tmp_path_factory):
         each.later = space.action(
             each.subject, "stop", after=FAR, varSecrets=[{"name": space.secret({"a": "b"})}]
         )
+        lock = {"provision": {"locks": [{"name": "rack"}]}}
+        space.patch(GOVERNORS, each.runner.governor, {"spec": {"actions": lock}})
         each = case("continuing")
         space.callback(operator.url, each.action, "first")
         each.runner.play(continueAction={"after": FAR})
@@ -102,7 +105,7 @@ def test_the_file_is_private_and_says_so(source):
     assert "Keep it private" in source.file.read_text().splitlines()[0]
 
 
-def test_tokens_schedules_and_secrets_are_carried_over(source, restored):
+def test_tokens_schedules_secrets_and_locks_are_carried_over(source, restored):
     space, case = restored.space, source.waiting
     (before,) = (obj for obj in source.objects if name_of(obj) == case.action)
     space.wait_reason(case.subject, "WaitingForCallback")
@@ -114,6 +117,7 @@ def test_tokens_schedules_and_secrets_are_carried_over(source, restored):
     )
     assert space.get(SECRET, later["spec"]["varSecrets"][0]["name"])["data"] == {"a": "Yg=="}
     assert restored.runner_for(case).poll() is None
+    wait_for(lambda: read_lock(space.client, space.namespace, "rack"), "the action to hold its lock again")
     space.wait_reason(source.continuing.subject, "WaitingToContinue")
 
 

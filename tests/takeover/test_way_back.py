@@ -62,6 +62,8 @@ def trip(control_plane, tmp_path_factory):
         refusal = anarchy("hand-back", expect=1).output
         operator.stop()
         space.delete(SUBJECTS, old.missed.name)
+        unknown = old.inherited.run("pending", action=stop, callback="a", listed=False)
+        space.patch(RUNS, unknown.name, {"spec": {"handler": {"type": "actionFailure"}}})
 
         first, second = anarchy("hand-back").output, anarchy("hand-back").output
         back = {name_of(obj): obj for kind in (SUBJECTS, ACTIONS, RUNS) for obj in space.list(kind)}
@@ -112,8 +114,12 @@ def test_a_deletion_that_neither_operator_saw_gets_a_run_that_v025_takes_up(trip
 
 
 def test_v025_takes_no_finished_work_for_news(trip):
-    (run,), (action,) = (work_of(trip, trip.old.inherited, kind) for kind in (RUNS, ACTIONS))
-    assert (label(run, "runner"), run["status"].get("diffBase")) == ("successful", None)
+    runs, (action,) = (work_of(trip, trip.old.inherited, kind) for kind in (RUNS, ACTIONS))
+    seen = {
+        run["spec"]["handler"]["type"]: (label(run, "runner"), run["status"].get("diffBase")) for run in runs
+    }
+    assert seen == {"action": ("successful", None), "actionFailure": ("canceled", None)}
+    assert all("runPostTimestamp" in run["status"] for run in runs)
     assert action["status"]["diffBase"] == "{}"
 
 
