@@ -39,7 +39,7 @@ _SECTIONS = {
         "demo": ("local", "Show a subject's life on a local control plane."),
         "dev": ("local", "Run the operator locally, and apply files as they are saved."),
         "serve": ("serve", "Run the operator."),
-        "crds": ("serve", "Print the CustomResourceDefinitions."),
+        "crds": ("crds", "Print Anarchy's CRDs, or those of governors with a typed API."),
     },
     "Locks": {
         "lock": ("locks", "Run a command while holding a lock."),

@@ -1,4 +1,4 @@
-"""`anarchy serve` and `anarchy crds`."""
+"""`anarchy serve`."""
 
 import os
 from collections.abc import Callable
@@ -7,7 +7,6 @@ import click
 
 from anarchy_operator.cli.common import Failure
 from anarchy_operator.errors import StartupError
-from anarchy_operator.resources.domain import DEFAULT_DOMAIN, Domain
 
 
 @click.command()
@@ -30,14 +29,3 @@ def serve(run_operator: Callable[[], None], watches_file: str | None, mark_unsaf
         run_operator()
     except StartupError as error:
         raise Failure(str(error)) from error
-
-
-@click.command()
-def crds() -> None:
-    """Print the CustomResourceDefinitions, for `kubectl apply -f -`."""
-    import yaml
-
-    from anarchy_operator.resources.crds import crds as definitions
-
-    domain = Domain(os.environ.get("ANARCHY_DOMAIN") or DEFAULT_DOMAIN)
-    click.echo(yaml.safe_dump_all(definitions(domain), sort_keys=False, explicit_start=True), nl=False)

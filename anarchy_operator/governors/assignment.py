@@ -12,6 +12,7 @@ from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.masking import secret_strings
 from anarchy_operator.resources.run import Run
 from anarchy_operator.resources.sizes import restored, unpack
+from anarchy_operator.resources.typed_api import ObjectLink
 from anarchy_operator.resources.view import View, as_mapping
 
 Layers = dict[VarLayer, SecretVars]
@@ -57,9 +58,29 @@ def assignment(
     if action := state.action_of(run):
         answer["action"] = _with_secrets(action, layers["action"])
         answer["action"]["spec"]["callbackUrl"] = callback_url
+    if link := state.subject.object_link:
+        _distrust(answer, layers, link)
     if not slot.masks_its_results:
         answer["handler"]["vars"] = _last_layer(answer)
     return answer
+
+
+def _distrust(answer: Assignment, layers: Layers, link: ObjectLink) -> None:
+    """The vars come from a typed API's user: they are no templates, and replace no secret."""
+    answer["governor"]["spec"]["markUnsafe"] = True
+    own = layers["subject"].top_level | layers["subject"].nested
+    secret = {
+        path[0] for layer in (layers["governor"], layers["handler"]) for path in layer.paths
+    } - own.keys()
+    for holder in (answer["subject"], answer["subject"]["spec"]):
+        holder["vars"] = {key: value for key, value in holder["vars"].items() if key not in secret}
+    spec, ref = answer["run"]["spec"], link.ref
+    about = {
+        "anarchy_object": ref,
+        "anarchy_object_name": ref["name"],
+        "anarchy_object_namespace": ref["namespace"],
+    }
+    spec["handler"] = spec["handler"] | {"vars": as_mapping(spec["handler"].get("vars")) | about}
 
 
 def _last_layer(answer: Assignment) -> Json:

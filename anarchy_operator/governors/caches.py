@@ -44,12 +44,15 @@ class Caches:
         self.domain = domain
         self._hides_summaries = hide_summaries
         by_subject = {"subject": lambda work: [subject_of(work)]}
-        self.governors = Informer(client, domain.governors, namespace)
+        self.governors = Informer(client, domain.governors, namespace, indexes={"api": self._api_of_governor})
         self.subjects = Informer(
             client,
             domain.subjects,
             namespace,
-            indexes={"governor": lambda subject: [Subject(domain, subject).governor_name]},
+            indexes={
+                "governor": lambda subject: [Subject(domain, subject).governor_name],
+                "api": self._api_of_subject,
+            },
         )
         self.actions = Informer(
             client, domain.actions, namespace, indexes=by_subject | {"in-progress": self._action_in_progress}
@@ -129,6 +132,18 @@ class Caches:
     def in_progress(self, governor: str, action_type: str) -> list[Action]:
         found = self.actions.by_index("in-progress", f"{governor}/{action_type}")
         return [Action(self.domain, raw) for raw in found]
+
+    def _api_of_governor(self, raw: Json) -> list[str]:
+        api = Governor(self.domain, raw).api
+        return [str(api.group_kind)] if api else []
+
+    def _api_of_subject(self, raw: Json) -> list[str]:
+        """By its object's kind, by its governor, and by both."""
+        subject = Subject(self.domain, raw)
+        if not subject.object_link:
+            return []
+        kind, governor = str(subject.object_link.key.group_kind), subject.governor_name
+        return [kind, f"/{governor}", f"{kind}/{governor}"]
 
     def _action_in_progress(self, raw: Json) -> list[str]:
         action = Action(self.domain, raw)

@@ -1,4 +1,4 @@
-"""Keeps each governor's status, and its subjects within its capacity."""
+"""Keeps each governor's status, its subjects within its capacity, and its typed API served."""
 
 import logging
 from collections import Counter
@@ -6,18 +6,21 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from anarchy_operator.governors.caches import Caches, changed_governor
+from anarchy_operator.governors.object_loop import ObjectLoop
 from anarchy_operator.governors.rules.eviction import Census, ask_to_stop, census
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.errors import Forbidden, Invalid, NotFound
 from anarchy_operator.kube.workqueue import WorkQueue
 from anarchy_operator.plays.steps import BATCH_SIZE, Delete, Write, edit_status
 from anarchy_operator.plays.term import Term
+from anarchy_operator.plays.waits import Wait
 from anarchy_operator.plays.work import FinishedAttempt, Hold, Observer, Offer
 from anarchy_operator.plays.writer import Stale, Writer
 from anarchy_operator.resources.conditions import with_ready
 from anarchy_operator.resources.depth import too_deep
 from anarchy_operator.resources.governor import Governor
 from anarchy_operator.resources.kinds import Json
+from anarchy_operator.resources.schemas import problems_in_schemas
 from anarchy_operator.resources.specs import GovernorSpec
 from anarchy_operator.resources.subject import Subject
 from anarchy_operator.resources.times import utc_now
@@ -43,6 +46,7 @@ class GovernorLoop(Observer):
         self._waiting = waiting
         self._writer = Writer(client, caches.informers, term)
         self._queue: WorkQueue[str] = WorkQueue(max_backoff=10)
+        self._objects = ObjectLoop(client, caches, term, self._queue.add)
 
     def start(self) -> None:
         self._term.follow(self._caches.governors, self._on_governor)
@@ -52,6 +56,7 @@ class GovernorLoop(Observer):
         for raw in self._caches.governors.all():
             self._queue.add(raw["metadata"]["name"])
         self._term.loops.consume("governors", self._queue, self._reconcile)
+        self._objects.start()
 
     def started(self, offer: Offer, hold: Hold) -> None:
         self._recount(hold.group.name)
@@ -103,19 +108,25 @@ class GovernorLoop(Observer):
             reason, why, refused = "EvictionRefused", str(error), True
         message = f"{verb} subject {subject.name}: {why}"
         log.log(logging.WARNING if refused else logging.INFO, message, extra={"subject": subject.name})
-        for involved in (subject, governor):
-            self._term.events.emit(involved.raw, reason, message, warning=refused)
+        for involved in (*subject.event_targets, governor.raw):
+            self._term.events.emit(involved, reason, message, warning=refused)
         return not refused
 
     def _status(self, governor: Governor, found: Census) -> Json:
-        problems = too_deep(governor.raw) or "; ".join(map(str, check_spec(GovernorSpec, governor.spec)))
-        reason, message = ("Invalid", problems) if problems else ("Valid", _WHAT_WAS_CHECKED)
         capacity = found.counts | self._work_counts(governor)
         for key, subjects in (("wouldStop", found.to_stop), ("wouldDelete", found.to_delete)):
             if subjects and governor.capacity.get("dryRun"):
                 capacity[key] = [subject.name for subject in subjects[:BATCH_SIZE]]
-        conditions = with_ready(governor, not problems, reason, message, utc_now())
-        return {"conditions": conditions, "capacity": capacity or None}
+        return self._conditions(governor) | {"capacity": capacity or None}
+
+    def _conditions(self, governor: Governor) -> Json:
+        problems = check_spec(GovernorSpec, governor.spec) + problems_in_schemas(governor.spec)
+        faults = too_deep(governor.raw) or "; ".join(map(str, problems))
+        if not faults and self._objects.kinds.is_unknown(governor):
+            return {}
+        wait = Wait("Invalid", faults) if faults else self._objects.kinds.wait_of(governor)
+        shown = wait or Wait("Valid", _WHAT_WAS_CHECKED)
+        return {"conditions": with_ready(governor, not wait, shown.reason, shown.message, utc_now())}
 
     def _work_counts(self, governor: Governor) -> Json:
         counts: Json = {}

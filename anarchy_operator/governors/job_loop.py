@@ -89,7 +89,8 @@ class JobLoop:
                 )
         if FAILED in callbacks and FAILED not in reported:
             message = f"job {job.name} of action {action.name} failed: {callbacks[FAILED]['message']}"
-            self._term.events.emit(subject.raw, "JobFailed", message, warning=True)
+            for target in subject.event_targets:
+                self._term.events.emit(target, "JobFailed", message, warning=True)
         # A play that is replayed must still find its Job, or it would start another.
         starter = self._caches.run(job.annotations.get(job.domain.scheduled_by_annotation, ""))
         replayable = starter is not None and not starter.finished

@@ -88,7 +88,8 @@ class Turn:
         warning = step.notice is not None and step.notice.warning
         log.log(logging.WARNING if warning else logging.INFO, step.because, extra={"subject": self._name})
         if step.notice:
-            self._events.emit(state.subject.raw, step.notice.reason, step.because, warning=warning)
+            for target in state.subject.event_targets:
+                self._events.emit(target, step.notice.reason, step.because, warning=warning)
         return True
 
     def finish_off(self, rule: Rule) -> None:

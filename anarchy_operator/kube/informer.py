@@ -52,6 +52,8 @@ class Informer:
         self.last_error: KubeError | None = None
         # Shown each object's metadata before its managed fields are dropped.
         self.on_managed_fields: Callable[[Json], None] | None = None
+        # Told of each failure to list or to watch.
+        self.on_error: Callable[[KubeError], object] | None = None
         self._stopped = threading.Event()
         self._client = client.until(self._stopped)
         self._label_selector = label_selector
@@ -201,6 +203,8 @@ class Informer:
         log.log(
             logging.WARNING if is_news else logging.DEBUG, "Cannot watch %s: %s", self.kind.resource, error
         )
+        if self.on_error:
+            self.on_error(error)
 
     def _list(self, loop: LoopContext) -> None:
         with self._lock:

@@ -26,6 +26,7 @@ class Domain:
         self.governor_label = f"{name}/governor"
         self.ignore_label = f"{name}/ignore"
         self.keep_label = f"{name}/keep"
+        self.object_namespace_label = f"{name}/object-namespace"
         self.runner_label = f"{name}/runner"
         self.runner_terminating_label = f"{name}/runner-terminating"
         self.subject_label = f"{name}/subject"
@@ -54,6 +55,15 @@ class Domain:
         self.sequence_annotation = f"{name}/sequence"
         self.spec_hash_annotation = f"{name}/spec-sha256"
 
+        # On the subject of a typed API's object.
+        self.object_annotation = f"{name}/object"
+        self.object_missing_annotation = f"{name}/object-missing"
+        self.object_spec_annotation = f"{name}/object-spec"
+        # On that object.
+        self.has_subject_annotation = f"{name}/has-subject"
+        self.subject_annotation = f"{name}/subject"
+
+        self.object_finalizer = f"{name}/object"
         self.job_finalizer = f"{name}/job"
         self.subject_finalizer = f"{name}/subject"
         # Anarchy v0.25 put this one on every object.

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.run import HandlerType
+from anarchy_operator.resources.typed_api import TypedApi
 from anarchy_operator.resources.view import View, as_count, as_interval, as_mapping
 
 DEFAULT_RETENTION = timedelta(days=1)
@@ -23,6 +24,10 @@ class Governor(View):
     @property
     def actions(self) -> dict[str, Json]:
         return as_mapping(self.spec.get("actions"))
+
+    @property
+    def api(self) -> TypedApi | None:
+        return TypedApi.of(self.spec)
 
     @property
     def pool(self) -> str | None:
@@ -79,7 +84,7 @@ class Governor(View):
 
     @property
     def retries_with_current_vars(self) -> bool:
-        return bool(self.spec.get("retryWithCurrentVars"))
+        return bool(self.spec.get("retryWithCurrentVars", self.api))
 
     def callback_name_parameter(self, action_type: str) -> str:
         return self.actions.get(action_type, {}).get("callbackNameParameter") or "event"

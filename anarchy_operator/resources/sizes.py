@@ -35,15 +35,15 @@ def abridged(values: Json, limit: int) -> Json:
 
 def restored(values: object, source: object) -> object:
     """Undo `abridged` wherever `source` still has the value that was left out."""
-    if stands_for(values, source):
+    if is_placeholder(values) and values == _placeholder(source):
         return source
     if isinstance(values, dict) and isinstance(source, dict) and values != source:
         return {key: restored(value, source.get(key)) for key, value in values.items()}
     return values
 
 
-def stands_for(placeholder: object, value: object) -> bool:
-    return isinstance(placeholder, dict) and _LEFT_OUT in placeholder and placeholder == _placeholder(value)
+def is_placeholder(value: object) -> bool:
+    return isinstance(value, dict) and _LEFT_OUT in value
 
 
 def pack(value: object) -> str:

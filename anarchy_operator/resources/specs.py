@@ -1,5 +1,6 @@
 """The `spec` of each kind: the one source of the CRD schemas and of validation."""
 
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, WithJsonSchema
@@ -34,6 +35,21 @@ def _timestamp(value: Any) -> Any:
     return value
 
 
+def _api_group(value: str) -> str:
+    if not re.fullmatch(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)+", value):
+        raise ValueError("a group is a domain in lower case with at least one dot, such as db.example.com")
+    if f".{value}".endswith((".k8s.io", ".kubernetes.io")):
+        raise ValueError("that group is Kubernetes' own")
+    return value
+
+
+def _api_kind(value: str) -> str:
+    if value.startswith("Anarchy"):
+        raise ValueError("kinds that begin with Anarchy are the operator's own")
+    return value
+
+
+_DNS_LABEL = r"^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$"
 _TEXT_OR_NUMBER = WithJsonSchema({"x-kubernetes-int-or-string": True})
 Interval = Annotated[Any, AfterValidator(_interval), _TEXT_OR_NUMBER]
 Timeout = Annotated[Any, AfterValidator(_timeout), _TEXT_OR_NUMBER]
@@ -165,6 +181,25 @@ class Capacity(Spec):
     """The value that means stopped. Defaults to stopped."""
 
 
+class Api(Spec):
+    group: Annotated[str, AfterValidator(_api_group)]
+    """The API group, a domain of yours such as db.example.com."""
+    version: Annotated[str, Field(pattern=_DNS_LABEL)] | None = None
+    """The API version. Defaults to v1."""
+    kind: Annotated[str, Field(pattern=r"^[A-Z][A-Za-z0-9]{0,58}$"), AfterValidator(_api_kind)]
+    """The kind, such as Database."""
+    plural: Annotated[str, Field(pattern=_DNS_LABEL)] | None = None
+    """The kind's plural in lower case, if the rules of English do not give it."""
+    short_names: list[Annotated[str, Field(pattern=_DNS_LABEL)]] | None = None
+    """Abbreviations for kubectl."""
+    schema_: FreeForm | None = Field(None, alias="schema")
+    """The OpenAPI schema of an object's spec. Without it, any spec is taken."""
+    status: list[str] | None = None
+    """The keys of a subject's status that are copied to its object."""
+    namespaces: list[str] | None = None
+    """The namespaces whose objects are served, as names or patterns such as team-*. Defaults to all."""
+
+
 class GovernorSpec(WithVars):
     """The Ansible that manages one kind of thing."""
 
@@ -172,6 +207,10 @@ class GovernorSpec(WithVars):
     """What to run when a subject is created, updated or deleted."""
     actions: dict[str, ActionHandler] | None = None
     """The actions that can be scheduled for a subject, by type."""
+    api: Api | None = None
+    """A kind of its own, each of whose objects gets a subject of this governor."""
+    vars_schema: FreeForm | None = None
+    """An OpenAPI schema for its subjects' vars. A subject that does not fit is not played."""
     runner: str | None = None
     """The AnarchyRunner whose pods play this governor's runs. Without it, any may."""
     python_requirements: str | None = None
@@ -187,7 +226,10 @@ class GovernorSpec(WithVars):
     mark_unsafe: bool | None = None
     """Never evaluate the variables of subjects and actions as templates."""
     retry_with_current_vars: bool | None = None
-    """Retry a failed run with the subject's vars as they are then, and at once when they change."""
+    """Retry a failed run with the subject's vars as they are then, and at once when they change.
+
+    Defaults to true for a governor with an api, whose users cannot ask for that.
+    """
     engine: Literal["warm", "stock"] | None = None
     """Set stock to start this governor's plays with plain ansible-playbook."""
     capacity: Capacity | None = None

@@ -8,7 +8,9 @@ from anarchy_operator.resources.claim import Claim
 from anarchy_operator.resources.depth import too_deep
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.names import spec_hash
+from anarchy_operator.resources.schemas import vars_problems
 from anarchy_operator.resources.sizes import KIB, MAX_SPEC, stored_size
+from anarchy_operator.resources.typed_api import ObjectLink
 from anarchy_operator.resources.view import View, as_count, as_mapping
 
 # The rest of the status belongs to plays.
@@ -35,6 +37,8 @@ _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 class Subject(View):
+    _checked: tuple[Json, str | None] | None = None
+
     @property
     def governor_name(self) -> str:
         return str(self.spec.get("governor", ""))
@@ -53,6 +57,26 @@ class Subject(View):
         if (size := stored_size(self.spec)) > MAX_SPEC:
             return f"its spec takes {ceil(size / KIB):,} KiB, and the limit is {MAX_SPEC // KIB:,} KiB"
         return too_deep(self.raw)
+
+    def misfits(self, governor: View) -> str | None:
+        """Where its vars do not fit the governor's `varsSchema`."""
+        if not self._checked or self._checked[0] is not governor.spec:
+            self._checked = (
+                governor.spec,
+                "; ".join(map(str, vars_problems(governor.spec, self.vars))) or None,
+            )
+        return self._checked[1]
+
+    @cached_property
+    def object_link(self) -> ObjectLink | None:
+        """For the subject of a typed API's object."""
+        text = self.annotations.get(self.domain.object_annotation)
+        return ObjectLink.parse(text) if text else None
+
+    @property
+    def event_targets(self) -> list[Json]:
+        """What is told of its Events: itself, and any object whose users cannot see it."""
+        return [self.raw, self.object_link.stub] if self.object_link else [self.raw]
 
     @property
     def marked_hash(self) -> str | None:

@@ -462,6 +462,58 @@ spec:
                       description: What to run once the action has failed. The variable
                         anarchy_action_failure says why.
                   type: object
+              api:
+                properties:
+                  group:
+                    description: The API group, a domain of yours such as db.example.com.
+                    type: string
+                  version:
+                    pattern: ^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$
+                    type: string
+                    description: The API version. Defaults to v1.
+                  kind:
+                    description: The kind, such as Database.
+                    pattern: ^[A-Z][A-Za-z0-9]{0,58}$
+                    type: string
+                  plural:
+                    pattern: ^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$
+                    type: string
+                    description: The kind's plural in lower case, if the rules of
+                      English do not give it.
+                  shortNames:
+                    items:
+                      pattern: ^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$
+                      type: string
+                    type: array
+                    description: Abbreviations for kubectl.
+                  schema:
+                    type: object
+                    description: The OpenAPI schema of an object's spec. Without it,
+                      any spec is taken.
+                    x-kubernetes-preserve-unknown-fields: true
+                  status:
+                    items:
+                      type: string
+                    type: array
+                    description: The keys of a subject's status that are copied to
+                      its object.
+                  namespaces:
+                    items:
+                      type: string
+                    type: array
+                    description: The namespaces whose objects are served, as names
+                      or patterns such as team-*. Defaults to all.
+                required:
+                - group
+                - kind
+                type: object
+                description: A kind of its own, each of whose objects gets a subject
+                  of this governor.
+              varsSchema:
+                type: object
+                description: An OpenAPI schema for its subjects' vars. A subject that
+                  does not fit is not played.
+                x-kubernetes-preserve-unknown-fields: true
               runner:
                 type: string
                 description: The AnarchyRunner whose pods play this governor's runs.
@@ -509,8 +561,12 @@ spec:
                   as templates.
               retryWithCurrentVars:
                 type: boolean
-                description: Retry a failed run with the subject's vars as they are
-                  then, and at once when they change.
+                description: 'Retry a failed run with the subject''s vars as they
+                  are then, and at once when they change.
+
+
+                  Defaults to true for a governor with an api, whose users cannot
+                  ask for that.'
               engine:
                 enum:
                 - warm

@@ -14,6 +14,7 @@ def examples_installation(control_plane, tmp_path_factory):
     """One operator for all the examples, whose plays have only the permissions that the examples grant."""
     with Installation(control_plane, tmp_path_factory.mktemp("examples")) as installation:
         files = [*EXAMPLES.glob("*/governor.yaml"), *EXAMPLES.glob("*/rbac.yaml")]
+        files = [file for file in files if (file.parent / "subject.yaml").exists()]
         control_plane.run_kubectl("-n", installation.namespace, "apply", *(f"-f={file}" for file in files))
         installation.start()
         yield installation

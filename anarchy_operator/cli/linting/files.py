@@ -15,6 +15,8 @@ from anarchy_operator.cli.linting.reachable import Coverage, check_reachable
 from anarchy_operator.cli.linting.schema import SPECS, Schemas
 from anarchy_operator.resources.domain import Domain
 from anarchy_operator.resources.manifests import ManifestError, manifest_files, read_documents, read_manifests
+from anarchy_operator.resources.schemas import problems_in_schemas, vars_problems
+from anarchy_operator.resources.view import as_mapping
 from anarchy_operator.watches.config import load_watches
 
 _NOTHING_INSIDE = "it holds nothing to check, and its subdirectories are not searched"
@@ -92,6 +94,11 @@ class Linter:
             named = subject.at("spec", "governor")
             if str(named.value) not in governors and (hint := did_you_mean(str(named.value), governors)):
                 yield named.finding(f"these files have no governor {named.value}.{hint}", "warning")
+            governor = governors.get(str(named.value))
+            spec = as_mapping(governor.at("spec").value) if governor else {}
+            if not problems_in_schemas(spec):
+                for misfit in vars_problems(spec, as_mapping(subject.at("spec", "vars").value)):
+                    yield subject.at(*misfit.path).finding(str(misfit))
         for action in self._objects[self._domain.actions.name]:
             owner = subjects.get(str(action.at("spec", "subjectRef", "name").value))
             governor = governors.get(str(owner.at("spec", "governor").value)) if owner else None

@@ -11,7 +11,12 @@ from anarchy_operator.cli.linting.includes import Scope, Walk
 from anarchy_operator.cli.linting.project import Project
 from anarchy_operator.cli.linting.reachable import Coverage, check_reachable
 from anarchy_operator.cli.linting.templates import check_templates, is_template
+from anarchy_operator.governors.rules.object_vars import reserved_keys
+from anarchy_operator.resources.schemas import problems_in_schemas
+from anarchy_operator.resources.specs import GovernorSpec
 from anarchy_operator.resources.times import resolve_after, utc_now
+from anarchy_operator.resources.validation import check_spec
+from anarchy_operator.resources.view import as_mapping
 
 
 def check_governor(spec: Place, project: Project, coverage: Coverage) -> Iterator[Finding]:
@@ -20,6 +25,7 @@ def check_governor(spec: Place, project: Project, coverage: Coverage) -> Iterato
     for action in actions.values():
         handlers += [(each, True) for each in (action, *action.at("callbackHandlers").entries().values())]
         handlers += [(action.at("onFailure"), False)] if action.at("onFailure").value else []
+    yield from _check_schemas(spec)
     # A var is only a mistake once a task uses it.
     yield from check_templates(spec.at("vars"), "warning")
     galaxy = spec.at("ansibleGalaxyRequirements")
@@ -37,6 +43,16 @@ def check_governor(spec: Place, project: Project, coverage: Coverage) -> Iterato
             check_own_call=partial(_check_call, spec=spec, in_action=in_action),
             applied=spec,
         )
+
+
+def _check_schemas(spec: Place) -> Iterator[Finding]:
+    governor = as_mapping(spec.value)
+    for problem in problems_in_schemas(governor):
+        yield spec.at(*problem.path[1:]).finding(str(problem))
+    fields = spec.at("api", "schema", "properties").entries()
+    for key in reserved_keys(governor, fields) if not check_spec(GovernorSpec, governor) else ():
+        message = f"an object cannot set {key}, since that var is the governor's or is reserved"
+        yield fields[key].finding(f"{message}. For a default, use `default` in the schema", "warning")
 
 
 def unknown_action(name: object, actions: Collection[str]) -> str | None:

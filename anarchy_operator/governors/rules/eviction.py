@@ -49,6 +49,8 @@ def census(governor: Governor, subjects: Sequence[Subject]) -> Census:
             for subject in staying
             if subject.vars.get(words.current) == words.stopped
             and subject.vars.get(words.desired) != words.started
+            # Its object would only get a new one.
+            and not subject.object_link
         ]
         counts["subjects"] = {"count": len(staying), "limit": limit}
         to_delete = _first(sorted(stopped, key=_by_creation), len(staying) - limit)

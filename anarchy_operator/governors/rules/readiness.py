@@ -10,6 +10,7 @@ from anarchy_operator.resources.claim import Claim
 from anarchy_operator.resources.run import RETRY_STATES, Run
 from anarchy_operator.resources.times import format_time
 
+OBJECT_NOT_FOUND = "ObjectNotFound"
 # These do not pass by waiting.
 FAILING_REASONS = frozenset(
     {
@@ -22,6 +23,7 @@ FAILING_REASONS = frozenset(
         "LockKeyMissing",
         "RestoredAction",
         "RestoredOrCopied",
+        OBJECT_NOT_FOUND,
         "RunFailed",
         "RunnerNotFound",
         "UnknownAction",
@@ -45,7 +47,7 @@ def waiting_for(state: State, claim: Claim | None) -> Wait | None:
     if state.queue:
         return _wait_of_run(state, state.queue[0])
     action = next_action(state)
-    return (action and _wait_of_action(state, action)) or _wait_of_deletion(state) or failed_action(state)
+    return (action and _wait_of_action(state, action)) or _wait_of_deletion(state) or _trouble_at_rest(state)
 
 
 def failure_of(state: State, wait: Wait | None) -> Wait | None:
@@ -58,7 +60,7 @@ def failure_of(state: State, wait: Wait | None) -> Wait | None:
     for action in state.open_actions:
         if not action.ignored and (found := obstacle(state, action)):
             return Wait(found.reason, f"action {action.name} cannot run: {found.message}")
-    return wait if wait and wait.reason in FAILING_REASONS else failed_action(state)
+    return wait if wait and wait.reason in FAILING_REASONS else _trouble_at_rest(state)
 
 
 def rest_message(state: State) -> str:
@@ -69,6 +71,14 @@ def rest_message(state: State) -> str:
         if wait := obstacle(state, action):
             return f"nothing is due, but action {action.name} cannot run: {wait.message}"
     return "nothing is due"
+
+
+def _trouble_at_rest(state: State) -> Wait | None:
+    subject = state.subject
+    if subject.object_link and state.domain.object_missing_annotation in subject.annotations:
+        message = f"its {subject.object_link.key} does not exist. Restore that, or delete this subject"
+        return Wait(OBJECT_NOT_FOUND, message)
+    return failed_action(state)
 
 
 def _wait_of_run(state: State, run: Run) -> Wait:

@@ -69,7 +69,10 @@ class State:
     @cached_property
     def defect(self) -> str | None:
         """What is wrong with the subject's spec. No event fires for such a spec."""
-        return self.subject.defect
+        governor = self.known_governor
+        if self.subject.defect or not governor or "varsSchema" not in governor.spec:
+            return self.subject.defect
+        return self.subject.misfits(governor)
 
     @property
     def is_unplayable(self) -> bool:

@@ -1,0 +1,51 @@
+"""From the spec of a typed API's object to its subject's vars, which plays write to as well."""
+
+from collections.abc import Iterator
+
+from anarchy_operator.resources.kinds import Json
+from anarchy_operator.resources.names import compact_json
+from anarchy_operator.resources.sizes import is_placeholder, restored
+from anarchy_operator.resources.view import as_mapping
+
+_RESERVED_PREFIXES = ("ansible_", "anarchy_")
+
+
+def reserved_keys(governor_spec: Json, keys: Json) -> list[str]:
+    """Those of the keys that an object may not set. The keys within a Secret are only known to a play."""
+    taken = set()
+    for holder in (governor_spec, *_handlers(governor_spec)):
+        taken |= {
+            *as_mapping(holder.get("vars")),
+            *(each.get("var") for each in holder.get("varSecrets") or ()),
+        }
+    return [key for key in keys if key in taken or key.startswith(_RESERVED_PREFIXES)]
+
+
+def with_edit(variables: Json, before: Json, after: Json) -> Json:
+    """The vars with only what has changed between two specs. `before` may be abridged."""
+    known = as_mapping(restored(before, after))
+    return _merged(variables, {} if is_placeholder(known) else known, after)
+
+
+def _merged(current: Json, before: Json, after: Json) -> Json:
+    merged = dict(current)
+    for key in before | after:
+        if key in before and key in after and compact_json(before[key]) == compact_json(after[key]):
+            continue
+        sides = current.get(key), before.get(key, {}), after.get(key, {})
+        if all(isinstance(side, dict) and not is_placeholder(side) for side in sides):
+            merged[key] = _merged(*map(as_mapping, sides))
+            if key not in after and not merged[key]:
+                del merged[key]
+        elif key in after:
+            merged[key] = after[key]
+        else:
+            merged.pop(key, None)
+    return merged
+
+
+def _handlers(governor_spec: Json) -> Iterator[Json]:
+    yield from map(as_mapping, as_mapping(governor_spec.get("subjectEventHandlers")).values())
+    for action in map(as_mapping, as_mapping(governor_spec.get("actions")).values()):
+        yield from (action, as_mapping(action.get("onFailure")))
+        yield from map(as_mapping, as_mapping(action.get("callbackHandlers")).values())

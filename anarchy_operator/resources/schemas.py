@@ -1,0 +1,110 @@
+"""OpenAPI schemas as Kubernetes reads them in a CRD, for checking values that Kubernetes does not.
+
+`jsonschema` is imported when it is needed, so that an operator without schemas does not pay for it.
+"""
+
+import re
+from collections.abc import Iterator
+from copy import deepcopy
+from itertools import islice
+from typing import Any
+
+from anarchy_operator.resources.kinds import Json
+from anarchy_operator.resources.validation import Problem
+from anarchy_operator.resources.view import as_mapping
+
+Path = tuple[str | int, ...]
+
+_KEYWORDS = {
+    *("type", "format", "enum", "nullable", "default", "title", "description", "example", "externalDocs"),
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
+    *("minLength", "maxLength", "pattern", "items", "minItems", "maxItems", "uniqueItems"),
+    *("properties", "additionalProperties", "required", "minProperties", "maxProperties"),
+    *("allOf", "anyOf", "oneOf", "not"),
+}
+_MOST_MISFITS = 5
+_LONGEST_MESSAGE = 160
+
+
+def problems_in_schemas(governor_spec: Json) -> list[Problem]:
+    schema = as_mapping(as_mapping(governor_spec.get("api")).get("schema"))
+    in_api = _schema_problems(schema, ("spec", "api", "schema"), allows_cel=True) if schema else []
+    return in_api + _problems_in_vars_schema(governor_spec)
+
+
+def vars_problems(governor_spec: Json, variables: Json) -> list[Problem]:
+    """Nothing fits a schema that cannot be read, since it may have been meant to keep these vars out."""
+    if broken := _problems_in_vars_schema(governor_spec):
+        return [Problem((), f"the governor's {problem}") for problem in broken]
+    schema = as_mapping(governor_spec.get("varsSchema"))
+    return misfits(schema, variables, ("spec", "vars")) if schema else []
+
+
+def _problems_in_vars_schema(governor_spec: Json) -> list[Problem]:
+    schema = as_mapping(governor_spec.get("varsSchema"))
+    return _schema_problems(schema, ("spec", "varsSchema"), allows_cel=False) if schema else []
+
+
+def _schema_problems(schema: Json, root: Path, *, allows_cel: bool) -> list[Problem]:
+    from jsonschema import Draft4Validator
+
+    problems = []
+    for path, part in _parts(schema, root):
+        for key in part:
+            if key == "x-kubernetes-validations" and not allows_cel:
+                problems.append(Problem((*path, key), "only Kubernetes evaluates such rules, in api.schema"))
+            elif key not in _KEYWORDS and not key.startswith("x-kubernetes-"):
+                problems.append(Problem((*path, key), "Kubernetes has no such keyword in a schema"))
+        if not allows_cel and (fault := _fault_in_pattern(part.get("pattern", ""))):
+            problems.append(Problem((*path, "pattern"), fault))
+    for error in Draft4Validator(Draft4Validator.META_SCHEMA).iter_errors(schema):
+        if error.instance != []:  # Kubernetes takes `required: []`.
+            problems.append(Problem((*root, *error.absolute_path), _shortened(error.message)))
+    return problems
+
+
+def misfits(schema: Json, values: Json, root: Path) -> list[Problem]:
+    """The first few places at which the values do not fit. The schema must have no problems."""
+    from jsonschema import Draft4Validator
+
+    validator = Draft4Validator(_as_json_schema(schema), format_checker=Draft4Validator.FORMAT_CHECKER)
+    errors = islice(validator.iter_errors(values), _MOST_MISFITS)
+    return [Problem((*root, *error.absolute_path), _shortened(error.message)) for error in errors]
+
+
+def _parts(schema: object, path: Path) -> Iterator[tuple[Path, Json]]:
+    """The schema and each schema within it."""
+    if not isinstance(schema, dict):
+        return
+    yield path, schema
+    for name, child in as_mapping(schema.get("properties")).items():
+        yield from _parts(child, (*path, "properties", name))
+    for key in ("items", "additionalProperties", "not", "allOf", "anyOf", "oneOf"):
+        child = schema.get(key)
+        for place, each in enumerate(child) if isinstance(child, list) else ():
+            yield from _parts(each, (*path, key, place))
+        yield from _parts(child, (*path, key))
+
+
+def _as_json_schema(schema: Json) -> Json:
+    schema = deepcopy(schema)
+    for _, part in _parts(schema, ()):
+        if part.get("x-kubernetes-int-or-string"):
+            part["type"] = ["integer", "string"]
+        if part.get("nullable") and (types := part.get("type")):
+            part["type"] = [*(types if isinstance(types, list) else [types]), "null"]
+    return schema
+
+
+def _fault_in_pattern(pattern: Any) -> str | None:
+    try:
+        re.compile(str(pattern))
+    except re.error as error:
+        return f"it is no regular expression: {error}"
+    return None
+
+
+def _shortened(message: str) -> str:
+    """It begins with the value, which may be long, and ends with the rule."""
+    half = _LONGEST_MESSAGE // 2
+    return message if len(message) <= _LONGEST_MESSAGE else f"{message[:half]}…{message[-half:]}"

@@ -1,0 +1,127 @@
+"""From an object's spec to its subject's vars, schemas, and what `anarchy crds` prints."""
+
+import pytest
+import yaml
+
+from anarchy_operator.governors.rules.object_vars import with_edit
+from anarchy_operator.resources.names import compact_json
+from anarchy_operator.resources.schemas import problems_in_schemas, vars_problems
+from anarchy_operator.resources.sizes import abridged
+from anarchy_operator.resources.typed_api import ObjectKey, TypedApi
+from tests.support.command_line import invoke
+
+BLOB = "x" * 900
+GOVERNOR = """
+apiVersion: anarchy.gpte.redhat.com/v1
+kind: AnarchyGovernor
+metadata: {name: database}
+spec:
+  api:
+    group: db.example.com
+    kind: Database
+"""
+
+
+@pytest.mark.parametrize(
+    ("variables", "before", "after", "expected"),
+    [
+        (
+            {"state": "stopped", "n": 1},
+            {"state": "on", "n": 1},
+            {"state": "on", "n": 2},
+            {"state": "stopped", "n": 2},
+        ),
+        ({"state": "stopped"}, {"state": "on"}, {"state": "off"}, {"state": "off"}),
+        ({"a": {"mine": 1, "plays": 2}}, {"a": {"mine": 1}}, {}, {"a": {"plays": 2}}),
+        ({"a": {"mine": 1}}, {"a": {"mine": 1}}, {}, {}),
+        ({"a": {"plays": 2}}, {}, {"a": {"mine": 1}}, {"a": {"mine": 1, "plays": 2}}),
+        ({"a": 1}, {"a": 1}, {"a": True}, {"a": True}),
+        ({"a": [1, 2]}, {"a": [1]}, {"a": {"b": None}}, {"a": {"b": None}}),
+        ({"blob": "a play's"}, abridged({"blob": BLOB}, 500), {"blob": BLOB}, {"blob": "a play's"}),
+        ({"blob": BLOB}, abridged({"blob": BLOB}, 500), {"blob": "new"}, {"blob": "new"}),
+        ({"blob": BLOB}, abridged({"blob": BLOB}, 500), {}, {}),
+    ],
+)
+def test_an_edit_changes_only_what_its_user_changed(variables, before, after, expected):
+    assert compact_json(with_edit(variables, before, after)) == compact_json(expected)
+
+
+def test_each_object_has_a_subject_name_of_its_own_in_any_version():
+    def name(namespace, name, version="v1"):
+        return ObjectKey.of(f"db.example.com/{version}", "Database", namespace, name).subject_name
+
+    assert name("a", "b") == name("a", "b", "v2")
+    names = {name("a-b", "c"), name("a", "b-c"), name("a", "x" * 250), name("a", "x" * 251)}
+    assert len(names) == 4
+    assert max(map(len, names)) == 63
+
+
+def test_plurals_follow_the_rules_of_english():
+    kinds = ("Database", "Policy", "Gateway", "Class", "Branch")
+    plurals = [TypedApi({"group": "a.b", "kind": kind}).kind.plural for kind in kinds]
+    assert plurals == ["databases", "policies", "gateways", "classes", "branches"]
+
+
+@pytest.mark.parametrize(
+    ("schema", "fits", "misfits"),
+    [
+        ({"type": "integer", "minimum": 1, "exclusiveMinimum": True}, [2], [1, True, "2", None]),
+        ({"type": "string", "nullable": True, "pattern": "^a"}, [None, "ab"], ["b", 1]),
+        ({"x-kubernetes-int-or-string": True}, [1, "1"], [1.5, []]),
+        ({"type": "string", "format": "ipv4"}, ["192.0.2.1"], ["host"]),
+        ({"type": "object", "additionalProperties": {"type": "string"}}, [{"a": "b"}], [{"a": 1}]),
+    ],
+)
+def test_a_schema_is_read_as_kubernetes_reads_it(schema, fits, misfits):
+    spec = {"varsSchema": {"type": "object", "properties": {"v": schema}}}
+    assert [value for value in (*fits, *misfits) if vars_problems(spec, {"v": value})] == misfits
+
+
+@pytest.mark.parametrize(
+    ("schema", "place"),
+    [
+        ({"type": "text"}, "type"),
+        ({"properties": {"a": {"$ref": "https://example.com/a"}}}, "properties.a.$ref"),
+        ({"properties": {"a": {"pattern": "("}}}, "properties.a.pattern"),
+        ({"required": "size"}, "required"),
+        ({"x-kubernetes-validations": []}, "x-kubernetes-validations"),
+    ],
+)
+def test_nothing_fits_a_broken_schema_and_its_fault_is_named(schema, place):
+    (problem,) = problems_in_schemas({"varsSchema": schema})
+    assert str(problem).startswith(f"spec.varsSchema.{place}: ")
+    assert place in str(vars_problems({"varsSchema": schema}, {})[0])
+
+
+def test_crds_prints_what_the_governors_in_a_folder_need_or_names_the_fault(tmp_path):
+    (tmp_path / "requirements.yml").write_text("collections: []")
+    assert "No governor" in invoke("crds", tmp_path, expect=1).output
+    (tmp_path / "governor.yaml").write_text(GOVERNOR)
+    *_, binding = manifests = list(yaml.safe_load_all(invoke("crds", tmp_path, "-n", "platform").stdout))
+    assert [each["kind"] for each in manifests] == [
+        "CustomResourceDefinition",
+        *["ClusterRole"] * 3,
+        "ClusterRoleBinding",
+    ]
+    assert binding["subjects"] == [{"kind": "ServiceAccount", "name": "anarchy", "namespace": "platform"}]
+
+    (tmp_path / "rival.yaml").write_text(f"{GOVERNOR}    version: v2")
+    assert "rival.yaml:6: another governor" in invoke("crds", tmp_path, expect=1).output
+    (tmp_path / "rival.yaml").write_text(GOVERNOR.replace("db.example.com", "db"))
+    assert "rival.yaml:7: spec.api.group: a group is a domain" in invoke("crds", tmp_path, expect=1).output
+
+
+def test_lint_names_fields_that_cannot_be_set_and_subjects_that_do_not_fit(tmp_path):
+    rest = """    schema: {properties: {size: {type: string}}}
+  vars: {size: small}
+  varsSchema: {properties: {count: {type: integer}}}
+---
+apiVersion: anarchy.gpte.redhat.com/v1
+kind: AnarchySubject
+metadata: {name: orders}
+spec: {governor: database, vars: {count: two}}
+"""
+    (tmp_path / "all.yaml").write_text(GOVERNOR + rest)
+    output = invoke("lint", tmp_path, expect=1).output
+    assert "an object cannot set size" in output
+    assert "spec.vars.count: 'two' is not of type 'integer'" in output
