@@ -43,8 +43,10 @@ def _with_watches(settings: "Settings", file: "Path", with_governors: bool) -> "
     from anarchy_operator.controller import preflight
     from anarchy_operator.controller.operator import Operator
     from anarchy_operator.errors import StartupError
+    from anarchy_operator.execution import limits
     from anarchy_operator.execution.settings import SettingError
     from anarchy_operator.execution.watches.environment import installer_for_child
+    from anarchy_operator.watches.concurrency import with_slots_for_each_kind
     from anarchy_operator.watches.workload import Watches, read_project
     from api.sdk_ports import SdkPorts
 
@@ -56,6 +58,11 @@ def _with_watches(settings: "Settings", file: "Path", with_governors: bool) -> "
     client = preflight.connect(settings)
     has_crds = preflight.check_beside_watches(client, settings, with_governors=with_governors)
     client.close()
+    if settings.anarchy_running_all_in_one:
+        least = limits.default_slots()[0] if has_crds else 1
+        settings = with_slots_for_each_kind(settings, project, limits.plays_that_fit(), least)
+        # As a variable, it reaches the runner.
+        os.environ["RUNNER_CONCURRENCY"] = str(settings.runner_concurrency)
     ports = SdkPorts(settings)
     watches = partial(Watches, client, settings, project, install)
 

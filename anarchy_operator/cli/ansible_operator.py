@@ -9,7 +9,6 @@ import click
 
 from anarchy_operator.cli.common import Command, Failure
 from anarchy_operator.errors import StartupError
-from anarchy_operator.execution.limits import DEFAULT_SLOTS
 from anarchy_operator.resources.durations import parse_duration
 
 _DEFAULTS = {
@@ -75,7 +74,7 @@ def ansible_operator() -> None:
 @_flag(
     "--max-concurrent-reconciles --max-workers",
     "WATCHES_MAX_CONCURRENT",
-    "For each kind. Default: the number of CPUs.",
+    "For each kind. Default: the number of CPUs, or what fits in memory.",
     click.IntRange(1),
     "N",
 )
@@ -131,9 +130,4 @@ def _implied(variables: dict[str, str]) -> dict[str, str]:
         implied = {"ANARCHY_API_BIND": f"127.0.0.1:{probe.getsockname()[1]}"}
     if variables.get("LEADER_ELECT", "").lower() in ("true", "1"):
         implied["LEADER_ELECTION_ID"] = variables.get("OPERATOR_NAME", "")
-    prefixes = ("WATCHES_MAX_CONCURRENT", "MAX_CONCURRENT_RECONCILES_", "WORKER_")
-    limits = [int(text) for name, text in variables.items() if name.startswith(prefixes) and text.isdecimal()]
-    # The total limit must not undercut one that the Deployment has asked for.
-    if max(limits, default=0) > DEFAULT_SLOTS:
-        implied["RUNNER_CONCURRENCY"] = str(min(max(limits), 1000))
     return implied

@@ -12,6 +12,7 @@ MIB = 1024 * 1024
 _SLOTS_PER_CPU = 2
 _RESERVED_MEMORY = 192 * MIB
 _MEMORY_PER_SLOT = 128 * MIB
+_MOST_WITHOUT_LIMIT = 16
 # In cgroup v2, and in v1.
 _UNRECLAIMABLE = {
     "memory.stat": ("anon", "shmem", "kernel_stack", "pagetables", "slab_unreclaimable"),
@@ -25,9 +26,14 @@ def default_slots(cgroup: Path = CGROUP) -> tuple[int, str]:
     if cpus := _cpu_limit(cgroup):
         choices.append((math.ceil(cpus * _SLOTS_PER_CPU), f"the CPU limit is {cpus:g}"))
     if memory := memory_limit(cgroup):
-        fitting = max(1, (memory - _RESERVED_MEMORY) // _MEMORY_PER_SLOT)
-        choices.append((fitting, f"the memory limit is {memory // MIB} MiB"))
+        choices.append((plays_that_fit(cgroup), f"the memory limit is {memory // MIB} MiB"))
     return min(choices, key=lambda choice: choice[0])
+
+
+def plays_that_fit(cgroup: Path = CGROUP) -> int:
+    """In memory, whatever the CPU limit."""
+    memory = memory_limit(cgroup)
+    return max(1, (memory - _RESERVED_MEMORY) // _MEMORY_PER_SLOT) if memory else _MOST_WITHOUT_LIMIT
 
 
 def memory_limit(cgroup: Path) -> int | None:

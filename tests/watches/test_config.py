@@ -1,9 +1,12 @@
+import os
+
 import pytest
 
 from anarchy_operator.errors import StartupError
 from anarchy_operator.kube.selectors import parse_selector
 from anarchy_operator.resources.manifests import ManifestError
 from anarchy_operator.settings import Settings
+from anarchy_operator.watches.concurrency import with_slots_for_each_kind
 from anarchy_operator.watches.config import GVK, Finalizer, Watch, load_watches
 from anarchy_operator.watches.content import Content
 
@@ -57,6 +60,9 @@ def test_every_key_in_any_case_with_variables(load, tmp_path):
       markUnsafe: true
       blacklist: [{Version: v1, Kind: Secret}]
       finalizer: {NAME: a/b, role: main, vars: {state: absent}}
+      watchreads: true
+      backoff: {Initial: 5s, max: 10m}
+      locks: [{name: dns}, {name: account, keyVar: id, timeout: 1m}]
     """
     text = text.replace("{keptCase: $UNSET}", "\n        keptCase: $UNSET")
     [watch], _ = load(text, DOMAIN=THING.group, LIMIT="5")
@@ -64,8 +70,34 @@ def test_every_key_in_any_case_with_variables(load, tmp_path):
     switches = (False, False, False, True, True, True)
     playbook, blacklist = Content("playbook", tmp_path / "main.yml"), frozenset({GVK("", "v1", "Secret")})
     assert watch == Watch(
-        THING, playbook, {"keptCase": "${UNSET}"}, 5400, 5, *switches, "", blacklist, finalizer
+        THING,
+        playbook,
+        {"keptCase": "${UNSET}"},
+        5400,
+        5,
+        *switches,
+        "",
+        blacklist,
+        finalizer,
+        True,
+        (5, 600, 64),
+        (("dns", "", 0), ("account", "id", 60)),
     )
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("backoff: {initial: 5}", "backoff.initial: '5' is not a duration"),
+        ("backoff: {initial: 0s}", "not longer than zero"),
+        ("backoff: {initial: 1m, max: 1s}", "max is shorter than initial"),
+        ("locks: [{keyVar: id}]", "locks: name is required"),
+        ("locks: [dns]", "expected a mapping"),
+    ],
+)
+def test_a_bad_backoff_or_lock_is_named(load, text, message):
+    with pytest.raises(ManifestError, match=message):
+        load(f"{ENTRY}  {text}\n")
 
 
 def test_the_selector(load):
@@ -171,3 +203,17 @@ def test_the_operators_settings():
     ]
     with pytest.raises(StartupError, match="WATCHES_LOG_EVENTS"):
         settings(WATCHES_LOG_EVENTS="some")
+
+
+def test_each_kind_gets_slots_of_its_own(monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: 8)
+    watches = [Watch(GVK("example.com", "v1", kind), None) for kind in "ABC"]
+
+    def planned(fitting, **environment):
+        found = with_slots_for_each_kind(settings(**environment), watches, fitting, least=1)
+        return found.watches_max_concurrent, found.runner_concurrency
+
+    assert [planned(fitting) for fitting in (1, 4, 12, 500)] == [(1, 3), (2, 6), (4, 12), (8, 24)]
+    assert planned(4, WATCHES_MAX_CONCURRENT="3", WORKER_B_EXAMPLE_COM="1") == (3, 7)
+    assert planned(4, WORKER_SERVICE_PORT="8080", WORKER_OTHER_EXAMPLE_COM="99") == (2, 6)
+    assert planned(4, RUNNER_CONCURRENCY="5") == (8, 5)

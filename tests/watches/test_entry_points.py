@@ -48,7 +48,7 @@ def test_flags_old_and_new_beat_variables(run):
     assert (operator.leader_election_namespace, operator.lease_renew_deadline) == ("c", 5)
     assert (operator.watches_probe_bind, operator.watches_metrics_bind) == (None, "0.0.0.0:8080")
     assert (operator.watches_reconcile_period, operator.watches_log_events) == (0, "everything")
-    assert operator.watches_max_concurrent == operator.runner_concurrency == 9
+    assert operator.watches_max_concurrent == 9
     assert (runner.proxy_port, operator.log_level) == (9999, "DEBUG")
     assert (os.environ["ANSIBLE_ROLES_PATH"], os.environ["ANSIBLE_COLLECTIONS_PATH"]) == ("/r", "/c")
 
