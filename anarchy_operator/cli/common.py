@@ -189,6 +189,12 @@ def wait_options(until: str) -> Callable[[Command], Command]:
     return add
 
 
+operator_namespace_option = click.option(
+    "--operator-namespace",
+    metavar="NAME",
+    envvar="OPERATOR_NAMESPACE",
+    help="For a watched object: where its operator runs, if not in the same namespace.",
+)
 selector_option = click.option(
     "-l", "--selector", metavar="SELECTOR", help="Choose subjects by their labels, such as team=web."
 )

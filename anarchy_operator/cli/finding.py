@@ -17,7 +17,7 @@ from anarchy_operator.cli.common import (
 from anarchy_operator.kube.client import KubeClient, api_path
 from anarchy_operator.kube.errors import Conflict, Forbidden, Invalid, KubeError, NotFound
 from anarchy_operator.resources.action import Action
-from anarchy_operator.resources.kinds import Json, Kind
+from anarchy_operator.resources.kinds import Json, Kind, is_custom_group
 from anarchy_operator.resources.run import Run
 from anarchy_operator.resources.subject import Subject
 
@@ -32,6 +32,15 @@ class Found:
     @property
     def name(self) -> str:
         return str(self.raw["metadata"]["name"])
+
+    @property
+    def namespace(self) -> str:
+        """Empty if it is cluster-scoped."""
+        return str(self.raw["metadata"].get("namespace", ""))
+
+    @property
+    def reference(self) -> str:
+        return f"{self.kind.name.lower()}/{self.name}"
 
     @property
     def is_ours(self) -> bool:
@@ -173,8 +182,7 @@ def _other_kind(client: KubeClient, word: str, ours: Sequence[Kind], watched: bo
 
 def _served_kinds(client: KubeClient, only_group: str) -> Iterator[tuple[Kind, list[str]]]:
     """Each kind with the words that kubectl takes for it. Custom groups first: they are what is watched."""
-    groups = [(each["name"], each["preferredVersion"]["version"]) for each in _groups(client)]
-    groups.sort(key=lambda each: "." not in each[0] or each[0].endswith((".k8s.io", ".openshift.io")))
+    groups = sorted(api_groups(client), key=lambda each: not is_custom_group(each[0]))
     for group, version in (*groups, ("", "v1")):
         if only_group and group != only_group:
             continue
@@ -187,5 +195,9 @@ def _served_kinds(client: KubeClient, only_group: str) -> Iterator[tuple[Kind, l
             yield kind, [kind.name.lower(), kind.plural, *each.get("shortNames", ())]
 
 
-def _groups(client: KubeClient) -> list[Json]:
-    return list(client.request("GET", "/apis")["groups"])
+def api_groups(client: KubeClient) -> list[tuple[str, str]]:
+    """Each with its preferred version."""
+    return [
+        (each["name"], each["preferredVersion"]["version"])
+        for each in client.request("GET", "/apis")["groups"]
+    ]

@@ -11,20 +11,24 @@ from anarchy_operator.cli.common import (
     current_domain,
     note,
     one_line,
+    operator_namespace_option,
     output_option,
     print_structured,
     printable,
     table_lines,
 )
-from anarchy_operator.cli.finding import complete_governor, complete_subject, kinds_named, not_found
+from anarchy_operator.cli.finding import Found, complete_governor, complete_subject, kinds_named, not_found
 from anarchy_operator.cli.history_link import HistoryLink, NoHistory
 from anarchy_operator.cli.operator_link import NoAnswer
 from anarchy_operator.cli.overview import fitted
+from anarchy_operator.cli.watched import ask_operator, events_of
+from anarchy_operator.cli.watched_link import WatchedLink
 from anarchy_operator.history.records import FAILED_OUTCOMES, Record
 from anarchy_operator.history.timeline import merged
 from anarchy_operator.insight.explain import rough
 from anarchy_operator.insight.reading import read_state
 from anarchy_operator.insight.timeline import Entry, timeline
+from anarchy_operator.insight.watched import entries_from_events, entries_from_report
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.resources.kinds import Json, Kind
 from anarchy_operator.resources.subject import Subject
@@ -47,12 +51,7 @@ def _since(context: click.Context, parameter: click.Parameter, value: str | None
 @click.option("--failed", is_flag=True, help="Only what failed or was lost.")
 @click.option("--limit", type=click.IntRange(1), default=200, show_default=True, help="Records to read.")
 @click.option("-A", "--all-namespaces", is_flag=True, help="Search the watched objects of every namespace.")
-@click.option(
-    "--operator-namespace",
-    metavar="NAME",
-    envvar="OPERATOR_NAMESPACE",
-    help="For watched objects: where their operator runs, if not in the same namespace.",
-)
+@operator_namespace_option
 @output_option
 @cluster_options
 def history(
@@ -80,7 +79,9 @@ def history(
     link = HistoryLink(client, operator_namespace)
     kinds, object_name = kinds_named(client, name or "", [current_domain().subjects], watched=True)
     if name and not (since or governor or failed):
-        _print_lives(_lives(client, link, kinds[0], object_name, limit), object_name, output)
+        _print_lives(
+            _lives(client, link, kinds[0], object_name, limit, operator_namespace), object_name, output
+        )
         return
     try:
         records = link.search(
@@ -99,13 +100,14 @@ def history(
 
 
 def _lives(
-    client: KubeClient, link: HistoryLink, kind: Kind, name: str, limit: int
+    client: KubeClient, link: HistoryLink, kind: Kind, name: str, limit: int, operator_namespace: str | None
 ) -> list[tuple[str, bool, list[Entry]]]:
     """For each object that has had this name, oldest first: its UID, whether it exists, and its timeline."""
     raw = client.get(kind, client.namespace, name)
     by_uid: dict[str, list[Record]] = {}
+    live, brought = _live_entries(client, Found(kind, raw), limit, operator_namespace) if raw else ([], None)
     try:
-        records = link.of_object(kind, name, limit)
+        records = link.of_object(kind, name, limit) if brought is None else brought
     except NoAnswer as error:
         records = []
         if not isinstance(error, NoHistory):
@@ -116,15 +118,23 @@ def _lives(
     present = by_uid.pop(raw["metadata"]["uid"], []) if raw else []
     lives = [(uid, False, merged([], own)) for uid, own in by_uid.items()]
     if raw:
-        lives.append((raw["metadata"]["uid"], True, merged(_live_entries(client, kind, raw), present)))
+        lives.append((raw["metadata"]["uid"], True, merged(live, present)))
     if not lives:
         raise not_found(client, [kind], name)
     return lives
 
 
-def _live_entries(client: KubeClient, kind: Kind, raw: Json) -> list[Entry]:
-    domain = current_domain()
-    return timeline(read_state(client, Subject(domain, raw))) if kind == domain.subjects else []
+def _live_entries(
+    client: KubeClient, found: Found, limit: int, operator_namespace: str | None
+) -> tuple[list[Entry], list[Record] | None]:
+    """Also the database's records, if the operator has no Service through which to ask for them."""
+    if found.is_ours:
+        return timeline(read_state(client, Subject(current_domain(), found.raw))), None
+    with WatchedLink(client, found, operator_namespace) as link:
+        if not (answer := ask_operator(link, records=limit)):
+            return entries_from_events(events_of(client, found)), None if link.is_direct else []
+        records = None if link.is_direct else [Record.from_json(each) for each in answer.get("records", ())]
+        return entries_from_report(found.name, answer["report"]), records
 
 
 def _note_limit(records: list[Record], limit: int) -> None:
@@ -199,7 +209,7 @@ def _entry_row(entry: Entry, now: datetime) -> list[str]:
     else:
         what = entry.title
     asked = f"{entry.trigger}, by {entry.requested_by}" if entry.requested_by else entry.trigger
-    message = one_line(entry.message or asked)
+    message = one_line(f"{entry.message} [{asked}]" if entry.message and asked else entry.message or asked)
     return [format_time(entry.start), took, what, entry.outcome, str(entry.failures), entry.name, message]
 
 

@@ -5,7 +5,14 @@ from collections.abc import Callable
 
 import click
 
-from anarchy_operator.cli.common import Failure, cluster_options, current_domain, note, printable
+from anarchy_operator.cli.common import (
+    Failure,
+    cluster_options,
+    current_domain,
+    note,
+    operator_namespace_option,
+    printable,
+)
 from anarchy_operator.cli.finding import Found, complete_subject, find, noun, subject_of
 from anarchy_operator.cli.following import Informers, SubjectWatch
 from anarchy_operator.cli.history_link import NoHistory
@@ -28,12 +35,7 @@ from anarchy_operator.resources.subject import Subject
 @click.option("-f", "--follow", is_flag=True, help="Go on printing until the work is done.")
 @click.option("--timings", is_flag=True, help="List the slowest tasks of the latest play that has ended.")
 @click.option("--attempt", type=click.IntRange(1), help="An earlier attempt, from the history database.")
-@click.option(
-    "--operator-namespace",
-    metavar="NAME",
-    envvar="OPERATOR_NAMESPACE",
-    help="For a watched object: where its operator runs, if not in the same namespace.",
-)
+@operator_namespace_option
 @cluster_options
 def logs(
     client: KubeClient,

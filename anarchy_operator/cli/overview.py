@@ -3,8 +3,8 @@
 import re
 import shutil
 import sys
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from datetime import datetime
 
@@ -14,6 +14,7 @@ from anarchy_operator.cli.common import one_line, table_lines
 from anarchy_operator.cli.operator_link import leader_of
 from anarchy_operator.controller.backlog import limits_of
 from anarchy_operator.insight.explain import IDLE, PAUSED, Standing, rough, standing
+from anarchy_operator.insight.watched import watched_standing
 from anarchy_operator.resources.conditions import ready_condition
 from anarchy_operator.resources.domain import Domain
 from anarchy_operator.resources.governor import Governor
@@ -49,19 +50,28 @@ class Overview:
     limits: list[Json]
     warnings: list[str]
     communes: list[Json]
+    watched: list[tuple[str, Standing]]
 
     @classmethod
-    def of(cls, domain: Domain, namespace: str | None, objects: Mapping[Kind, list[Json]]) -> "Overview":
-        """`objects` lacks the kinds that the user may not read."""
+    def of(
+        cls,
+        domain: Domain,
+        namespace: str | None,
+        objects: Mapping[Kind, list[Json]],
+        events: Iterable[Json] = (),
+    ) -> "Overview":
+        """`objects` lacks the kinds that the user may not read. Any that is not ours is a watched one."""
         governors = [Governor(domain, raw) for raw in objects.get(domain.governors, ())]
         by_name = {(governor.namespace, governor.name): governor for governor in governors}
         subjects = [
             (subject.namespace, standing(subject, by_name.get((subject.namespace, subject.governor_name))))
-            for subject in (Subject(domain, raw) for raw in objects[domain.subjects])
+            for subject in (Subject(domain, raw) for raw in objects.get(domain.subjects, ()))
         ]
         subjects.sort(key=lambda each: (each[1].sort_key, each[0]))
         communes = [_commune(View(domain, raw)) for raw in objects.get(domain.communes, ())]
-        namespaces = {namespace} if namespace else {each for each, _ in subjects}
+        watched = _watched(domain, objects, events)
+        # The operator of a watched object may be anywhere, and hold no Lease.
+        namespaces = {namespace} if namespace and not watched else {each for each, _ in subjects}
         led = {leader.namespace for leader in map(leader_of, objects.get(LEASE, ())) if leader}
         warnings = [
             f"No operator is at work in the namespace {each}, so nothing moves. Try `anarchy doctor`."
@@ -72,10 +82,11 @@ class Overview:
                 warnings.append(f"Governor {governor.name} is invalid: {ready.get('message')}")
         runners = [_runner(View(domain, raw)) for raw in objects.get(domain.runners, ())]
         limits = [limit for each in governors for limit in _limits(each)]
-        return cls(subjects, runners, limits, warnings, communes)
+        return cls(subjects, runners, limits, warnings, communes, watched)
 
     def document(self) -> Json:
-        return asdict(self) | {"subjects": [standing_document(*each) for each in self.subjects]}
+        rows = {"subjects": self.subjects, "watched": self.watched}
+        return asdict(self) | {key: [standing_document(*each) for each in rows[key]] for key in rows}
 
     def subject_lines(self, now: datetime, *, namespaces: bool) -> list[str]:
         rows = [["NAMESPACE", *_SUBJECT_HEADINGS]]
@@ -86,6 +97,17 @@ class Overview:
         colors = [None, *(color_of(each) for _, each in self.subjects)]
         lines = _table(rows, namespaces)
         return [click.style(line, fg=color) for line, color in zip(lines, colors, strict=True)]
+
+    def watched_lines(self, now: datetime, *, namespaces: bool) -> list[str]:
+        rows = [["NAMESPACE", "OBJECT", "STATUS", "SINCE", "MESSAGE"]]
+        for namespace, each in self.watched:
+            message = one_line(each.cause) or _ELSEWHERE.sub("", one_line(each.message))
+            name = f"{each.governor.lower()}/{each.name}"
+            rows.append([namespace or "-", name, each.reason, rough(now - each.since), message])
+        colors = [None, *(color_of(each) for _, each in self.watched)]
+        return [
+            click.style(line, fg=color) for line, color in zip(_table(rows, namespaces), colors, strict=True)
+        ]
 
     def capacity_lines(self, *, namespaces: bool) -> list[str]:
         lines = []
@@ -101,6 +123,24 @@ class Overview:
         )
         counts = [f"{kinds[kind]} {kind}" for kind in ("failing", "busy", "paused", "idle") if kinds[kind]]
         return f"{kinds.total()} subject{'s' * (kinds.total() != 1)}: {', '.join(counts)}"
+
+
+def _watched(
+    domain: Domain, objects: Mapping[Kind, list[Json]], events: Iterable[Json]
+) -> list[tuple[str, Standing]]:
+    by_uid = defaultdict(list)
+    for event in events:
+        by_uid[event["involvedObject"].get("uid")].append(event)
+    rows = [
+        (
+            raw["metadata"].get("namespace", ""),
+            watched_standing(domain, raw, by_uid[raw["metadata"].get("uid")]),
+        )
+        for kind in objects
+        if kind != LEASE and kind.group != domain.name
+        for raw in objects[kind]
+    ]
+    return sorted(rows, key=lambda each: (each[1].sort_key, each[1].governor, each[0]))
 
 
 def _table(rows: list[list[str]], namespaces: bool) -> list[str]:

@@ -19,9 +19,11 @@ from anarchy_operator.cli.common import (
     printable,
     selector_option,
 )
+from anarchy_operator.cli.finding import kinds_named
 from anarchy_operator.cli.following import Informers
 from anarchy_operator.cli.operator_link import service_name
 from anarchy_operator.cli.overview import Overview, fitted
+from anarchy_operator.cli.watched import watch_events, watched_kinds
 from anarchy_operator.insight.explain import Standing
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.errors import Forbidden, NotFound
@@ -33,6 +35,7 @@ _SHORTEST_FRAME = 0.2
 
 
 @click.command()
+@click.argument("kinds", nargs=-1, metavar="[KIND]...")
 @click.option("-w", "--watch", is_flag=True, help="Keep the list up to date until Ctrl-C.")
 @click.option("--failing", is_flag=True, help="List only the subjects that are failing.")
 @click.option("-A", "--all-namespaces", is_flag=True, help="List every namespace.")
@@ -41,28 +44,40 @@ _SHORTEST_FRAME = 0.2
 @cluster_options
 def status(
     client: KubeClient,
+    kinds: tuple[str, ...],
     watch: bool,
     failing: bool,
     all_namespaces: bool,
     selector: str | None,
     output: str | None,
 ) -> None:
-    """List the subjects with their state, work and wait, failing ones first. Then runners and limits."""
+    """List the subjects with their state, work and wait, failing ones first. Then runners and limits.
+
+    The objects of watched kinds are listed too. Name a KIND that is not found by itself.
+    """
     domain, namespace = current_domain(), None if all_namespaces else client.namespace
     where = "any namespace" if all_namespaces else f"the namespace {namespace}"
     nothing = f"No {'failing ' * failing}subjects{f' match {selector}' if selector else ''} in {where}."
 
     def overview(objects: dict[Kind, list[Json]]) -> Overview:
-        found = Overview.of(domain, namespace, objects)
-        return replace(found, subjects=[each for each in found.subjects if each[1].failing or not failing])
+        # Events are read once, and would grow stale under --watch.
+        found = Overview.of(domain, namespace, objects, () if watch else events)
+        subjects, others = (
+            [each for each in rows if each[1].failing or not failing]
+            for rows in (found.subjects, found.watched)
+        )
+        return replace(found, subjects=subjects, watched=others)
 
-    objects = _read(client, namespace, selector)
+    events = watch_events(client, namespace)
+    named = [kind for word in kinds for kind in kinds_named(client, f"{word}/", [], watched=True)[0]]
+    watched = named or watched_kinds(client, namespace, events)
+    objects = _read(client, namespace, selector, watched)
     if not watch:
         _print(overview(objects), output, all_namespaces, nothing)
         return
     with Informers(client) as watches:
         narrowing: dict[Kind, Json] = {
-            domain.subjects: {"selector": selector},
+            **{kind: {"selector": selector} for kind in (domain.subjects, *watched)},
             LEASE: {"name": service_name()},
         }
         informers = {kind: watches.add(kind, namespace, **narrowing.get(kind, {})) for kind in objects}
@@ -75,9 +90,15 @@ def status(
             _stream_rows(frames, all_namespaces)
 
 
-def _read(client: KubeClient, namespace: str | None, selector: str | None) -> dict[Kind, list[Json]]:
+def _read(
+    client: KubeClient, namespace: str | None, selector: str | None, watched: list[Kind]
+) -> dict[Kind, list[Json]]:
     domain = current_domain()
-    objects = {domain.subjects: list(client.list(domain.subjects, namespace, label_selector=selector))}
+    objects: dict[Kind, list[Json]] = {}
+    for kind in (*watched, domain.subjects):
+        # Watches need none of Anarchy's CRDs.
+        with suppress(*((Forbidden, NotFound) if objects or kind != domain.subjects else ())):
+            objects[kind] = list(client.list(kind, namespace, label_selector=selector))
     for kind in (domain.governors, domain.runners, domain.communes, LEASE):
         with suppress(Forbidden, NotFound):
             named = f"metadata.name={service_name()}" if kind == LEASE else None
@@ -91,8 +112,11 @@ def _print(overview: Overview, output: str | None, namespaces: bool, nothing: st
         return
     if overview.subjects:
         click.echo("\n".join(overview.subject_lines(utc_now(), namespaces=namespaces)))
-    else:
+    elif not overview.watched:
         note(nothing)
+    if overview.watched:
+        lines = overview.watched_lines(utc_now(), namespaces=namespaces)
+        click.echo("\n".join([""] * bool(overview.subjects) + lines))
     for line in overview.capacity_lines(namespaces=namespaces):
         click.echo(line)
     for warning in overview.warnings:
@@ -123,23 +147,31 @@ def _stream_documents(frames: Iterator[Overview], output: str) -> None:
 
 def _stream_rows(frames: Iterator[Overview], namespaces: bool) -> None:
     """As `kubectl get -w` does, a row for each change."""
-    known: dict[tuple[str, str], Standing] = {}
-    warnings: list[str] = []
+    last = Overview([], [], [], [], [], [])
     for count, frame in enumerate(frames):
-        current = {(namespace, each.name): each for namespace, each in frame.subjects}
-        changed = [(key[0], each) for key, each in current.items() if known.get(key) != each]
-        for key in sorted(known.keys() - current.keys()):
-            gone = replace(known[key], reason="Gone", work="", message="it is no longer in this list")
-            changed.append((key[0], replace(gone, since=utc_now())))
+        subjects, watched = _changes(last.subjects, frame.subjects), _changes(last.watched, frame.watched)
         # With all the others, so that the columns keep their widths.
-        lines = replace(frame, subjects=changed + frame.subjects).subject_lines(
-            utc_now(), namespaces=namespaces
-        )
-        for line in lines[bool(count) : len(changed) + 1]:
+        padded = replace(frame, subjects=subjects + frame.subjects, watched=watched + frame.watched)
+        now, has_heading = utc_now(), bool(count or (frame.watched and not frame.subjects))
+        lines = padded.subject_lines(now, namespaces=namespaces)[has_heading : len(subjects) + 1]
+        if watched:
+            lines += padded.watched_lines(now, namespaces=namespaces)[bool(last.watched) : len(watched) + 1]
+        for line in lines:
             click.echo(line)
-        for warning in (each for each in frame.warnings if each not in warnings):
+        for warning in (each for each in frame.warnings if each not in last.warnings):
             _warn(warning)
-        known, warnings = current, frame.warnings
+        last = frame
+
+
+def _changes(old: list[tuple[str, Standing]], new: list[tuple[str, Standing]]) -> list[tuple[str, Standing]]:
+    known, current = (
+        {(place, each.governor, each.name): each for place, each in rows} for rows in (old, new)
+    )
+    changed = [(key[0], each) for key, each in current.items() if known.get(key) != each]
+    for key in sorted(known.keys() - current.keys()):
+        gone = replace(known[key], reason="Gone", work="", message="it is no longer in this list", cause="")
+        changed.append((key[0], replace(gone, since=utc_now())))
+    return changed
 
 
 def _redraw(frames: Iterator[Overview], namespaces: bool, nothing: str) -> None:
@@ -150,9 +182,18 @@ def _redraw(frames: Iterator[Overview], namespaces: bool, nothing: str) -> None:
         for frame in frames:
             head = [click.style(fitted(printable(one_line(each))), fg="yellow") for each in frame.warnings]
             foot = frame.capacity_lines(namespaces=namespaces)
+            if frame.watched:
+                most = max(
+                    5, shutil.get_terminal_size().lines // (2 if frame.subjects else 1) - len(foot) - 3
+                )
+                more = [f"({len(frame.watched) - most} not shown)"] if frame.watched[most:] else []
+                rows = replace(frame, watched=frame.watched[:most]).watched_lines(
+                    utc_now(), namespaces=namespaces
+                )
+                foot = [*[""] * bool(frame.subjects), *rows, *more, *foot]
             room = max(5, shutil.get_terminal_size().lines - len(head) - len(foot) - 3)
             shown = replace(frame, subjects=frame.subjects[:room])
             hidden = f" ({len(frame.subjects) - room} not shown)" if frame.subjects[room:] else ""
             body = [*shown.subject_lines(utc_now(), namespaces=namespaces), frame.tally() + hidden]
-            lines = [*head, *(body if frame.subjects else [nothing]), *foot]
+            lines = [*head, *(body if frame.subjects else [nothing] * (not frame.watched)), *foot]
             live.update(Text.from_ansi("\n".join(lines), no_wrap=True), refresh=True)

@@ -13,7 +13,9 @@ from anarchy_operator.cli.common import (
     selector_option,
 )
 from anarchy_operator.cli.finding import Found, complete_subject, for_each, subject_of
+from anarchy_operator.cli.watched import explain
 from anarchy_operator.insight import steering
+from anarchy_operator.insight.explain import Standing
 from anarchy_operator.insight.reading import read_state
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.resources.kinds import Kind
@@ -29,15 +31,19 @@ _names = click.argument("names", nargs=-1, metavar="NAME...", shell_complete=com
 @selector_option
 @cluster_options
 def retry(client: KubeClient, names: tuple[str, ...], fresh: bool, selector: str | None) -> None:
-    """Try a subject's failed run again now, rather than when its backoff ends.
+    """Try the failed run of a subject, or of KIND/NAME, again now, rather than when its backoff ends.
 
     If the subject's deletion has stalled, runs its delete handler again.
     """
 
     def act(found: Found) -> str:
+        if not found.is_ours:
+            return steering.retry_watched(
+                client, current_domain(), found.kind, found.raw, _standing(client, found)
+            )
         return steering.retry(client, read_state(client, subject_of(client, found)), found.work, fresh=fresh)
 
-    _steer(client, names, selector, act, _subjects_and_work())
+    _steer(client, names, selector, act, _subjects_and_work(), watched=True)
 
 
 @click.command()
@@ -63,12 +69,19 @@ def cancel(client: KubeClient, names: tuple[str, ...], kill: bool, selector: str
 
     A play that is running goes on to its end, unless you give --kill. To cancel an action that is not due
     yet, name it: `anarchy history` lists them.
+
+    For KIND/NAME of a watched object, gives up its play and its retries until the next trigger.
     """
 
     def act(found: Found) -> str:
+        if not found.is_ours:
+            standing = _standing(client, found)
+            return steering.cancel_watched(
+                client, current_domain(), found.kind, found.raw, standing, kill=kill
+            )
         return steering.cancel(client, read_state(client, subject_of(client, found)), found.work, kill=kill)
 
-    _steer(client, names, selector, act, _subjects_and_work())
+    _steer(client, names, selector, act, _subjects_and_work(), watched=True)
 
 
 @click.command()
@@ -117,6 +130,10 @@ def rerun(client: KubeClient, names: tuple[str, ...]) -> None:
         return steering.rerun(client, current_domain(), found.kind, found.raw)
 
     _steer(client, names, None, act, [], watched=True)
+
+
+def _standing(client: KubeClient, found: Found) -> Standing:
+    return explain(client, found, None).standing
 
 
 def _subjects_and_work() -> list[Kind]:

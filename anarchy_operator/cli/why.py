@@ -4,18 +4,20 @@ from dataclasses import asdict
 
 import click
 
+from anarchy_operator.cli import watched
 from anarchy_operator.cli.common import (
     EXIT_FAILING,
     cluster_options,
     current_cluster,
     current_domain,
     note,
+    operator_namespace_option,
     output_option,
     print_structured,
     printable,
     table_lines,
 )
-from anarchy_operator.cli.finding import complete_subject, find, subject_of
+from anarchy_operator.cli.finding import Found, complete_subject, find, subject_of
 from anarchy_operator.cli.operator_link import lacks_operator
 from anarchy_operator.cli.overview import color_of, standing_document
 from anarchy_operator.insight import explain
@@ -27,37 +29,46 @@ _LONGEST_FACT = 12
 
 
 @click.command()
-@click.argument("name", metavar="SUBJECT", shell_complete=complete_subject)
+@click.argument("name", shell_complete=complete_subject)
+@operator_namespace_option
 @output_option
 @cluster_options
-def why(client: KubeClient, name: str, output: str | None) -> None:
-    """Say what a subject waits for, and which commands would help.
+def why(client: KubeClient, name: str, operator_namespace: str | None, output: str | None) -> None:
+    """Say what a subject, or KIND/NAME of a watched object, waits for, and which commands would help.
 
-    Exits with 3 if the subject is failing.
+    Exits with 3 if it is failing.
     """
-    domain = current_domain()
-    subject = subject_of(client, find(client, name, [domain.subjects, domain.runs, domain.actions]))
+    domain, options = current_domain(), current_cluster().options
+    named = find(client, name, [domain.subjects, domain.runs, domain.actions], watched=True)
+    if named.is_ours:
+        found = _explain_subject(client, named, options)
+    else:
+        found = watched.explain(client, named, operator_namespace, options)
+    if output:
+        details = {"facts": [{"label": label, "text": text} for label, text in found.facts]}
+        hints = {"hints": [asdict(hint) for hint in found.hints]}
+        print_structured(standing_document(named.namespace, found.standing) | details | hints, output)
+    else:
+        _print_explanation(found, "Governor" if named.is_ours else "Kind")
+    if found.standing.failing:
+        raise click.exceptions.Exit(EXIT_FAILING)
+
+
+def _explain_subject(client: KubeClient, named: Found, options: str) -> explain.Explanation:
+    subject = subject_of(client, named)
     try:
         state = read_state(client, subject)
     except Forbidden:
         note("You may not read its actions and runs, so some details are missing.")
         state = state_of(subject, read_governor(client, subject), [], [])
-    found = explain.why(state, operator_leads=not lacks_operator(client), options=current_cluster().options)
-    if output:
-        details = {"facts": [{"label": label, "text": text} for label, text in found.facts]}
-        hints = {"hints": [asdict(hint) for hint in found.hints]}
-        print_structured(standing_document(subject.namespace, found.standing) | details | hints, output)
-    else:
-        _print_explanation(found)
-    if found.standing.failing:
-        raise click.exceptions.Exit(EXIT_FAILING)
+    return explain.why(state, operator_leads=not lacks_operator(client), options=options)
 
 
-def _print_explanation(found: explain.Explanation) -> None:
+def _print_explanation(found: explain.Explanation, group_label: str) -> None:
     standing = found.standing
     reason = click.style(printable(standing.reason), fg=color_of(standing), bold=True)
     click.echo(f"{click.style(standing.name, bold=True)}: {reason}\n{printable(found.summary)}\n")
-    facts = [("Governor", standing.governor), *([("State", standing.state)] if standing.state else [])]
+    facts = [(group_label, standing.governor), *([("State", standing.state)] if standing.state else [])]
     facts += found.facts
     width = max(len(label) for label, _ in facts)
     for label, text in facts:

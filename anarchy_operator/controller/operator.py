@@ -60,6 +60,8 @@ class Operator:
         self.metrics = Metrics(self)
         if self.history:
             self.metrics.registry.register(self.history)
+        if self.history and self.watches:
+            self.watches.stored_records = self.history.records_of
         self._loops = Loops()
         self._events = EventRecorder(client, "anarchy")
         self._term: Term | None = None
@@ -129,7 +131,9 @@ class Operator:
             self.client,
             *settings.leader_lease(self.client.namespace),
             identity=identity,
-            data={"url": settings.peer_url} | ({"history": "on"} if self.history else {}),
+            data={"url": settings.peer_url}
+            | ({"history": "on"} if self.history else {})
+            | ({"watches": " ".join(self.watches.kind_names)} if self.watches else {}),
             duration=settings.lease_duration,
             renew_deadline=settings.lease_renew_deadline,
             retry_delay=settings.lease_retry_period,

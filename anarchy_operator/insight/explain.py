@@ -13,6 +13,7 @@ from anarchy_operator.governors.rules.outcomes import ACTION_FAILED
 from anarchy_operator.governors.rules.queue import takes_current_vars
 from anarchy_operator.governors.rules.readiness import FAILING_REASONS
 from anarchy_operator.governors.rules.state import State
+from anarchy_operator.governors.rules.triggers import trigger_of
 from anarchy_operator.insight.run_log import failed_task
 from anarchy_operator.insight.timeline import run_title
 from anarchy_operator.plays.triggers import changed_fields
@@ -233,6 +234,7 @@ def _facts(state: State) -> Iterator[tuple[str, str]]:
     ):
         yield "Deadline", relative(due, now)
     if run:
+        yield "Trigger", str(trigger_of(run, state.action_of(run)))
         yield "Run", f"{run.name}, created {relative(run.created, now)}{', canceled' * run.canceled}"
     if run and run.failures:
         yield "Failures", f"{run.failures}, the last {relative(run.finished_at, now)}"

@@ -6,7 +6,8 @@ from datetime import datetime
 
 from anarchy_operator.governors.rules.children import family_labels
 from anarchy_operator.governors.rules.state import State
-from anarchy_operator.insight.explain import current_action, current_run, standing
+from anarchy_operator.insight.explain import IDLE, PAUSED, Standing, current_action, current_run, standing
+from anarchy_operator.insight.watched import CANCELED, UNKNOWN
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.errors import Conflict, NotFound
 from anarchy_operator.kube.identity import user_name
@@ -122,6 +123,39 @@ def rerun(client: KubeClient, domain: Domain, kind: Kind, obj: Json) -> str:
         raise NothingToDo(f"{name} is paused; resume it first")
     _edit(client, kind, obj, annotations={domain.rerun_annotation: _new_value()} | _signature(client, domain))
     return f"{kind.name} {name} is reconciled again."
+
+
+def retry_watched(client: KubeClient, domain: Domain, kind: Kind, obj: Json, found: Standing) -> str:
+    """`found` is how it stands."""
+    if not (found.failing or found.reason in (CANCELED, PAUSED, UNKNOWN)):
+        raise NothingToDo(f"{found.name} has no failed run to retry; `anarchy rerun` plays it all the same")
+    if found.reason == "Running":
+        return f"{kind.name} {found.name} is being tried again already."
+    rerun(client, domain, kind, obj)
+    return f"{kind.name} {found.name} is tried again now."
+
+
+def cancel_watched(
+    client: KubeClient, domain: Domain, kind: Kind, obj: Json, found: Standing, *, kill: bool = False
+) -> str:
+    """Give up its play and its retries. A change that has not been played yet still is."""
+    if found.reason in (IDLE, CANCELED):
+        raise NothingToDo(f"{found.name} has no work in progress")
+    _edit(
+        client,
+        kind,
+        obj,
+        annotations={domain.kill_annotation if kill else domain.cancel_annotation: _new_value()},
+    )
+    if found.reason == "Running":
+        play = "is being killed" if kill else "goes on to its end"
+        return f"The run of {kind.name} {found.name} is canceled, and its play {play}."
+    later = (
+        ""
+        if found.reason == "RunFailed"
+        else " A change that waits to be played still is; `pause` holds it back."
+    )
+    return f"The run of {kind.name} {found.name} is canceled.{later}"
 
 
 def schedule(

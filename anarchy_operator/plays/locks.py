@@ -33,6 +33,7 @@ class PlayLocks:
     def __init__(self, client: KubeClient, term: Term, duration: float) -> None:
         """A play ends within `duration` seconds of its leader's last renewal."""
         self._client = client
+        self._term = term
         self._timing = timing_for(duration, duration / 15)
         self._mutex = threading.Lock()
         self._contenders: dict[Hashable, _Contender] = {}
@@ -75,7 +76,8 @@ class PlayLocks:
         if not (contender := self._contenders.get(key)):
             return
         for lease in contender.leases.values():
-            lease.release()
+            # The next leader may have taken the lock up again, under the same name.
+            (lease.release if self._term.still_leads() else lease.abandon)()
         with self._mutex:
             del self._contenders[key]
             for name in contender.leases:

@@ -19,6 +19,10 @@ class Kind:
         return f"{self.group}/{self.version}" if self.group else self.version
 
     @property
+    def is_custom(self) -> bool:
+        return is_custom_group(self.group)
+
+    @property
     def resource(self) -> str:
         """The name that kubectl and RBAC messages use, such as `jobs.batch`."""
         return f"{self.plural}.{self.group}" if self.group else self.plural
@@ -35,3 +39,7 @@ ROUTE = Kind("route.openshift.io", "v1", "Route", "routes")
 SECRET = Kind("", "v1", "Secret", "secrets")
 SERVICE = Kind("", "v1", "Service", "services")
 SERVICE_ACCOUNT = Kind("", "v1", "ServiceAccount", "serviceaccounts")
+
+
+def is_custom_group(group: str) -> bool:
+    return "." in group and not group.endswith((".k8s.io", ".openshift.io"))

@@ -24,7 +24,8 @@ _LAUNCH_FAILED = "Unable to run reconciliation"
 
 
 class WatchPlays:
-    def __init__(self, reconciler: Reconciler, term: Term, settings: Settings) -> None:
+    def __init__(self, reconciler: Reconciler, term: Term, settings: Settings, claim_timeout: float) -> None:
+        self._claim_timeout = claim_timeout
         self._reconciler = reconciler
         self._term = term
         self._settings = settings
@@ -50,6 +51,8 @@ class WatchPlays:
             )
             if loop := describe_loop(schedule):
                 reconciler.notify(key, "SelfTriggering", loop, warning=True)
+            attempt["claimTimeout"] = self._claim_timeout
+            attempt["heartbeatInterval"] = min(attempt["heartbeatInterval"], self._claim_timeout / 6)
             run = {"metadata": {"name": claim.run}}
             return Start(WatchAssignment(run=run, attempt=attempt, watch=play), triggers)
 

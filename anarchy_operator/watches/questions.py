@@ -14,7 +14,6 @@ from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.errors import Conflict, Forbidden, Invalid, NotFound
 from anarchy_operator.kube.workqueue import WorkQueue
 from anarchy_operator.plays.term import Term
-from anarchy_operator.resources.view import as_count
 from anarchy_operator.watches.config import GVK
 from anarchy_operator.watches.kinds import WatchedKind
 from anarchy_operator.watches.objects import Key, Watched
@@ -35,7 +34,7 @@ class Questions:
         client: KubeClient,
         kinds: Mapping[GVK, WatchedKind],
         term: Term,
-        answer: Callable[[Key, int | None, bool], Answer],
+        answer: Callable[[Key, Mapping[str, str]], Answer],
     ) -> None:
         """A question is a query string, as for `GET /logs/watched`. Without `offset` it gets no output."""
         self._client = client
@@ -65,7 +64,7 @@ class Questions:
         changes: dict[str, str | None] = {}
         for name in unanswered:
             query = dict(parse_qsl(obj.questions[name]))
-            changes[name] = encode_answer(self._answer(key, as_count(query.get("offset")), "tasks" in query))
+            changes[name] = encode_answer(self._answer(key, query))
         changes |= {name: None for name, since in seen.items() if now >= since + _ANSWER_SECONDS}
         if changes:
             self._annotate(key, obj, changes)

@@ -14,6 +14,7 @@ _LONGEST_ANSWER = 8 * 1024 * 1024
 
 
 class AttemptReport(TypedDict):
+    id: str
     start: str
     # None while it plays.
     end: str | None
@@ -48,6 +49,8 @@ class Answer(TypedDict):
     offset: NotRequired[int]
     running: NotRequired[bool]
     ansibleRun: NotRequired[Json]
+    # The history database's, newest first, if they were asked for and there is one.
+    records: NotRequired[list[Json]]
 
 
 def is_answer(annotation: str) -> bool:

@@ -107,6 +107,7 @@ def empty_report(wait: Wait) -> Report:
 
 def _past(attempt: PastAttempt) -> AttemptReport:
     return AttemptReport(
+        id=attempt.id,
         start=format_precise_time(attempt.started),
         end=format_precise_time(attempt.ended),
         outcome=attempt.outcome,
@@ -118,7 +119,12 @@ def _past(attempt: PastAttempt) -> AttemptReport:
 def _in_progress(hold: Hold) -> AttemptReport:
     start = format_precise_time(utc_now() - timedelta(seconds=time.monotonic() - hold.started))
     return AttemptReport(
-        start=start, end=None, outcome="running", message="", triggers=_as_json(hold.triggers)
+        id=hold.claim.attempt,
+        start=start,
+        end=None,
+        outcome="running",
+        message="",
+        triggers=_as_json(hold.triggers),
     )
 
 

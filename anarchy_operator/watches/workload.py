@@ -1,9 +1,8 @@
 """Everything that serves watches, put together."""
 
 import logging
-import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +20,7 @@ from anarchy_operator.pools.directory import RunnerDirectory
 from anarchy_operator.protocol import WATCHES_FEATURE, CheckInAnswer, ObjectId, Read
 from anarchy_operator.resources.kinds import Json, Kind
 from anarchy_operator.resources.manifests import ManifestError
+from anarchy_operator.resources.view import as_count
 from anarchy_operator.settings import Settings
 from anarchy_operator.watches.config import GVK, Watch, load_watches
 from anarchy_operator.watches.controller_metrics import ControllerMetrics
@@ -37,6 +37,8 @@ from anarchy_operator.watches.writes import ObjectWrites
 log = logging.getLogger(__name__)
 
 _CHECK_IN_SECONDS = 20.0
+# They must fit in an annotation.
+_MOST_RECORDS = 200
 _INSTALLATION = "the installation of Ansible for the watches"
 
 
@@ -95,6 +97,10 @@ class Watches:
             self.registry, watches, settings.watches_reconcile_period
         )
         self._events = EventRecorder(client, "anarchy", ask_first=True)
+        # As `<apiVersion>/<kind>`, for the leader's Lease. That is where `anarchy status` looks.
+        self.kind_names = ["/".join(filter(None, gvk)) for gvk in self._kinds]
+        # The latest records of an object, if there is a history database.
+        self.stored_records: Callable[[Kind, str, str, int], list[Json]] | None = None
         self._leader: _Leader | None = None
         # Runners that check in wait for this to count on, since they keep artifacts of objects.
         self._removals = 0
@@ -131,14 +137,13 @@ class Watches:
         fence = Fence(term, self._runners.pods, settings.watches_runner, settings.claim_timeout)
         writes = ObjectWrites(self._client, self._kinds, term, self.metrics.count_result)
         reconciler = Reconciler(self._client, settings, self._kinds, term, fence, writes, self._events)
-        plays = WatchPlays(reconciler, term, settings)
+        plays = WatchPlays(reconciler, term, settings, self._claim_timeout())
         groups = {
             gvk: Group(
                 str(gvk),
                 plays,
                 pool=settings.watches_runner,
-                max_running=settings.max_concurrent_of(gvk.kind, gvk.group)
-                or (os.cpu_count() if settings.anarchy_running_all_in_one else None),
+                max_running=settings.max_concurrent_of(gvk.kind, gvk.group),
                 feature=WATCHES_FEATURE,
             )
             for gvk in self._kinds
@@ -147,12 +152,19 @@ class Watches:
         term.dispatcher.observers += [recent, self.metrics]
         self._controller_metrics.lead(term, groups)
         reporter = Reporter(reconciler, recent, term)
-        questions = Questions(self._client, self._kinds, term, reporter.answer)
+        questions = Questions(self._client, self._kinds, term, self._answer_question)
         reconciler.groups = groups
         self._leader = _Leader(term, reconciler, reporter, questions)
         term.loops.on_stop(self._step_down)
         reconciler.start(recent.forget)
         questions.start()
+
+    def _claim_timeout(self) -> float:
+        """No later leader hears from our own runner. So if we freeze, its plays must end before the Lease."""
+        settings = self._settings
+        if settings.anarchy_running_all_in_one and (settings.leader_elect or self._runners.has_crds):
+            return min(settings.claim_timeout, settings.lease_renew_deadline)
+        return settings.claim_timeout
 
     # For the dashboard.
 
@@ -219,6 +231,18 @@ class Watches:
         if not hold or not isinstance(hold.key, Key):
             raise ClaimGone("that run is no longer this runner's")
         return hold.key
+
+    def _answer_question(self, key: Key, query: Mapping[str, str]) -> Answer:
+        answer = self._leading().reporter.answer(key, as_count(query.get("offset")), "tasks" in query)
+        kind, most = self._kinds[key.gvk].kind, as_count(query.get("records"))
+        if kind and most and self.stored_records:
+            try:
+                answer["records"] = self.stored_records(
+                    kind, key.namespace, key.name, min(most, _MOST_RECORDS)
+                )
+            except Unavailable as error:
+                log.warning("Cannot read the history of %s: %s", key, error)
+        return answer
 
     def _leading(self) -> _Leader:
         if not (leader := self._leader):

@@ -64,7 +64,7 @@ def test_a_deployments_flags(site):
 
     own = site.plane.service_account_token(site.namespace, "operator")
     assert [scrape(token).status_code for token in ("", "wrong", own)] == [401, 401, 403]
-    assert "ansible_operator_build_info" in scrape(site.plane.admin_token).text
+    assert 'leader_election_master_status{name="my.operator"} 1.0' in scrape(site.plane.admin_token).text
 
     # One kind's limit leaves a slot to the other, and the total limit then holds across both.
     first = site.create("Single", held=True)
