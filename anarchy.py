@@ -46,8 +46,8 @@ def _with_watches(settings: "Settings", file: "Path", with_governors: bool) -> "
     from anarchy_operator.execution import limits
     from anarchy_operator.execution.settings import SettingError
     from anarchy_operator.execution.watches.environment import installer_for_child
+    from anarchy_operator.watches.component import Watches, read_project
     from anarchy_operator.watches.concurrency import with_slots_for_each_kind
-    from anarchy_operator.watches.workload import Watches, read_project
     from api.sdk_ports import SdkPorts
 
     project = read_project(file, settings)

@@ -14,7 +14,7 @@ from anarchy_operator.resources.kinds import Kind
 from anarchy_operator.resources.validation import problems_in
 
 if TYPE_CHECKING:
-    from anarchy_operator.watches.workload import Watches
+    from anarchy_operator.watches.component import Watches
 
 Model = TypeVar("Model", bound=BaseModel)
 

@@ -6,8 +6,8 @@ from pydantic import Field
 from anarchy_operator.errors import Denied, Missing
 from anarchy_operator.protocol import MAX_READS, ObjectId, Read
 from anarchy_operator.resources.kinds import Json, Kind
-from anarchy_operator.watches.user_metrics import Report
-from anarchy_operator.watches.workload import Watches
+from anarchy_operator.watches.component import Watches
+from anarchy_operator.watches.user_metrics import MetricReport
 from api.bodies import Body
 from api.forwarding import current_term
 from api.inputs import bearer_token, current_operator, parse_body
@@ -73,5 +73,5 @@ def follow_reads() -> Json:
 @blueprint.post("/watches/metrics")
 def record_metric() -> Json:
     watches, _ = _admit()
-    watches.metrics.users.record(parse_body(Report, _SMALL_BODY))
+    watches.metrics.users.record(parse_body(MetricReport, _SMALL_BODY))
     return {"success": True}

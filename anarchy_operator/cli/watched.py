@@ -16,7 +16,7 @@ from anarchy_operator.kube.errors import Forbidden, KubeError
 from anarchy_operator.kube.lease_record import LOCK_LABEL
 from anarchy_operator.resources.kinds import EVENT, LEASE, Json, Kind, is_custom_group
 from anarchy_operator.resources.times import utc_now
-from anarchy_operator.watches.report import Answer
+from anarchy_operator.watches.report import EVENT_SOURCE, Answer
 
 # Of each custom kind, a search looks at this many objects.
 _SAMPLE = 20
@@ -44,12 +44,16 @@ def explain(
 
 
 def events_of(client: KubeClient, found: Found) -> list[Json]:
-    return _events(client, found.namespace or "default", f"involvedObject.uid={found.raw['metadata']['uid']}")
+    return watch_events(
+        client, found.namespace or "default", f"involvedObject.uid={found.raw['metadata']['uid']}"
+    )
 
 
-def watch_events(client: KubeClient, namespace: str | None) -> list[Json]:
-    """The operator's Events about anything but its own kinds."""
-    return _events(client, namespace, f"involvedObject.apiVersion!={current_domain().subjects.api_version}")
+def watch_events(client: KubeClient, namespace: str | None, *selectors: str) -> list[Json]:
+    with suppress(Forbidden):
+        selector = ",".join([f"source={EVENT_SOURCE}", *selectors])
+        return list(client.list(EVENT, namespace, field_selector=selector))
+    return []
 
 
 def watched_kinds(client: KubeClient, namespace: str | None, events: list[Json]) -> list[Kind]:
@@ -59,19 +63,13 @@ def watched_kinds(client: KubeClient, namespace: str | None, events: list[Json])
         held = map(leader_of, client.list(LEASE, namespace, label_selector=f"{LOCK_LABEL}=held"))
         leaders = [each.data for each in held if each and "url" in each.data]
     named = {name for data in leaders for name in str(data.get("watches", "")).split()}
-    about = (event["involvedObject"] for event in events if event.get("reason", "").startswith("Run"))
+    about = (event["involvedObject"] for event in events)
     named |= {f"{each.get('apiVersion')}/{each.get('kind')}" for each in about}
     kinds = [*filter(None, (_kind_named(client, name) for name in sorted(named)))]
     if not leaders:
         kinds += _search(client.within(_SEARCH_SECONDS), namespace)
     # One version of each.
     return list({kind.resource: kind for kind in kinds if kind.group != current_domain().name}.values())
-
-
-def _events(client: KubeClient, namespace: str | None, selector: str) -> list[Json]:
-    with suppress(Forbidden):
-        return list(client.list(EVENT, namespace, field_selector=f"source=anarchy,{selector}"))
-    return []
 
 
 def _kind_named(client: KubeClient, name: str) -> Kind | None:

@@ -14,8 +14,8 @@ from prometheus_client.registry import Collector
 
 from anarchy_operator.controller.backlog import Backlog, limits_of
 from anarchy_operator.governors.caches import Caches
+from anarchy_operator.governors.component import Governors
 from anarchy_operator.governors.rules.admission import WAITING_FOR_LOCK
-from anarchy_operator.governors.workload import Governors
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.plays.dispatcher import Dispatcher
 from anarchy_operator.plays.term import Component, Term

@@ -10,19 +10,19 @@ from typing import TYPE_CHECKING
 from anarchy_operator.controller.metrics import Metrics
 from anarchy_operator.controller.no_election import NoElection
 from anarchy_operator.controller.predecessor import Predecessor
-from anarchy_operator.governors.workload import Governors
+from anarchy_operator.governors.component import Governors
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.election import Election
 from anarchy_operator.kube.events import EventRecorder
 from anarchy_operator.kube.loops import LoopContext, Loops
 from anarchy_operator.plays.term import Component, Term, catch_up
+from anarchy_operator.pools.component import Runners
 from anarchy_operator.pools.directory import RunnerDirectory
-from anarchy_operator.pools.workload import Runners
 from anarchy_operator.settings import Settings
 
 if TYPE_CHECKING:  # An operator loads these only if it has them.
     from anarchy_operator.history.service import History
-    from anarchy_operator.watches.workload import Watches
+    from anarchy_operator.watches.component import Watches
 
 log = logging.getLogger(__name__)
 

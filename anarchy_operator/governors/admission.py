@@ -19,10 +19,11 @@ from anarchy_operator.governors.rules.admission import (
     lock_holder,
     refusal,
 )
-from anarchy_operator.governors.rules.state import State, Verdict, Wait
+from anarchy_operator.governors.rules.state import State, Verdict
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.workqueue import WorkQueue
 from anarchy_operator.plays.term import Term
+from anarchy_operator.plays.waits import Wait
 from anarchy_operator.resources.action import Action
 from anarchy_operator.resources.governor import Governor
 from anarchy_operator.resources.kinds import Json

@@ -5,10 +5,11 @@ from collections.abc import Callable, Container
 from datetime import timedelta
 
 from anarchy_operator.governors.caches import Caches
-from anarchy_operator.governors.rules.state import State, Verdict, Wait
+from anarchy_operator.governors.rules.state import State, Verdict
 from anarchy_operator.governors.views import Views
 from anarchy_operator.kube.backoff import backoff
 from anarchy_operator.plays.dispatcher import Dispatcher
+from anarchy_operator.plays.waits import Wait
 from anarchy_operator.resources.depth import too_deep
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.subject import Subject

@@ -10,7 +10,7 @@ from anarchy_operator.governors.reader import StateReader
 from anarchy_operator.governors.rules.attempts import keep_result_in_subject, smaller_result
 from anarchy_operator.governors.rules.decide import advance, is_governed, wake_time
 from anarchy_operator.governors.rules.queue import ready_run
-from anarchy_operator.governors.rules.state import State, Wait
+from anarchy_operator.governors.rules.state import State
 from anarchy_operator.governors.rules.summary import report_wait
 from anarchy_operator.governors.rules.triggers import triggers_of_attempt
 from anarchy_operator.governors.turn import OutOfTime, SubjectGone, Turn
@@ -21,6 +21,7 @@ from anarchy_operator.kube.workqueue import WorkQueue
 from anarchy_operator.plays.steps import Create, Write
 from anarchy_operator.plays.target import Target
 from anarchy_operator.plays.term import Term
+from anarchy_operator.plays.waits import Wait
 from anarchy_operator.plays.work import Group, Offer, WorkSource
 from anarchy_operator.plays.writer import Writer
 from anarchy_operator.resources.kinds import Json

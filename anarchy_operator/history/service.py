@@ -9,7 +9,7 @@ from typing import Protocol, TypeVar
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from anarchy_operator.governors.workload import Governors
+from anarchy_operator.governors.component import Governors
 from anarchy_operator.history import describing, reading
 from anarchy_operator.history.catching_up import CatchUp
 from anarchy_operator.history.connections import Connections, DatabaseError, parse_url

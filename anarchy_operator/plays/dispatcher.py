@@ -3,7 +3,6 @@
 All of this is memory. The sources keep the truth, and a new leader hears it from them again.
 """
 
-import itertools
 import secrets
 import threading
 import time
@@ -13,7 +12,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 
 from anarchy_operator.errors import ClaimGone, Refusal, Unavailable
-from anarchy_operator.plays.offers import Line, Offers
+from anarchy_operator.plays.offers import OfferLine, Offers
 from anarchy_operator.plays.target import Target
 from anarchy_operator.plays.waits import Wait
 from anarchy_operator.plays.work import FailedToStart, FinishedAttempt, Group, Hold, Observer, Offer
@@ -22,9 +21,6 @@ from anarchy_operator.resources.claim import Claim, Loss, Slot
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.times import utc_now
 
-# Routine work that has waited this long gets one start in so many, so that nothing starves it.
-_ROUTINE_PATIENCE = timedelta(minutes=1)
-_ROUTINE_SHARE = 4
 _POLLED_AGAIN = "its runner asked for other work without having reported on it"
 
 
@@ -54,9 +50,6 @@ class Dispatcher:
         self._holds: dict[Hashable, Hold] = {}
         self._holds_by_target: dict[Target, Hold] = {}
         self._polls: dict[tuple[str, str], Poll] = {}
-        self._last_served: dict[str, int] = {}
-        self._turns = itertools.count(1)
-        self._starts_since_routine = 0
         self._closed = False
 
     # The sources' side.
@@ -216,26 +209,17 @@ class Dispatcher:
                 continue
             hold = self._add_hold(offer, Claim(offer.run, offer.run_uid, secrets.token_hex(8), poll.slot))
             hold.starting = True
-            self._starts_since_routine = 0 if offer.routine else self._starts_since_routine + 1
-            self._last_served[line.group.name] = next(self._turns)
+            self._offers.note_start(offer)
             poll.match = offer, hold
             self._answer(poll)
 
-    def _next_pair(self) -> tuple[Line, Poll] | None:
-        """The group with the fewest plays goes first, to the pod with the fewest."""
+    def _next_pair(self) -> tuple[OfferLine, Poll] | None:
+        """The first line in turn that has room and a taker, and the pod with the fewest plays."""
         active = [hold for hold in self._holds.values() if not hold.loss]
         by_group = Counter(hold.group.name for hold in active)
         by_pod = Counter(hold.claim.slot.pod for hold in active)
 
-        routine_is_owed = self._starts_since_routine >= _ROUTINE_SHARE - 1
-
-        def turn(line: Line) -> tuple[int, int, int]:
-            name, first, rank = line.group.name, line.first(), 0
-            if first.routine:
-                rank = -1 if routine_is_owed and utc_now() - first.since > _ROUTINE_PATIENCE else 1
-            return rank, by_group[name], self._last_served.get(name, 0)
-
-        for line in sorted(self._offers, key=turn):
+        for line in self._offers.in_turn(by_group):
             group = line.group
             if group.max_running is not None and by_group[group.name] >= group.max_running:
                 continue

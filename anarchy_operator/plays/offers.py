@@ -1,15 +1,20 @@
-"""Ready runs, oldest first within each group. No locking: the dispatcher brings that."""
+"""Ready runs, and whose turn it is. No locking: the dispatcher brings that."""
 
 import heapq
 import itertools
-from collections.abc import Hashable, Iterator
-from datetime import datetime
+from collections.abc import Hashable, Iterator, Mapping
+from datetime import datetime, timedelta
 
 from anarchy_operator.plays.work import Group, Offer
+from anarchy_operator.resources.times import utc_now
+
+# Routine work that has waited this long gets one start in so many, so that nothing starves it.
+_ROUTINE_PATIENCE = timedelta(minutes=1)
+_ROUTINE_SHARE = 4
 
 
-class Line:
-    """One group's routine offers, or its others."""
+class OfferLine:
+    """One group's routine offers, or its others, oldest first."""
 
     def __init__(self, group: Group) -> None:
         self.group = group
@@ -36,12 +41,33 @@ class Line:
 
 class Offers:
     def __init__(self) -> None:
-        self._lines: dict[tuple[str, bool], Line] = {}
+        self._lines: dict[tuple[str, bool], OfferLine] = {}
         self._by_key: dict[Hashable, Offer] = {}
+        self._starts = 0
+        # The number of each group's last start, and of the last routine one.
+        self._last_start: dict[str, int] = {}
+        self._last_routine_start = 0
 
-    def __iter__(self) -> Iterator[Line]:
+    def __iter__(self) -> Iterator[OfferLine]:
         """The lines that have something to offer."""
         return iter(self._lines.values())
+
+    def in_turn(self, playing: Mapping[str, int]) -> list[OfferLine]:
+        """The group with the fewest plays goes first, and of those the one that was served longest ago."""
+        routine_is_owed = self._starts - self._last_routine_start >= _ROUTINE_SHARE - 1
+
+        def turn(line: OfferLine) -> tuple[int, int, int]:
+            name, first, rank = line.group.name, line.first(), 0
+            if first.routine:
+                rank = -1 if routine_is_owed and utc_now() - first.since > _ROUTINE_PATIENCE else 1
+            return rank, playing.get(name, 0), self._last_start.get(name, 0)
+
+        return sorted(self, key=turn)
+
+    def note_start(self, offer: Offer) -> None:
+        self._starts = self._last_start[offer.group.name] = self._starts + 1
+        if offer.routine:
+            self._last_routine_start = self._starts
 
     def set(self, key: Hashable, offer: Offer | None) -> bool:
         """Returns whether that changed anything."""
@@ -55,5 +81,5 @@ class Offers:
                 del self._lines[earlier.group.name, earlier.routine]
         if offer:
             self._by_key[key] = offer
-            self._lines.setdefault((offer.group.name, offer.routine), Line(offer.group)).add(offer)
+            self._lines.setdefault((offer.group.name, offer.routine), OfferLine(offer.group)).add(offer)
         return True

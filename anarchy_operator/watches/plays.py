@@ -14,8 +14,8 @@ from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.view import as_mapping
 from anarchy_operator.settings import MAX_VERBOSITY, Settings
 from anarchy_operator.watches.objects import Key, Watched
-from anarchy_operator.watches.reconciler import KILLED, Reconciler, describe_loop
-from anarchy_operator.watches.schedule import Schedule
+from anarchy_operator.watches.reconciler import KILLED, ObjectReconciler, describe_loop
+from anarchy_operator.watches.schedule import RunSchedule
 from anarchy_operator.watches.writes import will_pass
 
 log = logging.getLogger(__name__)
@@ -23,8 +23,10 @@ log = logging.getLogger(__name__)
 _LAUNCH_FAILED = "Unable to run reconciliation"
 
 
-class WatchPlays:
-    def __init__(self, reconciler: Reconciler, term: Term, settings: Settings, claim_timeout: float) -> None:
+class ObjectPlays:
+    def __init__(
+        self, reconciler: ObjectReconciler, term: Term, settings: Settings, claim_timeout: float
+    ) -> None:
         self._claim_timeout = claim_timeout
         self._reconciler = reconciler
         self._term = term
@@ -87,7 +89,7 @@ class WatchPlays:
     def wake(self, key: Key) -> None:
         self._reconciler.queue.add(key)
 
-    def _open(self, key: Key, cached: Watched, schedule: Schedule) -> Watched | None:
+    def _open(self, key: Key, cached: Watched, schedule: RunSchedule) -> Watched | None:
         """Take the locks and mark the start. Returns the object as it is now, if it is still to be played."""
         reconciler = self._reconciler
         reconciler.catch_up(key, cached, schedule)
@@ -101,14 +103,14 @@ class WatchPlays:
         )
         return obj if is_as_expected else None
 
-    def _fail_to_start(self, key: Key, obj: Watched, schedule: Schedule, error: KubeError) -> None:
+    def _fail_to_start(self, key: Key, obj: Watched, schedule: RunSchedule, error: KubeError) -> None:
         message = f"Unable to start the run: {error}"
         schedule.begin(obj, None)
         self._reconciler.note_failure(key, schedule, message)
         if not will_pass(error):
             self._reconciler.writes.failure(key, schedule, message)
 
-    def _play(self, obj: Watched, schedule: Schedule) -> WatchPlay:
+    def _play(self, obj: Watched, schedule: RunSchedule) -> WatchPlay:
         watch, settings = obj.watch, self._settings
         finalizer = watch.finalizer if obj.deleting else None
         content = (finalizer and finalizer.content) or watch.content
@@ -134,7 +136,7 @@ class WatchPlays:
             play["lastSuccessfulSpec"] = schedule.successful_spec
         return play
 
-    def _conclude(self, key: Key, schedule: Schedule, result: Json) -> None:
+    def _conclude(self, key: Key, schedule: RunSchedule, result: Json) -> None:
         reconciler, record = self._reconciler, as_mapping(result.get("ansibleRun"))
         totals, message = as_mapping(record.get("ansibleResult")), result.get("statusMessage", "")
         if result["status"] == "lost":
@@ -154,7 +156,7 @@ class WatchPlays:
         schedule.succeed(time.monotonic(), again)
         return reconciler.locks.leave(key)
 
-    def _store_success(self, key: Key, schedule: Schedule, totals: Json) -> None:
+    def _store_success(self, key: Key, schedule: RunSchedule, totals: Json) -> None:
         reconciler, hold = self._reconciler, self._term.dispatcher.hold(key)
         if schedule.finalizes:
             reconciler.writes.finalizer(key, schedule.uid, wanted=False)

@@ -26,7 +26,7 @@ from anarchy_operator.watches.kinds import WatchedKind
 from anarchy_operator.watches.objects import Key, Watched
 from anarchy_operator.watches.outlines import Outlines
 from anarchy_operator.watches.reads import Reads
-from anarchy_operator.watches.schedule import Schedule
+from anarchy_operator.watches.schedule import RunSchedule
 from anarchy_operator.watches.writes import ObjectWrites
 
 log = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 KILLED = "The run was canceled and its play killed"
 
 
-class Reconciler:
+class ObjectReconciler:
     """A schedule is changed only by whoever has its key from the queue."""
 
     def __init__(
@@ -51,7 +51,7 @@ class Reconciler:
         self.fence = fence
         self.writes = writes
         self.queue: WorkQueue[Key] = WorkQueue()
-        self.schedules: dict[Key, Schedule] = {}
+        self.schedules: dict[Key, RunSchedule] = {}
         self.groups: Mapping[GVK, Group] = {}
         outlines = Outlines(client, Domain(settings.anarchy_domain), term.loops)
         self.dependents = Dependents(outlines, settings.watch_namespace, self._trigger)
@@ -82,13 +82,13 @@ class Reconciler:
     def period(self, obj: Watched) -> float:
         return 0 if obj.problem else obj.period(self._settings.watches_reconcile_period)
 
-    def triggers(self, obj: Watched, schedule: Schedule) -> Triggers:
+    def triggers(self, obj: Watched, schedule: RunSchedule) -> Triggers:
         return schedule.triggers(obj, time.monotonic(), self.period(obj))
 
     def blind_spots(self, key: Key) -> list[str]:
         return self.dependents.problems(key.gvk) + self.reads.problems(key)
 
-    def catch_up(self, key: Key, obj: Watched, schedule: Schedule) -> None:
+    def catch_up(self, key: Key, obj: Watched, schedule: RunSchedule) -> None:
         """Bring the schedule up to date with dependents, and with what people have asked for."""
         with self._inbox_lock:
             triggers = self._inbox.pop(key, ())
@@ -98,17 +98,17 @@ class Reconciler:
             if schedule.failures and not schedule.attempt:
                 self.writes.failure(key, schedule, schedule.last_failure)
 
-    def fail(self, key: Key, schedule: Schedule, message: str, totals: Json | None = None) -> None:
+    def fail(self, key: Key, schedule: RunSchedule, message: str, totals: Json | None = None) -> None:
         """However an attempt fails, the object says so, and the next one waits for the backoff."""
         self.writes.failure(key, schedule, message, totals)
         self.note_failure(key, schedule, message)
 
-    def lose(self, key: Key, schedule: Schedule, because: str) -> None:
+    def lose(self, key: Key, schedule: RunSchedule, because: str) -> None:
         message = KILLED if schedule.killed else f"The run was lost: {because}"
         self.writes.failure(key, schedule, message)
         self.note_failure(key, schedule, message, "RunLost")
 
-    def note_failure(self, key: Key, schedule: Schedule, message: str, reason: str = "RunFailed") -> None:
+    def note_failure(self, key: Key, schedule: RunSchedule, message: str, reason: str = "RunFailed") -> None:
         self.notify(key, "RunCanceled" if schedule.canceled else reason, message, warning=True)
         schedule.fail(time.monotonic(), message)
         self.locks.leave(key)
@@ -157,14 +157,14 @@ class Reconciler:
             return self._rest(key, schedule, None)
         return self._offer(key, obj, schedule, triggers)
 
-    def _rest(self, key: Key, schedule: Schedule | None, until: float | None) -> float | None:
+    def _rest(self, key: Key, schedule: RunSchedule | None, until: float | None) -> float | None:
         if schedule:
             schedule.due_since = None
         self._term.dispatcher.offer(key, None)
         self.locks.leave(key)
         return None if until is None else until - time.monotonic()
 
-    def _offer(self, key: Key, obj: Watched, schedule: Schedule, triggers: Triggers) -> float | None:
+    def _offer(self, key: Key, obj: Watched, schedule: RunSchedule, triggers: Triggers) -> float | None:
         since = schedule.due_since = schedule.due_since or utc_now()
         dispatcher, timeouts = self._term.dispatcher, obj.lock_timeouts
         if self.locks.line_up(key, obj.target, list(timeouts), lambda: self.queue.add(key)):
@@ -191,7 +191,7 @@ class Reconciler:
         self._events.emit(obj.raw, wait.reason, wait.message)
         return min(looks, default=None)
 
-    def _schedule(self, key: Key, obj: Watched | None) -> Schedule | None:
+    def _schedule(self, key: Key, obj: Watched | None) -> RunSchedule | None:
         """None for an object that is gone, or that the selector leaves out."""
         is_ours = obj is not None and (obj.selected or (obj.deleting and obj.has_finalizer))
         if (schedule := self.schedules.get(key)) and not (obj and is_ours and obj.uid == schedule.uid):
@@ -205,10 +205,10 @@ class Reconciler:
             with self._inbox_lock:
                 self._inbox.pop(key, None)
             return None
-        return self.schedules.get(key) or self.schedules.setdefault(key, Schedule.of(obj, because))
+        return self.schedules.get(key) or self.schedules.setdefault(key, RunSchedule.of(obj, because))
 
 
-def describe_loop(schedule: Schedule) -> str | None:
+def describe_loop(schedule: RunSchedule) -> str | None:
     if not (trigger := schedule.loop):
         return None
     return f"It keeps triggering itself: each time it plays, {trigger}"

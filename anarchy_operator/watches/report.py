@@ -7,6 +7,8 @@ from typing import NotRequired, TypedDict
 
 from anarchy_operator.resources.kinds import Json
 
+# The source of the Events about watched objects.
+EVENT_SOURCE = "anarchy-watches"
 # The field manager of the annotations in which questions and answers travel.
 QUESTION_MANAGER = "anarchy-question"
 _ANSWER = "answer "

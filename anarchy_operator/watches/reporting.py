@@ -11,15 +11,15 @@ from anarchy_operator.plays.work import Hold
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.times import format_interval, format_precise_time, utc_now
 from anarchy_operator.watches.objects import Key, Watched
-from anarchy_operator.watches.reconciler import Reconciler, describe_loop
+from anarchy_operator.watches.reconciler import ObjectReconciler, describe_loop
 from anarchy_operator.watches.report import Answer, AttemptReport, Report
-from anarchy_operator.watches.schedule import Schedule
+from anarchy_operator.watches.schedule import RunSchedule
 
 
 class Reporter:
     """Reads without taking an object's turn, so a play that is slow to start holds up no answer."""
 
-    def __init__(self, reconciler: Reconciler, recent: RecentPlays, term: Term) -> None:
+    def __init__(self, reconciler: ObjectReconciler, recent: RecentPlays, term: Term) -> None:
         self._reconciler = reconciler
         self._recent = recent
         self._dispatcher = term.dispatcher
@@ -41,7 +41,7 @@ class Reporter:
     def report(self, key: Key) -> Report:
         reconciler = self._reconciler
         obj, hold = reconciler.kinds[key.gvk].cached(key), self._hold(key)
-        schedule = reconciler.schedules.get(key) or (obj and Schedule.of(obj))
+        schedule = reconciler.schedules.get(key) or (obj and RunSchedule.of(obj))
         if not obj or not schedule:
             return empty_report(Wait("NotWatched", "It does not exist, or its namespace is not watched"))
         past = self._recent.attempts(schedule.uid)
@@ -72,7 +72,7 @@ class Reporter:
         hold = self._dispatcher.hold(key)
         return hold if hold and not hold.loss else None
 
-    def _wait(self, key: Key, obj: Watched, schedule: Schedule, triggers: Triggers) -> Wait:
+    def _wait(self, key: Key, obj: Watched, schedule: RunSchedule, triggers: Triggers) -> Wait:
         reconciler = self._reconciler
         if wait := obj.skipped or obj.problem or reconciler.fence.wait:
             return wait

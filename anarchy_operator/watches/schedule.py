@@ -35,7 +35,7 @@ class Echoes:
 
 
 @dataclass(slots=True)
-class Schedule:
+class RunSchedule:
     """Times are on the monotonic clock. A new leader starts afresh, with one run for every object."""
 
     uid: str

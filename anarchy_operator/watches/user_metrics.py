@@ -31,7 +31,7 @@ class Operations(BaseModel):
     observe: float | None = None
 
 
-class Report(BaseModel):
+class MetricReport(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
     name: str
@@ -64,7 +64,7 @@ class UserMetrics:
         self._lock = threading.Lock()
         self._metrics: dict[str, tuple[str, _Value | Histogram | Summary]] = {}
 
-    def record(self, report: Report) -> None:
+    def record(self, report: MetricReport) -> None:
         types = [type for type in _TYPES if getattr(report, type) is not None]
         if len(types) != 1:
             raise Refusal(f"give exactly one of {', '.join(_TYPES)}")
@@ -80,7 +80,7 @@ class UserMetrics:
             else:
                 metric.value = _gauge_value(metric.value, operations)
 
-    def _metric(self, report: Report, type: str) -> _Value | Histogram | Summary:
+    def _metric(self, report: MetricReport, type: str) -> _Value | Histogram | Summary:
         name = report.name
         if name not in self._metrics:
             if not re.fullmatch(r"[a-zA-Z_:][a-zA-Z0-9_:]{0,254}", name) or name.startswith(_RESERVED):

@@ -17,7 +17,7 @@ from anarchy_operator.watches.conditions import Conditions, Stamp
 from anarchy_operator.watches.config import GVK
 from anarchy_operator.watches.kinds import WatchedKind
 from anarchy_operator.watches.objects import Key, Watched
-from anarchy_operator.watches.schedule import Schedule
+from anarchy_operator.watches.schedule import RunSchedule
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ class ObjectWrites:
 
         return self._conditions(key, uid, mark)
 
-    def success(self, key: Key, schedule: Schedule, totals: Json) -> None:
+    def success(self, key: Key, schedule: RunSchedule, totals: Json) -> None:
         if self._kinds[key.gvk].watch.manage_status:
             stamp = _stamp(schedule.generation)
             self._conditions(
@@ -68,7 +68,13 @@ class ObjectWrites:
             self._count(key.gvk, "succeeded")
 
     def failure(
-        self, key: Key, schedule: Schedule, message: str, totals: Json | None = None, *, always: bool = False
+        self,
+        key: Key,
+        schedule: RunSchedule,
+        message: str,
+        totals: Json | None = None,
+        *,
+        always: bool = False,
     ) -> None:
         """With `always`, even without `manageStatus`. Raises only what is worth waiting out."""
         if not (always or self._kinds[key.gvk].watch.manage_status):

@@ -13,7 +13,7 @@ from api.dashboard.watched_rows import conditions_of, watched_row
 from api.inputs import current_operator, watched_kind
 
 if TYPE_CHECKING:
-    from anarchy_operator.watches.workload import Watches
+    from anarchy_operator.watches.component import Watches
 
 blueprint = Blueprint("watched", __name__)
 

@@ -6,8 +6,9 @@ import pytest
 
 from anarchy_operator.governors.rules.decide import decide, wake_time
 from anarchy_operator.governors.rules.scheduling import ScheduleCall
-from anarchy_operator.governors.rules.state import Verdict, Wait
+from anarchy_operator.governors.rules.state import Verdict
 from anarchy_operator.insight.explain import is_at_rest, why
+from anarchy_operator.plays.waits import Wait
 from anarchy_operator.resources.conditions import ready_condition
 from anarchy_operator.resources.times import format_time
 from tests.lifecycle.world import CutOff, World

@@ -10,10 +10,11 @@ from anarchy_operator.governors.rules.attempts import end_attempt, label_as_runn
 from anarchy_operator.governors.rules.decide import advance, decide, is_governed
 from anarchy_operator.governors.rules.queue import ready_run
 from anarchy_operator.governors.rules.scheduling import schedule, scheduled_action
-from anarchy_operator.governors.rules.state import State, Verdict, Wait
+from anarchy_operator.governors.rules.state import State, Verdict
 from anarchy_operator.governors.rules.subject_update import update_spec
 from anarchy_operator.governors.rules.summary import claim_run
 from anarchy_operator.plays.steps import Admit, Create, Delete, Edit
+from anarchy_operator.plays.waits import Wait
 from anarchy_operator.resources.action import Action
 from anarchy_operator.resources.claim import Claim, Slot
 from anarchy_operator.resources.governor import Governor

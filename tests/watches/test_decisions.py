@@ -17,7 +17,7 @@ from anarchy_operator.execution.watches.snake_case import snake_case, snake_case
 from anarchy_operator.resources.durations import parse_duration
 from anarchy_operator.watches import conditions
 from anarchy_operator.watches.conditions import Stamp
-from anarchy_operator.watches.user_metrics import Report, UserMetrics
+from anarchy_operator.watches.user_metrics import MetricReport, UserMetrics
 
 UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 SNAKE_CASES = """
@@ -174,7 +174,7 @@ def test_user_metrics():
     metrics = UserMetrics(registry)
 
     def after(name, sample="", **body):
-        metrics.record(Report.model_validate({"name": name, "counter": None, **body}))
+        metrics.record(MetricReport.model_validate({"name": name, "counter": None, **body}))
         return registry.get_sample_value(name + sample)
 
     assert after("a_total", counter={"increment": True, "add": 5}) == 1

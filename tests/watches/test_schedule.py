@@ -7,7 +7,7 @@ from anarchy_operator.plays.triggers import Cause, Trigger, changed_fields, coal
 from anarchy_operator.watches.config import GVK, Lock, Watch
 from anarchy_operator.watches.objects import Watched
 from anarchy_operator.watches.outlines import fields_changed, has_changed, outline
-from anarchy_operator.watches.schedule import Schedule
+from anarchy_operator.watches.schedule import RunSchedule
 from tests.support.space import DOMAIN
 
 DRIFT = Trigger(Cause.DEPENDENT, "changed", "Deployment", "n", "web", ("spec.replicas",))
@@ -25,7 +25,7 @@ def why(schedule, obj, now=0, period=60):
 
 def test_each_run_says_why_it_is_due():
     obj = watched(spec={"size": 1, "disk": {"type": "a"}})
-    schedule = Schedule.of(obj)
+    schedule = RunSchedule.of(obj)
     assert why(schedule, obj) == "it was created"
     schedule.begin(obj, "one")
     schedule.succeed(0)
@@ -52,7 +52,7 @@ def test_each_run_says_why_it_is_due():
 )
 def test_retries_double_in_place_of_the_period_until_a_success(options, expected):
     obj = watched(**options)
-    schedule, delays = Schedule.of(obj), []
+    schedule, delays = RunSchedule.of(obj), []
     for _ in range(20):
         schedule.begin(obj, "attempt")
         schedule.fail(0, "no")
@@ -68,14 +68,14 @@ def test_retries_double_in_place_of_the_period_until_a_success(options, expected
 def test_a_new_leader_knows_the_successful_spec_only_if_it_is_the_current_one():
     success = {"type": "Successful", "status": "True", "observedGeneration": 2}
     known = [
-        Schedule.of(watched(number, {"a": 1}, conditions=[success])).successful_spec for number in (2, 3)
+        RunSchedule.of(watched(number, {"a": 1}, conditions=[success])).successful_spec for number in (2, 3)
     ]
     assert known == [{"a": 1}, None]
 
 
 def test_an_object_triggers_itself_only_while_each_play_is_followed_at_once_by_another():
     obj = watched()
-    schedule, seen = Schedule.of(obj), []
+    schedule, seen = RunSchedule.of(obj), []
     for start, triggered_at in ((0, 1), (2, 3.5), (4, 30), (30, 31), (32, 33), (34, 35), (36, None)):
         schedule.begin(obj, "attempt")
         schedule.succeed(start + 1)
@@ -89,7 +89,7 @@ def test_an_object_triggers_itself_only_while_each_play_is_followed_at_once_by_a
 
 def test_a_cancel_gives_up_retries_and_dependents_but_no_edit():
     obj = watched()
-    schedule = Schedule.of(obj)
+    schedule = RunSchedule.of(obj)
     schedule.begin(obj, "attempt")
     canceled = watched(annotations={DOMAIN.kill_annotation: "1"})
     assert (schedule.take_orders(canceled), schedule.killed) == (True, True)
@@ -99,7 +99,7 @@ def test_a_cancel_gives_up_retries_and_dependents_but_no_edit():
     assert why(schedule, watched(2, {"a": 1})) == "it was edited (spec.a)"
     assert not schedule.take_orders(canceled)
     assert not schedule.take_orders(obj)
-    assert not Schedule.of(canceled).take_orders(canceled)
+    assert not RunSchedule.of(canceled).take_orders(canceled)
 
 
 def test_a_locks_key_comes_from_the_spec():

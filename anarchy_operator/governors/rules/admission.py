@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cache
 
-from anarchy_operator.governors.rules.state import State, Verdict, Wait
+from anarchy_operator.governors.rules.state import State, Verdict
+from anarchy_operator.plays.waits import WAITING_FOR_LOCK as WAITING_FOR_LOCK
+from anarchy_operator.plays.waits import Wait
 from anarchy_operator.resources.action import Action
 from anarchy_operator.resources.times import format_interval
 from anarchy_operator.resources.view import as_count, as_interval
 
-WAITING_FOR_LOCK = "WaitingForLock"
 # Naming the holder to everyone in a long line would cost a write for each of them at each handover.
 _TOLD_THE_HOLDER = 5
 

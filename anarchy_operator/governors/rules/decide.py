@@ -22,8 +22,9 @@ from anarchy_operator.governors.rules import (
     summary,
 )
 from anarchy_operator.governors.rules.origin import Origin, origin_of
-from anarchy_operator.governors.rules.state import State, Wait
+from anarchy_operator.governors.rules.state import State
 from anarchy_operator.plays.steps import Step
+from anarchy_operator.plays.waits import Wait
 
 Rule = Callable[[State], Step | None]
 

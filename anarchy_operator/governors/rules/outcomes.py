@@ -1,6 +1,7 @@
 """How actions ended, as their subject's status records it beyond their retention."""
 
-from anarchy_operator.governors.rules.state import State, Wait
+from anarchy_operator.governors.rules.state import State
+from anarchy_operator.plays.waits import Wait
 from anarchy_operator.resources.action import FAILED_STATES, Action
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.times import format_time

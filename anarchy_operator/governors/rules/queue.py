@@ -1,7 +1,8 @@
 """The order of a subject's runs, as their labels show it."""
 
-from anarchy_operator.governors.rules.state import State, Wait
+from anarchy_operator.governors.rules.state import State
 from anarchy_operator.plays.steps import Edit, Step, batch, edit_metadata, edit_status_keys, step
+from anarchy_operator.plays.waits import Wait
 from anarchy_operator.resources.run import RETRY_STATES, Run, RunState
 
 

@@ -4,7 +4,8 @@ from anarchy_operator.governors.rules.actions import next_action, obstacle
 from anarchy_operator.governors.rules.deletion import abandoned_action, awaits_collector
 from anarchy_operator.governors.rules.outcomes import ACTION_FAILED, failed_action
 from anarchy_operator.governors.rules.queue import in_backoff, missing_pool
-from anarchy_operator.governors.rules.state import State, Wait
+from anarchy_operator.governors.rules.state import State
+from anarchy_operator.plays.waits import Wait
 from anarchy_operator.resources.action import Action
 from anarchy_operator.resources.claim import Claim
 from anarchy_operator.resources.run import RETRY_STATES, Run

@@ -8,7 +8,7 @@ from functools import cached_property
 from math import inf
 
 from anarchy_operator.plays.steps import Reread, RereadRuns
-from anarchy_operator.plays.waits import Wait as Wait
+from anarchy_operator.plays.waits import Wait
 from anarchy_operator.resources.action import Action
 from anarchy_operator.resources.claim import Claim, Loss
 from anarchy_operator.resources.domain import Domain

@@ -6,8 +6,9 @@ from anarchy_operator.governors.rules.events import event_record
 from anarchy_operator.governors.rules.eviction import is_started, started_since
 from anarchy_operator.governors.rules.outcomes import outcome_record
 from anarchy_operator.governors.rules.readiness import FAILING_REASONS, failure_of, rest_message, waiting_for
-from anarchy_operator.governors.rules.state import State, Wait
+from anarchy_operator.governors.rules.state import State
 from anarchy_operator.plays.steps import Edit, Step, edit_status, step
+from anarchy_operator.plays.waits import Wait
 from anarchy_operator.resources.action import Action
 from anarchy_operator.resources.claim import Claim
 from anarchy_operator.resources.conditions import shorten, with_failing, with_ready

@@ -27,10 +27,10 @@ from anarchy_operator.watches.controller_metrics import ControllerMetrics
 from anarchy_operator.watches.kinds import WatchedKind
 from anarchy_operator.watches.metrics import WatchMetrics
 from anarchy_operator.watches.objects import Key
-from anarchy_operator.watches.plays import WatchPlays
+from anarchy_operator.watches.plays import ObjectPlays
 from anarchy_operator.watches.questions import Questions
-from anarchy_operator.watches.reconciler import Reconciler
-from anarchy_operator.watches.report import Answer, Report
+from anarchy_operator.watches.reconciler import ObjectReconciler
+from anarchy_operator.watches.report import EVENT_SOURCE, Answer, Report
 from anarchy_operator.watches.reporting import Reporter, empty_report
 from anarchy_operator.watches.writes import ObjectWrites
 
@@ -67,7 +67,7 @@ class _Leader:
     """What only the leader has."""
 
     term: Term
-    reconciler: Reconciler
+    reconciler: ObjectReconciler
     reporter: Reporter
     questions: Questions
 
@@ -96,7 +96,7 @@ class Watches:
         self._controller_metrics = ControllerMetrics(
             self.registry, watches, settings.watches_reconcile_period
         )
-        self._events = EventRecorder(client, "anarchy", ask_first=True)
+        self._events = EventRecorder(client, EVENT_SOURCE, ask_first=True)
         # As `<apiVersion>/<kind>`, for the leader's Lease. That is where `anarchy status` looks.
         self.kind_names = ["/".join(filter(None, gvk)) for gvk in self._kinds]
         # The latest records of an object, if there is a history database.
@@ -136,8 +136,8 @@ class Watches:
         settings = self._settings
         fence = Fence(term, self._runners.pods, settings.watches_runner, settings.claim_timeout)
         writes = ObjectWrites(self._client, self._kinds, term, self.metrics.count_result)
-        reconciler = Reconciler(self._client, settings, self._kinds, term, fence, writes, self._events)
-        plays = WatchPlays(reconciler, term, settings, self._claim_timeout())
+        reconciler = ObjectReconciler(self._client, settings, self._kinds, term, fence, writes, self._events)
+        plays = ObjectPlays(reconciler, term, settings, self._claim_timeout())
         groups = {
             gvk: Group(
                 str(gvk),
