@@ -4,7 +4,8 @@ import argparse
 import sys
 from functools import partial
 
-from benchmarks import history, queues, runs, scale, watches
+from benchmarks import history, projects, queues, runs, scale, watches
+from tests.support.projects import add_arguments
 
 
 def main() -> int:
@@ -12,15 +13,17 @@ def main() -> int:
     parser.add_argument(
         "groups",
         nargs="*",
-        help="plays, runs, memory, watches, queues, history, summaries, scale or backlog; default: all",
+        help="plays, runs, memory, watches, project, queues, history, summaries, scale, backlog; default: all",
     )
     parser.add_argument("--subjects", type=int, default=10_000, help="the size of the last four")
+    add_arguments(parser)
     arguments = parser.parse_args()
     groups = {
         "plays": runs.plays,
         "runs": runs.runs,
         "memory": runs.memory,
         "watches": watches.watches,
+        "project": partial(projects.project, arguments),
         "queues": queues.queues,
         "history": partial(history.history, arguments.subjects),
         "summaries": partial(history.summaries, arguments.subjects),

@@ -39,8 +39,15 @@ K8S_PLAYBOOK = """
           metadata: {name: engine-benchmark, namespace: default}
           data: {folder: "{{ playbook_dir }}"}
 """
+COMPUTING_PLAYBOOK = "- hosts: localhost\n  gather_facts: false\n  tasks:\n" + "".join(
+    f"""    - set_fact: {{total: "{{{{ total | default(0) | int + {number} }}}}"}}
+      when: {number} is even
+"""
+    for number in range(100)
+)
 # How many warm plays should fit in one cold one.
-SIMPLE_TARGET = 7
+SIMPLE_TARGET = 12
+COMPUTING_TARGET = 6
 K8S_TARGET = 12
 
 _ROUNDS = 11
@@ -119,6 +126,7 @@ def warm_player(playbook: str, kubeconfig: Path) -> Iterator[Callable[[], float]
 def compare(kubeconfig: Path) -> Iterator[Comparison]:
     for name, playbook, target in (
         ("set_fact, assert, debug", SIMPLE_PLAYBOOK, SIMPLE_TARGET),
+        ("100 tasks that compute, half skipped", COMPUTING_PLAYBOOK, COMPUTING_TARGET),
         ("one kubernetes.core.k8s task", K8S_PLAYBOOK, K8S_TARGET),
     ):
         colds, warms = [], []

@@ -33,12 +33,12 @@ def runs() -> Iterator[Figure]:
         rig.wait_until_quiet(operator)
         latency, cold = engine.between(play, lambda: rig.provision_latency(space))
         basis = f"{latency:.3f} s, cold {cold:.3f} s"
-        yield Figure("Create to the action's status update", latency / cold, "cold", basis, at_most=0.3)
+        yield Figure("Create to the action's status update", latency / cold, "cold", basis, at_most=0.2)
 
         before = _cpu_seconds(operator)
         each, cold = engine.between(play, lambda: play_subjects(space, 100) / 100)
         basis = f"{1 / each:.1f} a second, cold {cold:.3f} s"
-        yield Figure("100 new subjects", cold / each, "runs per cold", basis, at_least=6)
+        yield Figure("100 new subjects", cold / each, "runs per cold", basis, at_least=12)
         for name, used in _cpu_seconds(operator).items():
             yield Figure(f"CPU time of one of those: {name}", 1000 * (used - before[name]) / 100, "ms")
         size = statistics.median(len(compact_json(run)) for run in space.list(RUNS))

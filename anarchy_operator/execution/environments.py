@@ -1,5 +1,6 @@
 """The installations of Ansible that plays run in: the runner's own, and one for each set of requirements."""
 
+import copy
 import logging
 import os
 import sys
@@ -10,6 +11,7 @@ from functools import cached_property
 from pathlib import Path
 
 from anarchy_operator.execution.collection_versions import installed_collections, version_of
+from anarchy_operator.execution.engines.config_file import find_config_file, read_config_file
 from anarchy_operator.execution.engines.interface import Environment
 from anarchy_operator.execution.install_cache import Installation, InstallCache
 from anarchy_operator.execution.requirements import (
@@ -26,16 +28,25 @@ PLUGINS = _PACKAGE / "execution/plugins"
 # Where an image's build installs environments.
 BUILT_IN = Path(sys.prefix, "share/anarchy/environments")
 
-# Setting one of these variables replaces Ansible's default, so we put the default back after ours.
-_DEFAULT_PATHS = {
-    "PATH": os.defpath,
-    "PYTHONPATH": "",
-    "ANSIBLE_ACTION_PLUGINS": "~/.ansible/plugins/action:/usr/share/ansible/plugins/action",
-    "ANSIBLE_CALLBACK_PLUGINS": "~/.ansible/plugins/callback:/usr/share/ansible/plugins/callback",
-    "ANSIBLE_COLLECTIONS_PATH": "~/.ansible/collections:/usr/share/ansible/collections",
-    "ANSIBLE_FILTER_PLUGINS": "~/.ansible/plugins/filter:/usr/share/ansible/plugins/filter",
-    "ANSIBLE_LIBRARY": "~/.ansible/plugins/modules:/usr/share/ansible/plugins/modules",
-    "ANSIBLE_ROLES_PATH": "~/.ansible/roles:/usr/share/ansible/roles:/etc/ansible/roles",
+# Setting one of these variables hides both `ansible.cfg` and Ansible's default, so we put that back after
+# our own folders. For each: its key in the file, and the default.
+_SEARCH_PATHS = {
+    "PATH": ("", os.defpath),
+    "PYTHONPATH": ("", ""),
+    "ANSIBLE_ACTION_PLUGINS": ("action_plugins", "{home}/plugins/action:/usr/share/ansible/plugins/action"),
+    "ANSIBLE_CALLBACK_PLUGINS": (
+        "callback_plugins",
+        "{home}/plugins/callback:/usr/share/ansible/plugins/callback",
+    ),
+    "ANSIBLE_COLLECTIONS_PATH": ("collections_path", "{home}/collections:/usr/share/ansible/collections"),
+    "ANSIBLE_FILTER_PLUGINS": ("filter_plugins", "{home}/plugins/filter:/usr/share/ansible/plugins/filter"),
+    "ANSIBLE_LIBRARY": ("library", "{home}/plugins/modules:/usr/share/ansible/plugins/modules"),
+    "ANSIBLE_ROLES_PATH": ("roles_path", "{home}/roles:/usr/share/ansible/roles:/etc/ansible/roles"),
+}
+# ansible-core 2.18 still takes these spellings.
+_OLD_NAMES = {
+    "ANSIBLE_COLLECTIONS_PATH": "ANSIBLE_COLLECTIONS_PATHS",
+    "collections_path": "collections_paths",
 }
 
 
@@ -44,6 +55,9 @@ class Environments:
         self._cache = InstallCache(cache, BUILT_IN)
         self._source = source
         self._inherited = inherited
+        self._project = source
+        # A governor's play works in an empty folder of its own, so it finds no `ansible.cfg` there.
+        self._config_file = find_config_file(inherited, source, in_working_folder=False)
         # Our plugins import this package. A link shows plays that, and nothing else that lies beside it.
         self._imports = scratch / "imports"
         self.link_package()
@@ -80,6 +94,15 @@ class Environments:
             galaxy = self._cache.get("galaxy", key, fill_galaxy, stop)
         return self._environment(python, galaxy) if python or galaxy else self.base
 
+    def for_project(self, project: Path) -> "Environments":
+        """The same, for plays that follow the `ansible.cfg` in a project's folder."""
+        environments = copy.copy(self)
+        environments._project = project
+        if "ANSIBLE_CONFIG" not in self._inherited:
+            environments._config_file = find_config_file(self._inherited, project)
+        environments.base = environments._environment(None, None)
+        return environments
+
     def existing(self, virtual_environment: Path) -> Environment:
         """One that someone else has filled, and that sees the runner's packages."""
         return self._environment(virtual_environment, None)
@@ -96,9 +119,19 @@ class Environments:
         return [sys.version, *sorted(packages)]
 
     def _given(self, name: str) -> list[str]:
-        """The inherited search path, made absolute because plays have another working folder."""
-        entries = self._inherited.get(name, _DEFAULT_PATHS[name]).split(os.pathsep)
-        return [entry if entry[0] in "~${" else str(self._source / entry) for entry in entries if entry]
+        """The user's search path, made absolute because plays have another working folder."""
+        key, default = _SEARCH_PATHS[name]
+        path, base = _setting(self._inherited, name), self._source
+        defaults: Mapping[str, str] = dict(read_config_file(self._config_file)).get("defaults", {})
+        if path is None and self._config_file:
+            path, base = _setting(defaults, key), self._config_file.parent
+        if path is None:
+            path = default.format(
+                home=self._inherited.get("ANSIBLE_HOME") or defaults.get("home", "~/.ansible")
+            )
+        return [
+            entry if entry[0] in "~${" else str(base / entry) for entry in path.split(os.pathsep) if entry
+        ]
 
     def _environment(self, python: Path | None, galaxy: Path | None) -> Environment:
         content = [folder for folder in (galaxy, self._source) if folder]
@@ -115,7 +148,13 @@ class Environments:
         variables = {name: os.pathsep.join([*map(str, ours[name]), *self._given(name)]) for name in ours}
         if python:
             variables["VIRTUAL_ENV"] = str(python)
-        return Environment(_interpreter(python), variables)
+        if self._config_file:
+            variables["ANSIBLE_CONFIG"] = str(self._config_file)
+        return Environment(_interpreter(python), variables, self._project)
+
+
+def _setting(settings: Mapping[str, str], name: str) -> str | None:
+    return settings.get(name, settings.get(_OLD_NAMES.get(name, name)))
 
 
 def collections_path(environment: Environment) -> list[Path]:

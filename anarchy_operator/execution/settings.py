@@ -85,6 +85,8 @@ class RunnerSettings(EnvironmentSettings):
 
     anarchy_domain: str = DEFAULT_DOMAIN
     anarchy_engine: Annotated[Literal["warm", "stock"], _LOWER] = "warm"
+    # None leaves it to the container's memory limit.
+    anarchy_engine_idle_timeout: Annotated[_Seconds, Field(gt=0)] | None = None
     anarchy_scratch_dir: _Folder | None = None
     anarchy_cache_dir: _Folder | None = None
     # None leaves it to the container's limits.

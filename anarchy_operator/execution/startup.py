@@ -47,7 +47,12 @@ def _assemble(settings: RunnerSettings, environ: Mapping[str, str], stack: ExitS
     inherited = inherited_variables(environ, identity.token)
     environments = Environments(cache=cache, scratch=scratch.path, source=Path.cwd(), inherited=inherited)
     scratch.on_restore.append(environments.link_package)
-    engine = create_engine(default=settings.anarchy_engine, scratch=scratch.path, inherited=inherited)
+    engine = create_engine(
+        default=settings.anarchy_engine,
+        scratch=scratch.path,
+        inherited=inherited,
+        idle_seconds=settings.anarchy_engine_idle_timeout,
+    )
     stack.enter_context(closing(engine))
     governors = GovernorPlays(
         environments, identity=identity, domain=settings.anarchy_domain, source=Path.cwd()

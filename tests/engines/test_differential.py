@@ -1,8 +1,6 @@
 """The warm engine is the same Ansible: each playbook of the corpus gives the same events and files."""
 
-import difflib
 import json
-import re
 import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -12,40 +10,14 @@ import pytest
 from ansible.parsing.vault import VaultLib, VaultSecret
 
 from anarchy_operator.execution.engines.interface import Outcome, Play
+from tests.engines.comparing import comparable, difference
 from tests.engines.playing import ENVIRONMENT, INVENTORY, play_of, run, succeed, write
 
 CORPUS = Path(__file__).parent / "corpus"
 
-# What differs between any two runs, even on one engine.
-VOLATILE_KEYS = {
-    *("uuid", "parent_uuid", "playbook_uuid", "play_uuid", "task_uuid", "pid", "runner_ident", "created"),
-    *("start", "end", "stop", "delta", "duration", "elapsed", "date", "ansible_job_id", "jid"),
-    *("uid", "resourceVersion", "creationTimestamp", "time", "counter", "start_line", "end_line"),
-}
-VOLATILE_TEXT = [
-    (r"/[^\s\"']*/(ansible-tmp-|ansible-local-|scratch/)[^\s\"']*", "<temporary>"),
-    (r"\bj\d+\.\d+", "<job>"),
-    (r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\.\d+|\d:\d\d:\d\d\.\d+", "<time>"),
-    # The two known differences: the frames of a traceback, and the shell's word for a fatal signal.
-    (r"(?s)Traceback \(most recent call last\):.*?(\n|\\n)(?=\w)", "<frames>"),
-    (r"Interrupted at <frame.*code _execute>", "<frames>"),
-    (r"Killed(\n|\\n)", ""),
-]
 
-
-def comparable(value):
-    if isinstance(value, dict):
-        return {key: comparable(item) for key, item in value.items() if key not in VOLATILE_KEYS}
-    if isinstance(value, list):
-        return [comparable(item) for item in value]
-    for pattern, replacement in VOLATILE_TEXT if isinstance(value, str) else ():
-        value = re.sub(pattern, replacement, value)
-    return value
-
-
-def as_lines(played):
-    events = [event for event in played.events if event["event"] != "runner_on_async_poll"]
-    return json.dumps(comparable(events), indent=1, sort_keys=True).splitlines()
+def events_of(played):
+    return comparable([event for event in played.events if event["event"] != "runner_on_async_poll"])
 
 
 @pytest.fixture
@@ -79,10 +51,9 @@ def compare(engine, tmp_path):
         stock, stock_files = observe("stock")
         for _ in range(2):
             warm, warm_files = observe("warm")
-            if difference := list(
-                difflib.unified_diff(as_lines(stock), as_lines(warm), "stock", "warm", n=6)
-            ):
-                pytest.fail("\n".join(difference), pytrace=False)
+            if found := difference(events_of(stock), events_of(warm)):
+                pytest.fail(found, pytrace=False)
+            assert warm.outcome.route == "warm"
             assert (warm.outcome, warm_files) == (stock.outcome, stock_files)
         # Two engines that agree on a broken corpus would prove nothing.
         for task in stock.data("runner_on_ok", "runner_on_failed"):
@@ -127,6 +98,19 @@ def test_a_projects_own_plugins_and_unruly_modules(compare):
     played, _ = compare("plugins.yml")
     assert played.outcome == Outcome("successful", 0)
     assert played.results[-1]["word"] == "from PYTHONPATH"
+
+
+def test_a_task_leaves_no_trace(compare):
+    played, files = compare("traces.yml")
+    assert played.outcome == Outcome("successful", 0)
+    assert played.results[0]["msg"] == [[1], "", "project"]
+    assert files["once"][0] == "first\n2\n"
+
+
+def test_a_task_that_is_killed(compare):
+    played, _ = compare("killed.yml")
+    assert played.outcome.status == "failed"
+    assert "A worker was found in a dead state" in played.stdout
 
 
 def test_kubernetes(compare, control_plane, namespace):

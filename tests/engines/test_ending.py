@@ -48,6 +48,20 @@ def test_a_finished_play_leaves_no_async_task(engine, engine_folder, kind, tmp_p
     assert [path for path in engine_folder.rglob("*") if "AnsiballZ" in path.name] == []
 
 
+def test_spared_async_tasks_end_by_themselves_or_at_their_limit(engine, tmp_path):
+    tasks = f"""
+    - {{shell: "until [ -e {tmp_path}/go ]; do sleep 0.05; done; touch {tmp_path}/done", async: 60, poll: 0}}
+    - {{command: sleep 600, async: 1, poll: 0}}
+    {ESCAPE}"""
+    ended = succeed(engine, play_of(tmp_path, tasks, spare_async=True)).outcome.async_tasks
+    running = processes_in(tmp_path)
+    assert running and not ended.done()
+    (tmp_path / "go").touch()
+    ended.result(timeout=60)
+    assert (tmp_path / "done").exists()
+    assert_gone(running)
+
+
 def test_stop(engine, kind, tmp_path):
     stop = threading.Event()
     with ThreadPoolExecutor() as pool:
@@ -98,7 +112,7 @@ def test_a_killed_runner_takes_its_plays_and_hosts_with_it(kind, tmp_path, pytes
         finally:
             runner.kill()
     wait_for(lambda: not processes_in(tmp_path), "every process to end")
-    assert [path.name for path in (tmp_path / "scratch").iterdir()] == ["discovery"]
+    assert {path.name for path in (tmp_path / "scratch").iterdir()} <= {"compiled", "discovery"}
 
 
 @pytest.mark.parametrize(

@@ -74,7 +74,11 @@ def test_the_events_are_those_of_ansible_runner(engine, tmp_path):
     )
 
     def shapes(events):
-        return [(e["event"], e["event_data"].keys() - {"args"}) for e in events if e["event"] != "verbose"]
+        return [
+            (e["event"], e["event_data"].keys() - {"args", "route"})
+            for e in events
+            if e["event"] != "verbose"
+        ]
 
     assert shapes(run(engine, play).events) == shapes(json.loads(output))
 

@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from anarchy_operator.execution.engines.interface import Environment
-from anarchy_operator.execution.engines.selection import HostedEngine
+from anarchy_operator.execution.engines.selection import HostedEngine, default_idle_seconds
 from anarchy_operator.execution.engines.warm.learning import is_safe_to_preload
 from tests.engines.playing import PYTHON, inherited, play_of, probe, succeed, write
 from tests.support.waiting import wait_for
@@ -38,6 +38,18 @@ def test_an_untested_ansible_falls_back_with_one_warning(engine, tmp_path, caplo
     assert "ansible-core 2.99.0 is not one that the warm engine is tested with" in warning
 
 
+def test_an_ansible_with_other_internals_falls_back(engine, tmp_path, caplog):
+    change = "import jinja2; c = jinja2.Environment.compile; jinja2.Environment.compile = lambda *a: c(*a)"
+    write(tmp_path, {"sitecustomize.py": change})
+    environment = Environment(PYTHON, {"PYTHONPATH": str(tmp_path)})
+    assert (
+        succeed(engine, play_of(tmp_path / "play", "- debug:", environment=environment)).outcome.route
+        == "stock"
+    )
+    [warning] = caplog.messages
+    assert "is not as the warm engine expects: Environment.compile does not take source" in warning
+
+
 def test_a_relative_path_in_a_setting_falls_back(engine, tmp_path, caplog):
     files = {"project/mine/r/tasks/main.yml": "- debug:"}
     variables = {"ANSIBLE_ROLES_PATH": "mine"}
@@ -49,7 +61,8 @@ def test_a_relative_path_in_a_setting_falls_back(engine, tmp_path, caplog):
 def test_a_projects_own_settings_are_obeyed(engine, tmp_path):
     tasks = "- debug: {var: ansible_forks}"
     by_file = play_of(tmp_path / "file", tasks, files={"project/ansible.cfg": "[defaults]\nforks = 7"})
-    assert succeed(engine, by_file).results[0]["ansible_forks"] == 7
+    played = succeed(engine, by_file)
+    assert (played.results[0]["ansible_forks"], played.outcome.route) == (7, "warm")
     variables = {"ANSIBLE_FORKS": "9"}
     assert (
         succeed(engine, play_of(tmp_path / "variable", tasks, variables=variables)).results[0][
@@ -60,12 +73,13 @@ def test_a_projects_own_settings_are_obeyed(engine, tmp_path):
     assert probe(engine, tmp_path / "probe", variables=variables)["warm"]
 
 
-def test_a_variable_that_a_plugin_reads_at_import_is_seen(engine, tmp_path):
+def test_a_variable_that_a_plugin_reads_at_import_is_seen(engine, tmp_path, caplog):
     plugin = "import os\nX = os.getenv('X')\nclass FilterModule:\n    filters = lambda _: {'x': lambda _: X}"
     write(tmp_path, {"filters/x.py": plugin})
     environment = Environment(PYTHON, {"ANSIBLE_FILTER_PLUGINS": str(tmp_path / "filters")})
     play = play_of(tmp_path, "- debug: {msg: '{{ 0 | x }}'}", environment=environment, variables={"X": "own"})
     assert succeed(engine, play).results[0]["msg"] == "own"
+    assert "slower" in caplog.text and "imports depend on X" in caplog.text
 
 
 def test_only_the_recently_used_environments_stay_warm(new_engine, tmp_path):
@@ -77,12 +91,15 @@ def test_only_the_recently_used_environments_stay_warm(new_engine, tmp_path):
     assert not psutil.pid_exists(second)
 
 
-def test_idle_hosts_end_except_the_last_warm_one(new_engine, tmp_path):
+def test_an_idle_host_ends_and_the_next_play_starts_another(new_engine, tmp_path):
     engine = new_engine(idle_seconds=0.1)
-    warm = probe(engine, tmp_path)["host"]
-    stock = probe(engine, tmp_path, engine="stock")["host"]
-    wait_for(lambda: not psutil.pid_exists(stock), "the idle host to end")
-    assert probe(engine, tmp_path)["host"] == warm
+    first = probe(engine, tmp_path)["host"]
+    wait_for(lambda: not psutil.pid_exists(first), "the idle host to end")
+    assert probe(engine, tmp_path)["warm"]
+
+
+def test_a_tight_memory_limit_shortens_the_idle_time():
+    assert [default_idle_seconds(limit) for limit in (None, 768 * 2**20, 256 * 2**20)] == [600, 600, 15]
 
 
 def test_the_warm_process_takes_over_imports_once_a_play_has_needed_them(engine, tmp_path):

@@ -7,9 +7,11 @@ import subprocess
 import tempfile
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import anarchy_operator
@@ -41,10 +43,13 @@ class HostKey:
     engine: str
     python: Path
     variables: frozenset[tuple[str, str]]
+    project: Path | None
 
     @classmethod
-    def of(cls, engine: str, python: Path, variables: Mapping[str, str]) -> "HostKey":
-        return cls(engine, python, frozenset(variables.items()))
+    def of(
+        cls, engine: str, python: Path, variables: Mapping[str, str], project: Path | None = None
+    ) -> "HostKey":
+        return cls(engine, python, frozenset(variables.items()), project and project.absolute())
 
 
 class Host:
@@ -54,6 +59,7 @@ class Host:
         self.gone = threading.Event()
         self._settled = threading.Event()
         self._failure: str | None = None
+        self._async_channels: set[socket.socket] = set()
         self._control, theirs = socket.socketpair()
         self._control.settimeout(START_SECONDS)
         threading.Thread(target=self._keep, args=(key, scratch, theirs), name="engine", daemon=True).start()
@@ -72,8 +78,10 @@ class Host:
         on_event: Callable[[Json], None],
         stopped: Callable[[], bool],
         lapses_at: Callable[[], float | None],
+        *,
+        only_warm_up: bool = False,
     ) -> Outcome:
-        request = _request(play, variables, lapses_at())
+        request = replace(_request(play, variables, lapses_at()), only_warm_up=only_warm_up)
         ours, theirs = socket.socketpair()
         with ours:
             try:
@@ -85,7 +93,8 @@ class Host:
                 raise NotStarted(f"its process has ended ({error})", was_ready=True) from error
             messages = _messages(ours, stopped, time.monotonic() + play.timeout + ENDING_SECONDS, lapses_at)
             try:
-                return _follow(messages, on_event)
+                outcome, spared = _follow(messages, on_event)
+                return replace(outcome, async_tasks=self._outlive(ours.dup())) if spared else outcome
             except BaseException:
                 # Even when the handler raises, the play must be over before the caller goes on.
                 _cancel(ours)
@@ -101,7 +110,23 @@ class Host:
 
     def wait_until_gone(self) -> None:
         self.retire()
+        for channel in list(self._async_channels):
+            _cancel(channel)
         self.gone.wait(ENDING_SECONDS)
+
+    def _outlive(self, channel: socket.socket) -> "Future[None]":
+        ended: Future[None] = Future()
+
+        def wait() -> None:
+            with channel, suppress(OSError):
+                channel.settimeout(None)
+                channel.recv(1)
+            self._async_channels.discard(channel)
+            ended.set_result(None)
+
+        self._async_channels.add(channel)
+        threading.Thread(target=wait, name="async-tasks", daemon=True).start()
+        return ended
 
     def __del__(self) -> None:
         self._control.close()
@@ -131,7 +156,9 @@ class Host:
             self._settled.set()
             process.wait()
             # Plays outlive a host that is killed, and still need their folders.
-            while self.users and any(path.is_dir() for path in folder.glob("[0-9]*")):
+            while (self.users or self._async_channels) and any(
+                path.is_dir() for path in folder.glob("[0-9]*")
+            ):
                 time.sleep(0.2)
             return
         with suppress(subprocess.TimeoutExpired):
@@ -146,7 +173,7 @@ def _spawn(key: HostKey, folder: Path, control: socket.socket) -> "subprocess.Po
     root = Path(anarchy_operator.__file__).parent.parent
     with control, (folder / "log").open("ab") as log:
         return subprocess.Popen(
-            [key.python, "-P", "-c", _BOOTSTRAP, root, key.engine, str(control.fileno())],
+            [key.python, "-P", "-c", _BOOTSTRAP, root, key.engine, str(control.fileno()), key.project or ""],
             env=dict(key.variables),
             cwd=folder,
             stdin=subprocess.DEVNULL,
@@ -169,6 +196,8 @@ def _request(play: Play, variables: Mapping[str, str], lapses_at: float | None) 
         inventory=play.inventory,
         artifacts=str(play.artifacts.absolute()) if play.artifacts else None,
         lapses_at=lapses_at,
+        project=str(play.environment.project.absolute()) if play.environment.project else None,
+        spare_async=play.spare_async,
     )
 
 
@@ -211,13 +240,18 @@ def _messages(
             yield from lines
 
 
-def _follow(messages: Iterator[bytearray], on_event: Callable[[Json], None]) -> Outcome:
+def _follow(messages: Iterator[bytearray], on_event: Callable[[Json], None]) -> tuple[Outcome, bool]:
+    """The outcome, and whether `async` tasks go on."""
     if next(messages, None) is None:
         raise NotStarted("its process has ended", was_ready=True)
+    routes: Counter[str] = Counter()
     for line in messages:
         kind, body = json.loads(line)
         if kind == "outcome":
-            return Outcome(**body)
+            spared = body.pop("spared")
+            return Outcome(**body, task_routes=routes), spared
+        if route := body.get("event_data", {}).get("route"):
+            routes[route] += 1
         on_event(body)
     on_event(explain("The process that supervised this play was killed, and the play with it."))
-    return Outcome("failed", 137)
+    return Outcome("failed", 137), False

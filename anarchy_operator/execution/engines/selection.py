@@ -2,33 +2,48 @@
 
 import logging
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
+from anarchy_operator.execution.engines.config_file import config_file_in
 from anarchy_operator.execution.engines.connection import Host, HostKey, NotStarted
 from anarchy_operator.execution.engines.host.messages import explain
 from anarchy_operator.execution.engines.interface import Engine, Environment, Outcome, Play, Stop
 from anarchy_operator.execution.engines.variables import is_setting, play_environment
+from anarchy_operator.execution.limits import CGROUP, MIB, memory_limit
 from anarchy_operator.resources.kinds import Json
 
 logger = logging.getLogger(__name__)
 
 MAX_HOSTS = 3
 IDLE_SECONDS = 600.0
+TIGHT_MEMORY_LIMIT = 384 * MIB
+IDLE_SECONDS_WHEN_TIGHT = 15.0
 RETRY_WARM_SECONDS = 600.0
+WARM_UP_SECONDS = 120.0
 REMEMBERED_FAILURES = 256
 
 
 def create_engine(
-    *, default: Literal["warm", "stock"], scratch: Path, inherited: Mapping[str, str]
+    *,
+    default: Literal["warm", "stock"],
+    scratch: Path,
+    inherited: Mapping[str, str],
+    idle_seconds: float | None = None,
 ) -> Engine:
     """`scratch` is for the engine's own files; `inherited` are the variables that every play starts with."""
-    return HostedEngine(default=default, scratch=scratch, inherited=inherited)
+    idle_seconds = idle_seconds or default_idle_seconds(memory_limit(CGROUP))
+    return HostedEngine(default=default, scratch=scratch, inherited=inherited, idle_seconds=idle_seconds)
+
+
+def default_idle_seconds(limit: int | None) -> float:
+    return IDLE_SECONDS_WHEN_TIGHT if limit and limit < TIGHT_MEMORY_LIMIT else IDLE_SECONDS
 
 
 class HostedEngine:
@@ -52,12 +67,14 @@ class HostedEngine:
         self._hosts: dict[HostKey, Host] = {}  # Least recently used first.
         self._retired: list[Host] = []
         self._failed_at: dict[HostKey, float] = {}
+        self._logged: set[tuple[Path, str]] = set()
         self._closed = threading.Event()
         threading.Thread(target=self._drop_idle_hosts, name="engine-idle", daemon=True).start()
 
     def run(self, play: Play, on_event: Callable[[Json], None], stop: threading.Event) -> Outcome:
         deadline = time.monotonic() + play.timeout
-        variables = play_environment(self._inherited, play.environment, play.variables)
+        own = {**_config_file_beside(play, self._inherited), **play.variables}
+        variables = play_environment(self._inherited, play.environment, own)
 
         def stopped() -> bool:
             return stop.is_set() or self._closed.is_set()
@@ -71,9 +88,13 @@ class HostedEngine:
                     if stopped() or time.monotonic() > deadline:
                         return Outcome("canceled" if stopped() else "timeout", 254)
                 remaining = replace(play, timeout=deadline - time.monotonic())
-                return host.run(remaining, variables, on_event, stopped, lapses_at)
+                outcome = host.run(remaining, variables, on_event, stopped, lapses_at)
+            if outcome.slow_because:
+                self._log_once(play.environment.python, outcome.slow_because)
+            is_warm = key.engine == "warm" and not outcome.slow_because
+            return replace(outcome, route="warm" if is_warm else "stock")
 
-        for key in self._candidates(play.environment, play.variables, play.engine):
+        for key in self._candidates(play.environment, own, play.engine):
             # A host that has died or found its files changed is replaced once.
             for last_try in (False, True):
                 if stopped():
@@ -94,6 +115,13 @@ class HostedEngine:
             with self._using(key) as host:
                 while not host.wait_until_ready(0.05) and not self._closed.is_set():
                     pass
+                if (
+                    key.engine == "warm"
+                    and environment.project
+                    and host.users == 1
+                    and not self._closed.is_set()
+                ):
+                    self._warm_up(host, environment)
         except NotStarted as error:
             self._fall_back(key, error)
 
@@ -108,11 +136,29 @@ class HostedEngine:
         for host in retired:
             host.wait_until_gone()
 
+    def _warm_up(self, host: Host, environment: Environment) -> None:
+        """It gives way to the first play, which compiles what it needs by itself."""
+
+        def stopped() -> bool:
+            return self._closed.is_set() or host.users > 1
+
+        with suppress(OSError), tempfile.TemporaryDirectory(dir=self._scratch) as folder:
+            play = Play(environment, Path(folder), "none.yml", WARM_UP_SECONDS)
+            variables = play_environment(self._inherited, environment, {})
+            host.run(play, variables, lambda _: None, stopped, lambda: None, only_warm_up=True)
+
+    def _log_once(self, python: Path, reason: str) -> None:
+        with self._changed:
+            if (python, reason) not in self._logged and len(self._logged) < REMEMBERED_FAILURES:
+                self._logged.add((python, reason))
+                logger.warning("Using plain ansible-playbook, which is slower, for %s: %s", python, reason)
+
     def _candidates(self, environment: Environment, own: Mapping[str, str], engine: str) -> list[HostKey]:
         if "stock" in (self._default, engine):
             return [self._stock]
         settings = {name: value for name, value in own.items() if is_setting(name)}
-        key = HostKey.of("warm", environment.python, play_environment(self._inherited, environment, settings))
+        variables = play_environment(self._inherited, environment, settings)
+        key = HostKey.of("warm", environment.python, variables, environment.project)
         failed_at = self._failed_at.get(key)
         if failed_at is not None and time.monotonic() - failed_at < RETRY_WARM_SECONDS:
             return [self._stock]
@@ -122,8 +168,7 @@ class HostedEngine:
         if key.engine == "stock" or self._closed.is_set():
             return
         with self._changed:
-            if key not in self._failed_at:
-                logger.warning("Using plain ansible-playbook, which is slower, for %s: %s", key.python, error)
+            self._log_once(key.python, str(error))
             self._failed_at[key] = time.monotonic()
             if len(self._failed_at) > REMEMBERED_FAILURES:
                 del self._failed_at[next(iter(self._failed_at))]
@@ -160,12 +205,12 @@ class HostedEngine:
         self._retired.append(host)
 
     def _trim(self) -> None:
-        """Drop the surplus and the long idle, but never the warm host that was used last."""
+        """Drop the surplus and the long idle."""
         warm = [key for key in self._hosts if key.engine == "warm"]
         surplus = warm[: -self._max_hosts]
         for key, host in list(self._hosts.items()):
             long_idle = time.monotonic() - host.last_used > self._idle_seconds
-            if not host.users and key not in warm[-1:] and (key in surplus or long_idle):
+            if not host.users and (key in surplus or long_idle):
                 self._retire(key)
         for host in self._retired:
             if not host.users:
@@ -176,3 +221,10 @@ class HostedEngine:
         while not self._closed.wait(self._idle_seconds / 4):
             with self._changed:
                 self._trim()
+
+
+def _config_file_beside(play: Play, inherited: Mapping[str, str]) -> dict[str, str]:
+    """Names the `ansible.cfg` in the play's working folder, so that a host can start with it."""
+    is_named = any("ANSIBLE_CONFIG" in variables for variables in (inherited, play.environment.variables))
+    file = None if is_named else config_file_in(play.directory.absolute() / "project")
+    return {"ANSIBLE_CONFIG": str(file)} if file else {}

@@ -40,7 +40,7 @@ class ProjectEnvironment:
     """The environment of a project's plays. An installation that failed is tried again by the next `get`."""
 
     def __init__(self, environments: Environments, settings: WatchSettings) -> None:
-        self._environments = environments
+        self._environments = environments.for_project(settings.project)
         self._settings = settings
         self._found: Environment | None = None
 

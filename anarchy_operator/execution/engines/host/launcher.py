@@ -1,8 +1,11 @@
 """The one step in which the engines differ: how a forked process becomes `ansible-playbook`."""
 
 import os
+from collections.abc import Mapping
 
 from ansible_runner import RunnerConfig
+
+from anarchy_operator.execution.engines.host.messages import Request
 
 _ANSIBLE_PLAYBOOK = (
     "import sys; sys.argv[0] = 'ansible-playbook'; from ansible.cli.playbook import main; main()"
@@ -14,8 +17,13 @@ _QUIET = "ignore:DSA is deprecated"
 class Launcher:
     """The stock engine. The warm one adds to it."""
 
-    def launch(self, python: str, config: RunnerConfig) -> int:
+    def obstacle(self, variables: Mapping[str, str]) -> str | None:
+        """Why a play with these environment variables cannot be warm, if this launcher ever could."""
+        return None
+
+    def launch(self, request: Request, config: RunnerConfig) -> int:
         """Play in this process, and return the exit code."""
+        python = request.python
         try:
             os.execve(
                 python, [python, "-P", "-W", _QUIET, "-c", _ANSIBLE_PLAYBOOK, *config.command[1:]], config.env

@@ -19,6 +19,9 @@ class Request:
     inventory: str | None = None
     artifacts: str | None = None
     lapses_at: float | None = None
+    project: str | None = None
+    only_warm_up: bool = False
+    spare_async: bool = False
 
 
 def explain(message: str) -> dict[str, Any]:

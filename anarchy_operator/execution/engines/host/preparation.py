@@ -2,15 +2,15 @@
 
 import os
 import pwd
-import re
 import shlex
 import sys
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from ansible_runner import RunnerConfig
 
+from anarchy_operator.execution.engines.config_file import find_config_file, read_config_file
+from anarchy_operator.execution.engines.host.events import PIPE_VARIABLE
 from anarchy_operator.execution.engines.host.messages import Request
 from anarchy_operator.execution.engines.host.processes import set_environment
 from anarchy_operator.execution.folders import remove_tree
@@ -51,14 +51,15 @@ def prepare(request: Request, folder: Path) -> RunnerConfig:
     variables["ANSIBLE_STDOUT_CALLBACK"] = "anarchy_events"
     variables["MAX_EVENT_RES"] = str(sys.maxsize)
     variables["TMPDIR"] = variables["ANSIBLE_LOCAL_TEMP"] = str(temporary)
+    variables[PIPE_VARIABLE] = str(folder / "events")
     variables["PWD"] = config.cwd
     task_folder = _make_task_folder(folder)
-    configured = _config_file_text(variables, config.cwd)
+    configured = read_config_file(find_config_file(variables, Path(config.cwd)))
     settings = dict(TASK_FOLDER_SETTINGS)
     if len(str(Path(task_folder).expanduser())) > _LONGEST_SOCKET_FOLDER:
         del settings["control_path_dir"]
     for setting, variable in settings.items():
-        if not re.search(rf"^{setting}\s*[=:]", configured, re.MULTILINE):
+        if not any(setting in section for section in configured.values()):
             variables.setdefault(variable, task_folder)
     return config
 
@@ -84,11 +85,3 @@ def _make_task_folder(folder: Path) -> str:
 
 def _under_home(folder: Path) -> str:
     return f"~/.ansible/tmp/{folder.parent.name}-{folder.name}"
-
-
-def _config_file_text(variables: Mapping[str, str], cwd: str) -> str:
-    named = variables.get("ANSIBLE_CONFIG", "ansible.cfg")
-    for name in (named, f"{named}/ansible.cfg", "ansible.cfg", "~/.ansible.cfg", "/etc/ansible/ansible.cfg"):
-        with suppress(OSError, RuntimeError):
-            return Path(cwd, Path(name).expanduser()).read_text(errors="replace")
-    return ""

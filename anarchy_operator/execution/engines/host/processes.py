@@ -102,6 +102,16 @@ def end_descendants(*, spare: Collection[int] = (), grace: float = GRACE_SECONDS
                 os.waitpid(child.pid, os.WNOHANG)
 
 
+def async_tasks() -> list[int]:
+    """The orphans that are Ansible's wrappers of `async` tasks. Each enforces its task's time limit."""
+    found = []
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            if any("async_wrapper" in word for word in child.cmdline()):
+                found.append(child.pid)
+    return found
+
+
 def _with_descendants(processes: list[psutil.Process]) -> list[psutil.Process]:
     found = list(processes)
     for process in processes:

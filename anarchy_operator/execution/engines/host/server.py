@@ -4,6 +4,7 @@ It sends one byte on the control socket when it is ready. For each play the runn
 on which it writes a `Request` and reads lines of JSON: `started`, any number of `event`s, and `outcome`.
 After `started`, each line that it writes is a later time for the request's `lapses_at`. Reaching that time
 cancels the play, as does closing the socket, if only by dying. Closing the control socket retires the host.
+If the outcome says that `async` tasks were spared, the socket stays open until they have ended.
 """
 
 import itertools
@@ -21,22 +22,22 @@ from anarchy_operator.execution.engines.host.supervisor import Supervisor
 
 
 def main() -> None:
-    engine, descriptor = sys.argv[1:]
+    engine, descriptor, project = sys.argv[1:]
     control = socket.socket(fileno=int(descriptor))
     control.set_inheritable(False)
     folder = Path.cwd()
-    Server(control, _launcher(engine, folder), folder).serve()
+    Server(control, _launcher(engine, folder, project), folder).serve()
     shutil.rmtree(folder, ignore_errors=True)
     os._exit(0)
 
 
-def _launcher(engine: str, folder: Path) -> Launcher:
+def _launcher(engine: str, folder: Path, project: str) -> Launcher:
     if engine == "stock":
         return Launcher()
     from anarchy_operator.execution.engines.warm.launcher import WarmLauncher
 
     try:
-        return WarmLauncher(folder)
+        return WarmLauncher(folder, Path(project) if project else None)
     finally:
         remove_files(folder / "start")
 

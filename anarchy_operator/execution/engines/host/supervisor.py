@@ -4,7 +4,6 @@ This stands in for the loop of `ansible_runner.Runner.run`, which gives Ansible 
 for ever), saves the environment, signals a single process group and sleeps before it returns.
 """
 
-import codecs
 import json
 import math
 import os
@@ -12,21 +11,21 @@ import select
 import socket
 import time
 import traceback
-from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ansible_runner import Runner, RunnerConfig
-from ansible_runner.utils import OutputEventFilter
+from ansible_runner import RunnerConfig
 
 from anarchy_operator.execution.engines.host import discovery, processes
+from anarchy_operator.execution.engines.host.events import Events, enlarge
 from anarchy_operator.execution.engines.host.launcher import Launcher
 from anarchy_operator.execution.engines.host.messages import Request, explain
 from anarchy_operator.execution.engines.host.preparation import prepare, remove_files
 
 _ENDED_EARLY = 254  # As ansible-runner reports a timeout or a cancellation.
+# Waking this process and the runner for every event would cost more than a quick task does.
+_GATHERING_SECONDS = 0.02
 
 
 class Supervisor:
@@ -37,6 +36,8 @@ class Supervisor:
         self._unsent = bytearray()
         self._unread = b""
         self._lapses_at = math.inf
+        self._spared: list[int] = []
+        self._obstacle: str | None = None
 
     def run(self) -> None:
         processes.adopt_orphans()
@@ -54,35 +55,58 @@ class Supervisor:
             self._send("event", explain(f"The play could not be run: {error}"))
             status, code = "failed", 250
             processes.end_descendants()
-        remove_files(self._folder)
-        self._send("outcome", {"status": status, "rc": code})
+            self._spared = []
+        if not self._spared:
+            remove_files(self._folder)
+        outcome = {"status": status, "rc": code, "slow_because": self._obstacle, "spared": bool(self._spared)}
+        self._send("outcome", outcome)
         with suppress(OSError):
             self._channel.sendall(self._unsent)
+        if self._spared:
+            self._outlive_async_tasks()
+            processes.end_descendants()
+            remove_files(self._folder)
+
+    def _outlive_async_tasks(self) -> None:
+        while processes.reap()[1] and processes.async_tasks():
+            ready = select.select([self._channel.fileno(), self._signals.fileno()], [], [])[0]
+            if self._signals.fileno() in ready and self._signals.told_to_end():
+                return
+            if self._channel.fileno() in ready and not self._hear_runner():
+                return
 
     def _play(self, request: Request) -> tuple[str, int]:
         deadline = time.monotonic() + request.timeout
         config = prepare(request, self._folder)
+        self._obstacle = self._launcher.obstacle(config.env)
+        if self._obstacle and request.verbosity:
+            self._send("event", explain(f"Using plain ansible-playbook, because {self._obstacle}."))
         store, temporary = self._folder.parent.parent / "discovery", Path(config.env["TMPDIR"])
         discovery.lend(store, temporary)
 
         output, theirs = os.pipe()
-        signals = processes.Signals()
+        events = Events(config, self._send_event, keep=request.artifacts is not None)
+        enlarge(output)
+        enlarge(events.pipe)
+        signals = self._signals = processes.Signals()
 
         def become_ansible() -> int:
             signals.close()
             self._channel.close()
             os.close(output)
+            os.close(events.pipe)
             return self._start(request, config, theirs)
 
         pid = processes.fork(become_ansible)
         os.close(theirs)
-        events = _Events(config, partial(self._send, "event"), keep=request.artifacts is not None)
         status, code = self._follow(pid, output, events, signals, deadline)
         if processes.reap()[1]:
-            processes.end_descendants()
+            if request.spare_async and code != _ENDED_EARLY:
+                self._spared = processes.async_tasks()
+            processes.end_descendants(spare=self._spared)
         os.set_blocking(output, False)
         with suppress(BlockingIOError):
-            while events.read(output):
+            while events.read_output(output):
                 pass
         events.close(status, code)
         discovery.collect(store, temporary)
@@ -94,20 +118,23 @@ class Supervisor:
         os.dup2(output, 2)
         os.close(output)
         os.chdir(config.cwd)
-        return self._launcher.launch(request.python, config)
+        return self._launcher.launch(request, config)
 
     def _follow(
-        self, pid: int, output: int, events: "_Events", signals: processes.Signals, deadline: float
+        self, pid: int, output: int, events: Events, signals: processes.Signals, deadline: float
     ) -> tuple[str, int]:
         waiting = select.poll()
         waiting.register(output, select.POLLIN)
+        waiting.register(events.pipe, select.POLLIN)
         waiting.register(signals, select.POLLIN)
         while (remaining := deadline - time.monotonic()) > 0:
             # Never block on the runner: a slow one must not delay the play or its timeout.
             waiting.register(self._channel, select.POLLIN | (select.POLLOUT if self._unsent else 0))
             until_lapse = max(0.0, self._lapses_at - time.monotonic())
             ready = dict(waiting.poll(min(remaining, until_lapse, 3600) * 1000))
-            if output in ready and not events.read(output):
+            if events.pipe in ready:
+                events.read_data()
+            if output in ready and not events.read_output(output):
                 waiting.unregister(output)
             if signals.fileno() in ready:
                 if signals.told_to_end():
@@ -120,6 +147,8 @@ class Supervisor:
             if self._unsent:
                 with suppress(OSError):
                     del self._unsent[: self._channel.send(self._unsent, socket.MSG_DONTWAIT)]
+            if output in ready and not self._unsent:
+                select.select([signals.fileno()], [], [], _GATHERING_SECONDS)
         return "timeout", _ENDED_EARLY
 
     def _hear_runner(self) -> bool:
@@ -133,34 +162,8 @@ class Supervisor:
             self._lapses_at = float(lines[-1])
         return bool(chunk)
 
+    def _send_event(self, event: bytes) -> None:
+        self._unsent += b'["event", %b]\n' % event
+
     def _send(self, kind: str, body: dict[str, Any]) -> None:
         self._unsent += json.dumps([kind, body]).encode() + b"\n"
-
-
-class _Events:
-    """Ansible's output, made into events and artifacts by ansible-runner."""
-
-    def __init__(self, config: RunnerConfig, report: Callable[[dict[str, Any]], None], *, keep: bool) -> None:
-        def handle(event: dict[str, Any]) -> bool:
-            report(event)
-            return keep
-
-        self._artifacts = Path(config.artifact_dir) if keep else None
-        stdout = None
-        if self._artifacts:
-            (self._artifacts / "stdout").touch(0o600)
-            stdout = (self._artifacts / "stdout").open("w", encoding="utf-8")
-        callback = Runner(config, event_handler=handle).event_callback
-        self._filter = OutputEventFilter(stdout, callback, suppress_ansible_output=True)
-        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-
-    def read(self, output: int) -> bool:
-        chunk = os.read(output, 1 << 16)
-        self._filter.write(self._decoder.decode(chunk, final=not chunk))
-        return bool(chunk)
-
-    def close(self, status: str, code: int) -> None:
-        self._filter.close()
-        if self._artifacts:
-            (self._artifacts / "status").write_text(status)
-            (self._artifacts / "rc").write_text(str(code))

@@ -4,6 +4,7 @@ import atexit
 import gc
 import multiprocessing.util
 import os
+import site
 import sys
 import sysconfig
 import warnings
@@ -18,11 +19,13 @@ from anarchy_operator.execution.engines.host.launcher import Launcher
 from anarchy_operator.execution.engines.host.messages import Request
 from anarchy_operator.execution.engines.host.preparation import prepare
 from anarchy_operator.execution.engines.host.processes import set_environment
-from anarchy_operator.execution.engines.warm import kubernetes_client
+from anarchy_operator.execution.engines.warm import kubernetes_client, resident
 from anarchy_operator.execution.engines.warm.assumptions import ImportedFiles, ImportedVariables
 from anarchy_operator.execution.engines.warm.internals import TESTED_VERSIONS
-from anarchy_operator.execution.engines.warm.learning import Lessons
+from anarchy_operator.execution.engines.warm.learning import ImportsToPreload, needed_by
 from anarchy_operator.execution.engines.warm.lifetime import run_as_a_program
+from anarchy_operator.execution.engines.warm.project import ProjectFiles
+from anarchy_operator.execution.engines.warm.store import Store
 
 # Past this size the process takes over no more imports.
 MAX_RESIDENT_BYTES = 160 * 2**20
@@ -31,7 +34,7 @@ MAX_RESIDENT_BYTES = 160 * 2**20
 class WarmLauncher(Launcher):
     """Exits, with the reason as its last line of output, if this Ansible cannot be kept warm."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, project: Path | None) -> None:
         _require_a_tested_version()
         gc.disable()
         # Ansible reads its settings at import, so they must first be what ansible-runner makes of them.
@@ -39,32 +42,47 @@ class WarmLauncher(Launcher):
         set_environment(prepare(request, folder / "start").env)
         self._variables = ImportedVariables()
         self._files = ImportedFiles()
-        self._lessons = Lessons()
+        self._packages = ImportedFiles()
+        self._noticed_packages = False
+        self._imports = ImportsToPreload()
         with self._variables.recording():
-            from anarchy_operator.execution.engines.warm.internals import controller, modules, shortcuts
+            from anarchy_operator.execution.engines.warm.internals import caching, controller, installation
 
             self._ansible = controller.Controller(folder / "start" / "rehearsal")
-            modules.install(self._changes_imports)
-            shortcuts.wake_on_results()
-            shortcuts.make_local_folders_without_a_shell()
+            installation.install(self._changes_imports, self._notice_new_packages)
+        self._store = Store(folder.parent / "compiled", caching.environment_name())
         if relative := self._ansible.settings_under(folder):
             sys.exit(f"these settings depend on the working folder: {', '.join(relative)}")
-        self._files.add([*sys.path, *self._ansible.searched_paths()])
-        self._settle()
+        packages = [*sys.path, site.getusersitepackages()]
+        self._packages.add(packages)
+        self._files.add([*packages, *self._ansible.searched_paths()])
+        self._preload(needed_by(project) if project else [])
 
-    def launch(self, python: str, config: RunnerConfig) -> int:
+    def obstacle(self, variables: Mapping[str, str]) -> str | None:
+        changed = self._variables.changed_by(variables)
+        return f"imports depend on {', '.join(changed)}" if changed else None
+
+    def launch(self, request: Request, config: RunnerConfig) -> int:
+        from anarchy_operator.execution.engines.warm.internals import caching
+
+        if self.obstacle(config.env):
+            return super().launch(request, config)
         set_environment(config.env)
-        if obstacle := self._obstacle(config.env):
-            if config.verbosity:
-                print(f"Using plain ansible-playbook, because {obstacle}.", flush=True)
-            return super().launch(python, config)
         sys.argv = list(config.command)
-        sys.meta_path.insert(0, self._lessons)
-        self._ansible.report_plugin_loads(self._lessons.report)
+        sys.meta_path.insert(0, self._imports)
+        self._ansible.report_plugin_loads(self._imports.report)
+        roots = [*self._ansible.content_folders(), *filter(None, [request.project])]
+        caching.begin(self._store, ProjectFiles(roots, playbook=request.playbook, private=request.directory))
 
         def main() -> None:
             atexit.register(multiprocessing.util._exit_function)  # type: ignore[attr-defined]
-            self._ansible.play(sys.argv)
+            atexit.register(resident.stop)
+            if request.project and request.only_warm_up:
+                from anarchy_operator.execution.engines.warm.internals.warm_up import warm_up
+
+                warm_up(Path(request.project))
+            else:
+                self._ansible.play(sys.argv)
 
         return run_as_a_program(main)
 
@@ -72,9 +90,10 @@ class WarmLauncher(Launcher):
         return self._files.have_changed()
 
     def learn(self) -> None:
-        names = self._lessons.take()
-        if not names:
-            return
+        if names := self._imports.take():
+            self._preload(names)
+
+    def _preload(self, names: list[str]) -> None:
         process = psutil.Process()
         with self._variables.recording(), warnings.catch_warnings(action="ignore"):
             for name in names:
@@ -85,16 +104,18 @@ class WarmLauncher(Launcher):
         kubernetes_client.adapt()
         self._settle()
 
-    def _obstacle(self, variables: Mapping[str, str]) -> str | None:
-        if self._ansible.finds_another_config_file():
-            return "the project has an ansible.cfg"
-        if changed := self._variables.changed_by(variables):
-            return f"imports depend on {', '.join(changed)}"
-        return None
-
     def _changes_imports(self, variables: Mapping[str, str]) -> bool:
         # Names that are not identifiers get whatever the shell makes of them.
-        return not all(map(str.isidentifier, variables)) or bool(self._variables.changed_by(variables))
+        odd_names = not all(map(str.isidentifier, variables))
+        return odd_names or bool(self._variables.changed_by(variables)) or self._packages.have_changed()
+
+    def _notice_new_packages(self) -> str | None:
+        """In a play: the reason for all its later tasks to fork, once it has installed a Python package."""
+        if self._noticed_packages or not self._packages.have_changed():
+            return None
+        self._noticed_packages = True
+        self._ansible.forget_packages()
+        return "the play has installed Python packages"
 
     def _settle(self) -> None:
         # Installing a package changes its folder in sys.path, so only other files are watched one by one.

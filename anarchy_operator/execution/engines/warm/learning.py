@@ -4,6 +4,9 @@ import os
 import re
 import sys
 from contextlib import suppress
+from pathlib import Path
+
+from anarchy_operator.execution.engines.warm.project import ansible_files_in
 
 # Importing runs code, so only what is known to start no thread and to keep nothing of its surroundings.
 _LIBRARIES = frozenset(
@@ -18,11 +21,28 @@ _UNSAFE_IN_THE_STANDARD_LIBRARY = frozenset(
 _PLUGIN_CODE = re.compile(
     r"""ansible\.(?!modules\.|legacy\.|cli\.)[\w.]+
     | ansible_collections(\.\w+){1,2}(\.plugins(\.\w+)?)?   # No code, but metadata that is slow to parse.
-    | ansible_collections\.(ansible\.builtin|kubernetes\.core)\.plugins\.(?!modules\.)[\w.]+
+    | ansible_collections\.(ansible\.builtin|kubernetes\.core|operator_sdk\.util)
+        \.plugins\.(?!modules\.)[\w.]+
     | anarchy_operator\.execution\.plugins\.\w+""",
     re.VERBOSE,
 )
 _MOST_NAMES = 10_000
+_K8S = "ansible_collections.kubernetes.core.plugins"
+# Slow imports, by a word that shows that a project needs them.
+_NEEDED_FOR = {
+    r"\bk8s(_\w+)?\b": (
+        *(f"{_K8S}.action.k8s_info", f"{_K8S}.module_utils.k8s.runner", f"{_K8S}.module_utils.ansiblemodule"),
+        *("kubernetes.dynamic", "kubernetes.config", "kubernetes.client.api_client"),
+    ),
+    r"\bk8s_exec\b": ("kubernetes.client.api.core_v1_api", "kubernetes.stream"),
+    r"\bk8s_status\b": ("ansible_collections.operator_sdk.util.plugins.module_utils.api_utils",),
+}
+
+
+def needed_by(project: Path) -> list[str]:
+    """What a host can import for a project's first play."""
+    text = "\n".join(text for _, text in ansible_files_in(project))
+    return [name for word, names in _NEEDED_FOR.items() if re.search(word, text) for name in names]
 
 
 def is_safe_to_preload(name: str) -> bool:
@@ -32,7 +52,7 @@ def is_safe_to_preload(name: str) -> bool:
     return root in _LIBRARIES or root in sys.stdlib_module_names or bool(_PLUGIN_CODE.fullmatch(name))
 
 
-class Lessons:
+class ImportsToPreload:
     """A pipe from all forks to the warm process. A name that does not fit comes again with a later play."""
 
     def __init__(self) -> None:

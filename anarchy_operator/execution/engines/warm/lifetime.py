@@ -22,6 +22,15 @@ REREAD_VARIABLES = frozenset(
 
 def run_as_a_program(main: Callable[[], None]) -> int:
     """The exit code. The slow part of Python's shutdown, freeing every object, is left out."""
+    start_as_a_program()
+    code = exit_code_of(main)
+    threading._shutdown()  # type: ignore[attr-defined]
+    atexit._run_exitfuncs()
+    _flush()
+    return code
+
+
+def start_as_a_program() -> None:
     atexit._clear()
     # Collecting what the parent made would copy its pages, and could close its files.
     gc.freeze()
@@ -29,20 +38,28 @@ def run_as_a_program(main: Callable[[], None]) -> int:
     if "TZ" in os.environ or time.timezone:
         time.tzset()
     kubernetes_client.reread_environment()
+
+
+def exit_code_of(main: Callable[[], None], passing: type[BaseException] | tuple[()] = ()) -> int:
+    """What Python would exit with. An exception of the type `passing` is raised on."""
     code: object = 0
     try:
         main()
     except SystemExit as request:
         code = request.code or 0
+    except passing:
+        raise
     except BaseException:
         traceback.print_exc()
         code = 1
     if not isinstance(code, int):
         print(code, file=sys.stderr)
         code = 1
-    threading._shutdown()  # type: ignore[attr-defined]
-    atexit._run_exitfuncs()
+    _flush()
+    return code
+
+
+def _flush() -> None:
     for stream in (sys.stdout, sys.stderr, sys.__stdout__):
         with suppress(Exception):
             stream.flush()  # type: ignore[union-attr]
-    return code

@@ -2,18 +2,24 @@
 
 import logging
 import mmap
+import multiprocessing.process
 import os
 import select
 import signal
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from importlib.machinery import ModuleSpec, SourceFileLoader
+from pathlib import Path
 from types import CodeType, ModuleType
 from typing import NoReturn
 
 from anarchy_operator.execution.engines.host import processes
 from anarchy_operator.execution.engines.warm.lifetime import run_as_a_program
+
+# The exit code, stdout and stderr.
+Finished = tuple[int, bytes, bytes]
 
 
 @dataclass(frozen=True)
@@ -29,29 +35,29 @@ class ModuleCall:
     on_return: Callable[[], None]
 
 
-class _Declined(BaseException):
+class Declined(BaseException):
     pass
 
 
 def decline() -> NoReturn:
     """In the fork: have the module run again from the start, by Ansible's ordinary route."""
-    raise _Declined
+    raise Declined
 
 
-def run(call: ModuleCall) -> tuple[int, bytes, bytes] | None:
-    """The exit code, stdout and stderr, or None if the fork declined."""
+def run(call: ModuleCall) -> Finished | None:
+    """None if the fork declined."""
     (stdout, their_stdout), (stderr, their_stderr) = os.pipe(), os.pipe()
     with mmap.mmap(-1, 1) as declined:
 
         def main() -> None:
             try:
-                _run_module(call)
-            except _Declined:
+                run_module(call)
+            except Declined:
                 declined[0] = 1
 
         def child() -> int:
             try:
-                _take_over_process(call, their_stdout, their_stderr)
+                take_over_process(call, their_stdout, their_stderr)
             except (OSError, ValueError):
                 declined[0] = 1
                 return 1
@@ -83,7 +89,7 @@ def _read_both(*pipes: int) -> list[bytes]:
     return [b"".join(chunks[pipe]) for pipe in pipes]
 
 
-def _take_over_process(call: ModuleCall, stdout: int, stderr: int) -> None:
+def take_over_process(call: ModuleCall, stdout: int, stderr: int) -> None:
     for number, descriptor in enumerate((os.open(os.devnull, os.O_RDONLY), stdout, stderr)):
         os.dup2(descriptor, number)
         if descriptor > 2:
@@ -102,7 +108,7 @@ def _take_over_process(call: ModuleCall, stdout: int, stderr: int) -> None:
     logging.root.handlers.clear()
     os.chdir(call.directory)
     os.environ.update({"PWD": os.path.realpath(call.directory), **call.variables})
-    sys.executable, sys.argv = call.interpreter, [call.path]
+    multiprocessing.process._parent_process = None  # type: ignore[attr-defined]
 
 
 class _DeclineWhenMissing:
@@ -114,7 +120,8 @@ class _DeclineWhenMissing:
             decline()
 
 
-def _run_module(call: ModuleCall) -> None:
+def run_module(call: ModuleCall) -> None:
+    sys.executable, sys.argv = call.interpreter, [call.path]
     code = _compile(call)
     finder = _DeclineWhenMissing()
     sys.meta_path.append(finder)
@@ -133,13 +140,21 @@ def _run_module(call: ModuleCall) -> None:
         if call.on_error is None:
             raise
         call.on_error(error)
+    finally:
+        too_late_to_decline()
 
 
 def _compile(call: ModuleCall) -> CodeType:
     """Uses the bytecode of an installed module, but leaves none beside a project's."""
+    status = Path(call.path).stat()
+    return _compile_file(call.name, call.path, (status.st_mtime_ns, status.st_size))
+
+
+@cache
+def _compile_file(name: str, path: str, _version: object) -> CodeType:
     setting, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:
-        return SourceFileLoader(call.name, call.path).get_code(call.name) or decline()
+        return SourceFileLoader(name, path).get_code(name) or decline()
     except (SyntaxError, ValueError):
         decline()
     finally:

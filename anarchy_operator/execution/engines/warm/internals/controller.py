@@ -15,14 +15,15 @@ import ansible.cli
 import ansible.utils.vars
 from ansible import constants
 from ansible.cli.playbook import PlaybookCLI
-from ansible.config.manager import find_ini_config_file
 from ansible.plugins import loader as loaders
 from ansible.utils.collection_loader import AnsibleCollectionConfig
 from ansible.utils.display import Display
 
+from anarchy_operator.execution.engines.warm.internals.expectations import expect
 from anarchy_operator.execution.engines.warm.internals.rehearsal import rehearse
 
 _BUILTIN_PLUGIN = re.compile(r"(ansible|ansible_collections\.ansible\.builtin)\.plugins\.(\w+)\.(\w+)")
+_COLLECTION_CODE = re.compile(r"ansible_collections\.(?!ansible\.(builtin|_))\w+\.\w+\.plugins\.\w+\.")
 _COMMON_PLUGINS = (
     *("connection.local", "shell.sh", "strategy.linear", "vars.host_group_vars", "cache.memory"),
     *(f"inventory.{name}" for name in ("host_list", "script", "auto", "yaml", "ini")),
@@ -36,6 +37,8 @@ class Controller:
     def __init__(self, folder: Path) -> None:
         self._imported_by_any_start = set(sys.modules)
         unreported = set(constants.config.WARNINGS), list(constants.config.DEPRECATED)
+        expect(ansible.cli, "init_plugin_loader")
+        expect(ansible.utils.vars, "random_int")
         loaders.init_plugin_loader()
         _read_plugin_documentation_once()
         ansible.cli.init_plugin_loader = lambda *_: None
@@ -88,12 +91,24 @@ class Controller:
             yield from map(str, Path(root).glob("ansible_collections/*"))
             yield from map(str, Path(root).glob("ansible_collections/*/*/meta/runtime.yml"))
 
-    def finds_another_config_file(self) -> bool:
-        return bool(find_ini_config_file() != constants.CONFIG_FILE)
+    def content_folders(self) -> list[str]:
+        return [*constants.DEFAULT_ROLES_PATH, *constants.COLLECTIONS_PATHS]
+
+    def forget_packages(self) -> None:
+        """Have tasks import anew whatever a fresh Ansible would not have imported by now."""
+        importlib.invalidate_caches()
+        kept = {name.partition(".")[0] for name in self._imported_by_any_start} | sys.stdlib_module_names
+        _unload(
+            name
+            for name in list(sys.modules)
+            if name.partition(".")[0] not in {*kept, "ansible_collections"} or _COLLECTION_CODE.match(name)
+        )
+        for loader in (loaders.filter_loader, loaders.test_loader):
+            loader._clear_caches()
 
     def report_plugin_loads(self, report: Callable[[str], None]) -> None:
         """Plugins are loaded behind the back of Python's import system."""
-        load = loaders.PluginLoader._load_module_source
+        load = expect(loaders.PluginLoader, "_load_module_source", "path")
 
         def load_and_report(*args: Any, **kwargs: Any) -> ModuleType:
             module: ModuleType = load(*args, **kwargs)
@@ -137,7 +152,7 @@ class Controller:
 
     def _let_projects_shadow_what_is_loaded(self) -> None:
         """Ansible prefers a module that is already loaded to a project's own of the same name."""
-        add_directory = loaders.PluginLoader.add_directory
+        add_directory = expect(loaders.PluginLoader, "add_directory", "directory with_subdir")
         finder = AnsibleCollectionConfig.collection_finder
         set_playbook_paths = finder.set_playbook_paths
         seen: set[Path] = set()
@@ -179,7 +194,7 @@ class Controller:
 
 def _read_plugin_documentation_once() -> None:
     """Ansible parses it in search of options, and again at each use if it found none."""
-    read = loaders.PluginLoader._load_config_defs
+    read = expect(loaders.PluginLoader, "_load_config_defs", "name module path")
     without_options: set[str] = set()
 
     def read_unless_known(loader: Any, name: str, module: ModuleType, path: str) -> None:

@@ -1,4 +1,4 @@
-"""Runs a local Python module in a fork of its task, in place of building and launching an AnsiballZ payload.
+"""Runs a local Python module in a fork, in place of building and launching an AnsiballZ payload.
 
 Ansible still prepares the arguments and parses the output. Only the payload and its launch are replaced.
 """
@@ -7,6 +7,7 @@ import json
 import os
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
@@ -21,15 +22,16 @@ from ansible.module_utils.common.text.converters import to_text
 from ansible.plugins import action as actions
 from ansible.plugins.loader import module_utils_loader
 
-from anarchy_operator.execution.engines.warm import module_process
+from anarchy_operator.execution.engines.warm import module_process, resident, routes, safe
+from anarchy_operator.execution.engines.warm.internals import tasks
+from anarchy_operator.execution.engines.warm.internals.expectations import SINCE_2_19, expect
 from anarchy_operator.execution.engines.warm.module_process import ModuleCall
 
-_SINCE_2_19 = hasattr(module_common, "_BuiltModule")
 _PROFILE = "legacy"
 _LOCAL_CONNECTION = str(Path(actions.__file__).parent.parent / "connection" / "local.py")
 _MODULE_UTILS = Path(basic.__file__).parent
 
-if _SINCE_2_19:
+if SINCE_2_19:
     from ansible.module_utils import _internal
     from ansible.module_utils._internal import _traceback
     from ansible.module_utils._internal._ansiballz import _loader
@@ -52,20 +54,23 @@ _execution: ContextVar[_Execution | None] = ContextVar("execution", default=None
 _NO_PAYLOAD = b"# This module runs in a fork of its task."
 
 _Action = actions.ActionBase
-_ordinary_execute = _Action._execute_module
-_ordinary_pipelining = _Action._is_pipelining_enabled
-_ordinary_build = actions.modify_module
-_ordinary_launch = _Action._low_level_execute_command
+_ordinary_execute = expect(_Action, "_execute_module", "wrap_async")
+_ordinary_pipelining = expect(_Action, "_is_pipelining_enabled")
+_ordinary_build = expect(actions, "modify_module", "module_name module_path module_args templar")
+_ordinary_launch = expect(_Action, "_low_level_execute_command", "in_data")
+_load_params = expect(basic, "_load_params")
 
 
 def install(changes_imports: Callable[[Mapping[str, str]], bool]) -> None:
+    for name in ("_is_binary", "_extract_interpreter", "_get_shebang", "_get_ansible_module_fqn"):
+        expect(module_common, name)
     _Action._execute_module = _execute
     _Action._is_pipelining_enabled = _is_pipelining_enabled
     actions.modify_module = partial(_build, changes_imports)
     _Action._low_level_execute_command = _launch
     # A module that respawns starts again from the top anyway, and needs its payload to do so.
     respawn.respawn_module = lambda *_, **__: module_process.decline()
-    if _SINCE_2_19:
+    if SINCE_2_19:
         for direction in Direction:
             get_module_encoder(_PROFILE, direction)
             get_module_decoder(_PROFILE, direction)
@@ -99,6 +104,7 @@ def _build(
     build_payload = partial(_ordinary_build, **arguments, templar=templar, **options)
     execution = _execution.get()
     if not execution or execution.ordinary:
+        _fork_for_a_payload("the task uses become, async or another connection")
         return build_payload()
     if not module_args.get("_ansible_tmpdir"):
         module_args["_ansible_remote_tmp"] = constants.DEFAULT_LOCAL_TMP
@@ -107,6 +113,7 @@ def _build(
         execution.call = _plan(execution.action, module_name, module_path, module_args, variables, options)
     if not execution.call:
         execution.ordinary = True
+        _fork_for_a_payload(f"the module {module_name} needs a Python of its own")
         return build_payload()
     execution.build_payload = build_payload
     return _built(f"#!{execution.call.interpreter}")
@@ -115,11 +122,30 @@ def _build(
 def _launch(action: Any, *args: Any, **kwargs: Any) -> Any:
     execution = _execution.get()
     if execution and execution.call and execution.build_payload and kwargs.get("in_data") is _NO_PAYLOAD:
-        if finished := module_process.run(execution.call):
+        if finished := _run(execution.call):
             return _as_a_command_result(*finished)
+        _fork_for_a_payload(f"the module {execution.call.name} needs a Python of its own")
         payload = execution.build_payload()
-        kwargs["in_data"] = payload.b_module_data if _SINCE_2_19 else payload[0]
+        kwargs["in_data"] = payload.b_module_data if SINCE_2_19 else payload[0]
     return _ordinary_launch(action, *args, **kwargs)
+
+
+def _run(call: ModuleCall) -> module_process.Finished | None:
+    tasks.proceed()
+    # What is still buffered would be written again by the fork, as the module's output.
+    for stream in (sys.__stdout__, sys.__stderr__):
+        with suppress(AttributeError, ValueError):
+            stream.flush()  # type: ignore[union-attr]
+    if safe.may_be_resident(call.name) and tasks.is_guarded():
+        routes.take("resident")
+        return resident.run(call)
+    routes.take("fork", f"the module {call.name.rpartition('.')[2]}")
+    return module_process.run(call)
+
+
+def _fork_for_a_payload(reason: str) -> None:
+    routes.take("payload", reason)
+    tasks.fork(reason)
 
 
 def is_plainly_local(action: Any) -> bool:
@@ -161,7 +187,7 @@ def _plan(
         variables=variables,
         directory=str(action._loader.get_basedir()),
         enter=partial(_become_a_module, encoded, own_utils),
-        on_error=partial(_loader._handle_exception, profile=_PROFILE) if _SINCE_2_19 else None,
+        on_error=partial(_loader._handle_exception, profile=_PROFILE) if SINCE_2_19 else None,
         on_return=_did_not_exit,
     )
 
@@ -179,7 +205,7 @@ def _shadows_builtin_utils(folder: str) -> bool:
 
 
 def _encode(parameters: Mapping[str, Any]) -> bytes:
-    if _SINCE_2_19:
+    if SINCE_2_19:
         return json.dumps(
             parameters, cls=get_module_encoder(_PROFILE, Direction.CONTROLLER_TO_MODULE)
         ).encode()
@@ -190,11 +216,11 @@ def _full_name(name: str, path: str) -> str:
     try:
         return str(module_common._get_ansible_module_fqn(path))
     except ValueError:
-        return f"ansible.{'legacy' if _SINCE_2_19 else 'modules'}.{name}"
+        return f"ansible.{'legacy' if SINCE_2_19 else 'modules'}.{name}"
 
 
 def _built(shebang: str) -> Any:
-    if _SINCE_2_19:
+    if SINCE_2_19:
         return module_common._BuiltModule(
             b_module_data=_NO_PAYLOAD, module_style="new", shebang=shebang, serialization_profile=_PROFILE
         )
@@ -204,15 +230,14 @@ def _built(shebang: str) -> Any:
 def _become_a_module(arguments: bytes, own_utils: list[str], on_start: Callable[[], None]) -> None:
     """Undo what the controller has done to the code that it shares with modules."""
     basic._ANSIBLE_ARGS = arguments
-    load_params = basic._load_params
 
     def start() -> Any:
         on_start()
-        return load_params()
+        return _load_params()
 
     basic._load_params = start
     sys.modules["ansible.module_utils"].__path__ = [os.fspath(_MODULE_UTILS), *own_utils]
-    if _SINCE_2_19:
+    if SINCE_2_19:
         basic._ANSIBLE_PROFILE = _PROFILE
         _internal.is_controller = False
         _internal.import_controller_module = lambda _: None
@@ -220,14 +245,13 @@ def _become_a_module(arguments: bytes, own_utils: list[str], on_start: Callable[
         sys.modules[
             "ansible.module_utils._internal._json._profiles"
         ]._string_encoding_check_enabled.cache_clear()
-    else:
-        warnings = sys.modules["ansible.module_utils.common.warnings"]
-        warnings._global_warnings.clear()
-        warnings._global_deprecations.clear()
+    warnings = sys.modules["ansible.module_utils.common.warnings"]
+    warnings._global_warnings.clear()
+    warnings._global_deprecations.clear()
 
 
 def _did_not_exit() -> NoReturn:
-    if _SINCE_2_19:
+    if SINCE_2_19:
         raise RuntimeError("New-style module did not handle its own exit.")
     print('{"msg": "New-style module did not handle its own exit", "failed": true}')
     sys.exit(1)

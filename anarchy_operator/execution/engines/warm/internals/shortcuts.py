@@ -1,4 +1,4 @@
-"""Two places where Ansible spends CPU time for no effect that a play can see."""
+"""Places where Ansible spends CPU time for no effect that a play can see."""
 
 import os
 import shutil
@@ -12,7 +12,9 @@ from typing import Any
 from ansible import constants
 from ansible.plugins import strategy
 from ansible.plugins.action import ActionBase
+from ansible.utils.display import Display
 
+from anarchy_operator.execution.engines.warm.internals.expectations import expect
 from anarchy_operator.execution.engines.warm.internals.modules import is_plainly_local
 
 # Between results the strategy only has dead workers to look for.
@@ -35,12 +37,28 @@ def wake_on_results() -> None:
         else:
             time.sleep(seconds)
 
+    expect(strategy, "deque")
+    expect(strategy, "time")
     strategy.deque = Results
     strategy.time = SimpleNamespace(**{**vars(time), "sleep": sleep})
 
 
+def skip_unshown_messages() -> None:
+    """ansible-runner prepares an event for every message, even one that the verbosity rules out."""
+    display = Display()
+    expect(Display, "verbose", "msg host caplevel")
+
+    def verbose(msg: str, host: str | None = None, caplevel: int = 2) -> None:
+        if max(display.verbosity, display.log_verbosity) > caplevel:
+            Display.verbose(display, msg, host=host, caplevel=caplevel)
+
+    display.verbose = verbose
+    if not constants.DEFAULT_DEBUG:
+        display.debug = lambda *_, **__: None
+
+
 def make_local_folders_without_a_shell() -> None:
-    make, remove = ActionBase._make_tmp_path, ActionBase._remove_tmp_path
+    make, remove = expect(ActionBase, "_make_tmp_path"), expect(ActionBase, "_remove_tmp_path", "tmp_path")
     made: set[str] = set()
 
     def make_folder(action: Any, *args: Any, **kwargs: Any) -> Any:

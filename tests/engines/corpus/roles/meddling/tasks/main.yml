@@ -1,0 +1,2 @@
+- debug:
+    msg: ["{{ numbers }}", "{{ lookup('env', 'MEDDLED') }}", "{{ '.' | realpath | basename }}"]
