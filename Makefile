@@ -12,7 +12,7 @@ LOCK := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-versio
 install = $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python $(1) \
 	|| $(BIN)/python -m pip install --quiet $(1)
 
-.PHONY: help demo test lint format crds chart lock test-image test-ansible bench chaos venv
+.PHONY: help demo test lint format crds chart lock test-image test-ansible test-project bench chaos venv
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-13s %s\n", $$1, $$2}' Makefile
@@ -55,6 +55,9 @@ test-image: venv ## Build the image with buildah and run a subject's lifecycle i
 
 test-ansible: venv ## Test the engines with each supported version of Ansible
 	$(BIN)/python -m tests.engines.versions $(ARGS)
+
+test-project: venv ## Compare the two engines on the long role, or on ARGS="--project FOLDER"
+	$(BIN)/python -m tests.engines.projects $(ARGS)
 
 bench: venv ## Run the benchmarks
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -13,7 +13,8 @@ def main() -> int:
     parser.add_argument(
         "groups",
         nargs="*",
-        help="plays, runs, memory, watches, project, queues, history, summaries, scale, backlog; default: all",
+        help="plays, runs, memory, watches, project, queues, history, summaries, scale or backlog; "
+        "default: all",
     )
     parser.add_argument("--subjects", type=int, default=10_000, help="the size of the last four")
     add_arguments(parser)

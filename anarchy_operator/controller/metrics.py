@@ -30,6 +30,8 @@ from anarchy_operator.settings import Settings
 _SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300, 900, 3600, 14400)
 _ACTION_OUTCOMES = ("successful", "failed", "canceled", "other")
 _OUTCOMES = ("successful", "failed", "lost")
+_PLAY_ROUTES = ("warm", "stock")
+_TASK_ROUTES = ("inline", "resident", "fork", "payload", "stock")
 
 
 class Replica(Protocol):
@@ -64,6 +66,12 @@ class Metrics(Observer, Collector):
             "Actions that have finished.",
             ["governor", "action", "outcome"],
             registry=registry,
+        )
+        self._plays_by_route = Counter(
+            "anarchy_engine_plays", "Plays by the engine that played them.", ["route"], registry=registry
+        )
+        self._tasks_by_route = Counter(
+            "anarchy_engine_tasks", "Tasks by the route that they took.", ["route"], registry=registry
         )
         self._run_seconds = histogram("anarchy_run_duration_seconds", "From a run's claim to its result.")
         self._wait_seconds = histogram("anarchy_run_wait_seconds", "How long ready runs waited for a slot.")
@@ -105,6 +113,15 @@ class Metrics(Observer, Collector):
         self._runs.labels(attempt.group.name, attempt.outcome).inc()
         if attempt.was_played and attempt.outcome in ("successful", "failed"):
             self._run_seconds.labels(attempt.group.name).observe(attempt.seconds)
+        self._count_routes(as_mapping(as_mapping(attempt.result.get("ansibleRun")).get("routes")))
+
+    def _count_routes(self, routes: Mapping[str, object]) -> None:
+        """Only the known ones, so that no runner can make up labels."""
+        if routes.get("play") in _PLAY_ROUTES:
+            self._plays_by_route.labels(routes["play"]).inc()
+        for route, count in as_mapping(routes.get("tasks")).items():
+            if route in _TASK_ROUTES and isinstance(count, int) and 0 < count < 2**32:
+                self._tasks_by_route.labels(route).inc(count)
 
     def _on_action(self, caches: Caches, old: Json | None, new: Json | None) -> None:
         if not (old and new):

@@ -5,7 +5,7 @@ import shlex
 import tempfile
 import threading
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path
@@ -47,6 +47,8 @@ class Workspace:
     exchange: Exchange
     output: PlayOutput
     stop: threading.Event
+    # Closed once the play's last process has ended. With `async` tasks, that can be after its result.
+    until_last_process: ExitStack
 
 
 @dataclass(frozen=True)
@@ -84,19 +86,19 @@ class Player:
         """None if `stop` ended it. The play's secrets are added to the output's masker."""
         front_end = self._watches if self._watches and "watch" in assignment else self._governors
         folder = Path(tempfile.mkdtemp(prefix="play-", dir=self._scratch.restore()))
-        try:
-            workspace = Workspace(folder, Exchange(folder / "anarchy"), output, stop)
-            workspace.exchange.folder.mkdir()
-            with front_end.prepare(assignment, workspace) as prepared:
-                return self._run(prepared, workspace)
-        except NotPlayable as refusal:
-            return refusal.result
-        except InstallError as error:
-            return Result(rc=1, status="failed", statusMessage=str(error))
-        except InstallStopped:
-            return None
-        finally:
-            remove_tree(folder)
+        with ExitStack() as lasting:
+            lasting.callback(remove_tree, folder)
+            try:
+                workspace = Workspace(folder, Exchange(folder / "anarchy"), output, stop, lasting)
+                workspace.exchange.folder.mkdir()
+                with front_end.prepare(assignment, workspace) as prepared:
+                    return self._run(prepared, workspace)
+            except NotPlayable as refusal:
+                return refusal.result
+            except InstallError as error:
+                return Result(rc=1, status="failed", statusMessage=str(error))
+            except InstallStopped:
+                return None
 
     def _run(self, prepared: PreparedPlay, workspace: Workspace) -> Result | None:
         recorder, exchange, ended = prepared.recorder, workspace.exchange, threading.Event()
@@ -121,7 +123,11 @@ class Player:
             result["statusMessage"] = _why_failed(outcome, prepared, workspace, guarded.why_ended)
         if outcome.rc != _NOT_STARTED:
             result["ansibleRun"] = {"plays": recorder.plays}
+            result["ansibleRun"]["routes"] = {"play": outcome.route, "tasks": dict(outcome.task_routes)}
             prepared.complete(result)
+        if outcome.async_tasks:
+            later = workspace.until_last_process.pop_all()
+            outcome.async_tasks.add_done_callback(lambda _: later.close())
         return result
 
 

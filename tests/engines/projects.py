@@ -38,6 +38,11 @@ _ENDS = (
 def observe(options, engine):
     with RunningProject(options, engine) as running:
         installation, edit = running.install(), running.edit()
+    print(f"The edit took {edit.cpu:.1f} s of CPU on the {engine} engine", flush=True)
+    return summary(installation, edit, running.folder)
+
+
+def summary(installation, edit, folder):
     everything = {
         "the installation's writes": [
             each for each in _requests(installation) if each["verb"] not in ("get", "list")
@@ -48,7 +53,7 @@ def observe(options, engine):
         "the edit's requests": _requests(edit),
         "the edit's events": [_event(event) for event in edit.events if event["event"] != "runner_retry"],
     }
-    plain = json.loads(json.dumps(everything).replace(str(running.folder), "<folder>"))
+    plain = json.loads(json.dumps(everything).replace(str(folder), "<folder>"))
     return comparable(_without_chance(plain), _KEYS, _TEXT)
 
 

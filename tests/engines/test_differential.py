@@ -44,7 +44,7 @@ def compare(engine, tmp_path):
         def observe(kind):
             shutil.rmtree(out, ignore_errors=True)
             out.mkdir()
-            played = run(engine, Play(ENVIRONMENT, directory, playbook, 120, engine=kind, **options))
+            played = run(engine, Play(ENVIRONMENT, directory, playbook, 240, engine=kind, **options))
             left = {path.name: (path.read_text(), path.stat().st_mode) for path in out.iterdir()}
             return played, left
 

@@ -65,7 +65,6 @@ def test_only_the_projects_own_text_is_kept_and_an_edit_takes_effect(engine, eng
         results = succeed(engine, play).results
         assert results[0]["msg"] == f"{word}-in-a-tasktop-secret {word}-in-a-page"
         assert results[-1]["msg"] == "top-secret"
-    assert b"other-in-a-page" in kept()
     assert b"-secret" not in kept()
 
 
@@ -93,3 +92,13 @@ def test_a_package_that_a_play_installs_replaces_the_hosts_copy(engine, tmp_path
     before, _, _, by_module, by_filter = succeed(engine, play).results
     assert before["v"] != "0.10.0"
     assert (by_module["v"], by_filter["msg"]) == ("0.10.0", "0.10.0")
+
+
+def test_every_rewritten_function_of_ansible_is_as_it_was_tested(engine, tmp_path):
+    """If not, the engine leaves that function alone. Review its new source, then add its digest."""
+    source = "sys.modules['anarchy_operator.execution.engines.warm.internals.expectations'].untested"
+    plugin = f"import sys\nclass FilterModule:\n    filters = lambda _: {{'untested': lambda _: {source}}}"
+    play = play_of(
+        tmp_path, "- debug: {msg: '{{ 0 | untested }}'}", files={"project/filter_plugins/u.py": plugin}
+    )
+    assert succeed(engine, play).results[0]["msg"] == []

@@ -1,4 +1,4 @@
-"""Any Operator SDK project's folder, run unmodified on a control plane of its own with a simulated node."""
+"""Any Operator SDK project's folder, run on a control plane of its own with a simulated node."""
 
 import argparse
 import contextlib
@@ -36,8 +36,8 @@ def add_arguments(parser: argparse.ArgumentParser):
     parser.add_argument("--sample", type=Path, help="the object to create; default: one from config/samples")
     parser.add_argument(
         "--edit",
-        default='{"benchmarkEdit": "edit-N"}',
-        help="a merge patch of its spec, in which N becomes the edit's number; default: %(default)s",
+        default='{"benchmarkEdit": "edit-{n}"}',
+        help="a merge patch of its spec, in which {n} becomes the edit's number; default: %(default)s",
     )
     parser.add_argument("--node-rules", type=Path, help="rules for the simulated node")
 
@@ -65,6 +65,7 @@ class RunningProject:
             project = shutil.copytree(
                 self._options.project, self.folder / "project", ignore=shutil.ignore_patterns(".git")
             )
+            _play_only_for_edits(project / "watches.yaml")
             crds = _objects_in(*project.glob("config/crd/bases/*.y*ml"))
             stack.enter_context(mock.patch.dict(commands.AUDIT_POLICY, rules=_WITH_BODIES))
             self._plane = stack.enter_context(ControlPlane(self.folder / "plane", crds=crds, audit=True))
@@ -95,7 +96,7 @@ class RunningProject:
 
     def edit(self):
         self._edits += 1
-        patch = {"spec": json.loads(self._options.edit.replace("N", str(self._edits)))}
+        patch = {"spec": json.loads(self._options.edit.replace("{n}", str(self._edits)))}
         place = self._kind, NAMESPACE, self._sample["metadata"]["name"]
 
         def apply():
@@ -107,12 +108,14 @@ class RunningProject:
         return self._play(apply)
 
     def settle(self):
-        """Until no play has been running for three seconds."""
-        quiet_since = time.monotonic()
+        """Until no play has been running, and no pod has been starting, for three seconds."""
+        quiet_since, last_state = time.monotonic(), None
         while time.monotonic() - quiet_since < 3:
-            if self._runs() != self._finished_runs():
-                quiet_since = time.monotonic()
-            time.sleep(0.2)
+            pods = self._plane.request("GET", f"/api/v1/namespaces/{NAMESPACE}/pods")["items"]
+            state = [pod["metadata"]["resourceVersion"] for pod in pods]
+            if self._runs() != self._finished_runs() or state != last_state:
+                quiet_since, last_state = time.monotonic(), state
+            time.sleep(1)
 
     def _choose_sample(self, project, crds):
         watched = yaml.safe_load((project / "watches.yaml").read_text())[0]["kind"]
@@ -174,6 +177,12 @@ class RunningProject:
                 total = sum(sum(process.cpu_times()[:4]) for process in processes)
                 if all(process.is_running() for process in processes):
                     return total
+
+
+def _play_only_for_edits(file):
+    """Or each play would be followed by others, for the objects that it has changed."""
+    watches = yaml.safe_load(file.read_text())
+    file.write_text(yaml.safe_dump([watch | {"watchDependentResources": False} for watch in watches]))
 
 
 def _objects_in(*files):

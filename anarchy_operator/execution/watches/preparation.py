@@ -87,8 +87,8 @@ class WatchPlays:
             self._reporter.playing_for(watch["term"]),
             self._folders.use(id_of(watch["object"])) as folder,
             run_artifacts(folder, watch["maxArtifacts"]) as artifacts,
-            self._proxy.open(session) as config,
         ):
+            config = workspace.until_last_process.enter_context(self._proxy.open(session))
             environment = self._environment.get(workspace.stop)
             write_private(folder / "env/extravars", variables_file(variables))
             # The kubeconfig, and whatever kubectl caches under its name, last only as long as the run.
@@ -107,6 +107,7 @@ class WatchPlays:
                 arguments=tuple(watch["arguments"]),
                 verbosity=watch["verbosity"],
                 artifacts=artifacts,
+                spare_async=True,
             )
             yield PreparedPlay(play, recorder, recorder.complete, names_every_failure=True)
             if session.reads and not workspace.stop.is_set():

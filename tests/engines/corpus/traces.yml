@@ -9,8 +9,7 @@
       loop: [a, b]
     - debug: {msg: "{{ [] | meddle }} {{ lookup('meddle') }}"}
     - debug: {msg: "{{ vars.numbers.append(2) }} {{ numbers }}"}
-    - copy: {content: "{{ '{{' }} vars.numbers.append(3) }}", dest: "{{ out }}/meddle.j2"}
-    - debug: {msg: "{{ lookup('template', out ~ '/meddle.j2') }} {{ numbers }}"}
+    - debug: {msg: "{{ lookup('template', 'meddle.j2') }} {{ numbers }}"}
     - import_role: {name: meddling}
 
     - name: forks in mid-loop and after its module, and does nothing twice
@@ -25,7 +24,7 @@
       check_mode: "{{ checking | default(false) }}"
       block:
         - set_fact: {checking: true}
-        - command: echo not in check mode
+        - raw: echo skipped in check mode
 
     - set_fact:
         drawn: "{{ drawn | default([]) + [1000000000 | random] }}"

@@ -7,6 +7,7 @@ import os
 import site
 import sys
 import sysconfig
+import time
 import warnings
 from collections.abc import Mapping
 from contextlib import suppress
@@ -35,6 +36,7 @@ class WarmLauncher(Launcher):
     """Exits, with the reason as its last line of output, if this Ansible cannot be kept warm."""
 
     def __init__(self, folder: Path, project: Path | None) -> None:
+        self._started = time.time_ns()
         _require_a_tested_version()
         gc.disable()
         # Ansible reads its settings at import, so they must first be what ansible-runner makes of them.
@@ -72,7 +74,12 @@ class WarmLauncher(Launcher):
         sys.meta_path.insert(0, self._imports)
         self._ansible.report_plugin_loads(self._imports.report)
         roots = [*self._ansible.content_folders(), *filter(None, [request.project])]
-        caching.begin(self._store, ProjectFiles(roots, playbook=request.playbook, private=request.directory))
+        caching.begin(
+            self._store,
+            ProjectFiles(
+                roots, playbook=request.playbook, private=request.directory, host_started=self._started
+            ),
+        )
 
         def main() -> None:
             atexit.register(multiprocessing.util._exit_function)  # type: ignore[attr-defined]

@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -14,18 +13,18 @@ _LARGEST_FILE = 256 * 1024
 
 
 class ProjectFiles:
-    def __init__(self, roots: Iterable[str], *, playbook: str, private: str) -> None:
+    def __init__(self, roots: Iterable[str], *, playbook: str, private: str, host_started: int) -> None:
         """In the play's `private` folder, where its variables are, only the playbook counts."""
         self._roots = {Path(root).resolve() for root in roots} - {Path("/")}
         self._playbook = Path(playbook).resolve()
         self._private = Path(private).resolve()
-        self._started = time.time_ns()
+        self._started = host_started
         self._unread: set[str] = set()
         self._seen: set[str] = set()
         self._text = ""
 
     def is_source(self, name: str) -> bool:
-        """A file that has changed since the play began may have been written by it, and does not count."""
+        """One that has changed since the host started does not count: a play may have written it."""
         path = Path(os.path.realpath(name))
         try:
             if path.stat().st_ctime_ns >= self._started:

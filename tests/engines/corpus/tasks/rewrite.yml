@@ -1,5 +1,5 @@
 - debug: {msg: "{{ 'rewritten.yml' is exists }}"}
-- shell: "echo 'rewritten: {{ item }}' > rewritten.yml"
+- raw: "echo 'rewritten: {{ item }}' > rewritten.yml"
 - include_vars: rewritten.yml
-- command: rm rewritten.yml
+- raw: rm rewritten.yml
   when: item == 'after'

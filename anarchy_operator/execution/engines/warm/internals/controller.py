@@ -104,6 +104,9 @@ class Controller:
             if name.partition(".")[0] not in {*kept, "ansible_collections"} or _COLLECTION_CODE.match(name)
         )
         for loader in (loaders.filter_loader, loaders.test_loader):
+            for path, module in loader._module_cache.items():
+                if not _is_builtin(path):
+                    sys.modules.pop(module.__name__, None)
             loader._clear_caches()
 
     def report_plugin_loads(self, report: Callable[[str], None]) -> None:
