@@ -141,7 +141,7 @@ class RunningProject:
         }
         self._plane.request("POST", "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings", binding)
         settings = {"WATCHES_PROXY_PORT": str(free_port()), **self._settings}
-        return self._site.start(kubeconfig, "--reconcile-period=0s", "--max-runner-artifacts=0", **settings)
+        return self._site.start(kubeconfig, "--reconcile-period=0s", **settings)
 
     def _runs(self):
         return {path for path in self._artifacts.glob("*/*/*/*/*/artifacts/*") if path.name != "latest"}
