@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from tests.chaos import checker, faults, governors
 from tests.chaos.stage import OutOfTime, Stage
 from tests.chaos.user import User
+from tests.chaos.watched import WATCHED, ObjectUser
 
 MODES = ("all-in-one", "scaled-out")
 _USERS_AT_ONCE = 20
@@ -29,6 +30,11 @@ class Plan:
     kinds: tuple[str, ...] = tuple(faults.WEIGHTS)
     stretch: float = 1
     lose_a_callback: bool = False
+
+    @property
+    def owners(self):
+        """Subjects go to each governor in turn, and every fourth is a watched object instead."""
+        return (*governors.NAMES, WATCHED)[: max(len(governors.NAMES), self.subjects)]
 
 
 @dataclass(frozen=True)
@@ -56,7 +62,14 @@ def run_modes(control_plane, directory, plan, modes=MODES):
     """Side by side, in a namespace each."""
     keeps_history = "lose_database" in plan.kinds and plan.faults > 0
     stages = [
-        Stage(control_plane, directory / mode, mode, plan.stretch, keeps_history=keeps_history)
+        Stage(
+            control_plane,
+            directory / mode,
+            mode,
+            plan.stretch,
+            keeps_history=keeps_history,
+            has_watches=WATCHED in plan.owners,
+        )
         for mode in modes
     ]
     with ThreadPoolExecutor() as pool:
@@ -127,13 +140,15 @@ class _Campaign:
 
     def _new_user(self):
         subjects = self._stage.ledger.subjects
-        governor = governors.NAMES[len(subjects) % len(governors.NAMES)]
+        governor = self._plan.owners[len(subjects) % len(self._plan.owners)]
         subjects.append(f"{governor}-{len(subjects):03}")
         work = self._dice.choice([0.2, 0.2, 0.2, 1, 2])
         # Some plays outlast their claim, or a pause could never make two overlap.
         if len(subjects) % 7 == 0:
             work = 3 * self._stage.seconds["CLAIM_TIMEOUT"]
         variables = {"account": self._dice.choice("ab"), "work": work}
+        if governor == WATCHED:
+            return ObjectUser(self._stage, subjects[-1], variables)
         return User(self._stage, subjects[-1], governor, variables)
 
     def _strike(self, kind, seed):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tests.chaos.governors import CAPPED, LIMITED, PLAYS_AT_ONCE, PROVISIONS_AT_ONCE
+from tests.chaos.watched import WATCHED
 
 
 @dataclass
@@ -117,8 +118,13 @@ def crowds(plays, ledger):
     provisions = (play for play in limited if play.action_type == "provision")
     yield Crowd("maxConcurrent", "action provision", PROVISIONS_AT_ONCE, _peak(_action_spans(provisions)))
     destroys = (play for play in limited if play.action_type == "destroy")
-    for account, own in _grouped(destroys, lambda play: play.account).items():
-        yield Crowd("locks", f"lock account/{account}", 1, _peak(_action_spans(own)))
+    watched = (play for play in plays if play.governor == WATCHED)
+    for account, own in _grouped([*destroys, *watched], lambda play: play.account).items():
+        spans = [
+            *_action_spans(play for play in own if play.action),
+            *(_span(play) for play in own if not play.action),
+        ]
+        yield Crowd("locks", f"lock account/{account}", 1, _peak(spans))
 
 
 def _of_standing_actions(plays, ledger):

@@ -15,6 +15,7 @@ from tests.chaos.checker import Ledger
 from tests.chaos.governors import governors
 from tests.chaos.history import History
 from tests.chaos.journal import Journal
+from tests.chaos.watched import Project
 from tests.support.fault_proxy import FaultProxy
 from tests.support.kubelet import Kubelet
 from tests.support.operator import Installation
@@ -53,7 +54,7 @@ class _BreakableService(Service):
 
 
 class Stage(contextlib.ExitStack):
-    def __init__(self, control_plane, directory, mode, stretch, *, keeps_history):
+    def __init__(self, control_plane, directory, mode, stretch, *, keeps_history, has_watches):
         super().__init__()
         self.control_plane = control_plane
         self.mode = mode
@@ -61,6 +62,8 @@ class Stage(contextlib.ExitStack):
         self.ledger = Ledger()
         self.proxies = {}
         self.kubelet = None
+        self.project = None
+        self._has_watches = has_watches
         self.history = History(self.ledger) if keeps_history else None
         self.closing = threading.Event()
         self._directory = directory
@@ -73,12 +76,18 @@ class Stage(contextlib.ExitStack):
         self.space = self._installation.space
         self.journal = Journal(self._directory / "journal")
         self.service = self.enter_context(contextlib.closing(_BreakableService(self._installation.replicas)))
+        if self._has_watches:
+            self.project = Project(self, self._directory)
         self._watch()
         for name, spec in governors(self.journal).items():
             self.space.governor(spec, name)
         if self.mode == "scaled-out":
             self.space.create(RUNNERS, "default", {"minReplicas": 2, "maxReplicas": 2})
-            kubelet = Kubelet(self._installation, self.service.url, self._settings(_SLOTS // 2))
+            kubelet = Kubelet(
+                self._installation,
+                self.service.url,
+                self._settings(_SLOTS // 2) | {"KUBECONFIG": str(self._installation.kubeconfig)},
+            )
             self.kubelet = self.enter_context(kubelet)
         self.replicas = [self._start_replica() for _ in range(2)]
         wait_for(lambda: all(replica.readiness() for replica in self.replicas), "the replicas", 180)
@@ -109,7 +118,8 @@ class Stage(contextlib.ExitStack):
         return action in self._ended_actions or action in self.ledger.deleted_actions
 
     def _settings(self, slots):
-        return {name: f"{value:g}" for name, value in (self.seconds | {"RUNNER_CONCURRENCY": slots}).items()}
+        own = {name: f"{value:g}" for name, value in (self.seconds | {"RUNNER_CONCURRENCY": slots}).items()}
+        return own | (self.project.settings if self.project else {})
 
     def _watch(self):
         loops = Loops()
@@ -121,6 +131,10 @@ class Stage(contextlib.ExitStack):
         self.actions.subscribe(self._on_action)
         if self.history:
             self.runs.subscribe(self.history.note_run)
+        if self.project:
+            self.widgets = Informer(self.space.client, self.project.kind, self.space.namespace)
+            self.widgets.subscribe(self._on_subject)
+            informers.append(self.widgets)
         for informer in informers:
             informer.start(loops)
 

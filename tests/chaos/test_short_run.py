@@ -17,10 +17,11 @@ KINDS = (
 
 
 def test_every_invariant_holds_in_both_modes(control_plane, tmp_path):
-    plan = Plan(seed=1, subjects=3, faults=len(KINDS), time_limit=240, kinds=KINDS)
+    plan = Plan(seed=1, subjects=4, faults=len(KINDS), time_limit=240, kinds=KINDS)
 
     for outcome in run_modes(control_plane, tmp_path, plan):
         assert outcome.problems(plan) == [], f"See {tmp_path / outcome.mode}"
+        assert any(play.subject == "watched-003" and play.done for play in outcome.plays)
         assert set(outcome.struck) == set(KINDS)
 
 

@@ -1,6 +1,7 @@
 """A task that writes to the journal for as long as it works, so that even a killed play leaves its span."""
 
 import json
+import os
 import time
 from pathlib import Path
 
@@ -33,7 +34,12 @@ class ActionModule(ActionBase):
             "account": known("account"),
             "size": known("size"),
         }
-        is_retry = (known("anarchy_run").get("status") or {}).get("failures")
+        if handler := known("watch_handler"):
+            entry |= {"id": os.environ["KUBECONFIG"], "subject": known("ansible_operator_meta")["name"]}
+            entry |= {"governor": "watched", "handler": handler, "pod": os.environ["POD_NAME"]}
+            is_retry = known("anarchy_trigger")["type"] not in ("create", "edit")
+        else:
+            is_retry = (known("anarchy_run").get("status") or {}).get("failures")
         seconds = float(arguments.get("seconds", 0))
         end = time.monotonic() + (min(seconds, 2 * TICK) if is_retry else seconds)
         with Path(known("journal_path")).open("ab", buffering=0) as journal:
