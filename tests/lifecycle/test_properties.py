@@ -23,9 +23,15 @@ from tests.support.space import ACTIONS, DOMAIN, SUBJECTS
 GOVERNOR = {
     "subjectEventHandlers": {"create": {}, "update": {}, "delete": {}},
     "actions": {
-        "provision": {"finishOnSuccessfulRun": False, "callbackHandlers": {"done": {}}, "maxConcurrent": 1},
+        "provision": {
+            "finishOnSuccessfulRun": False,
+            "callbackHandlers": {"done": {}},
+            "maxConcurrent": 1,
+            "deadline": "20s",
+            "onFailure": {},
+        },
         "check": {"callbackHandlers": {"done": {}}, "locks": [{"name": "account", "keyVar": "account"}]},
-        "destroy": {"locks": [{"name": "account", "keyVar": "account"}, {"name": "all"}]},
+        "destroy": {"locks": [{"name": "account", "keyVar": "account"}, {"name": "all"}], "maxAttempts": 2},
     },
     "removeSuccessfulRuns": {"after": "5s"},
     "removeFinishedActions": {"after": "5s"},
@@ -275,7 +281,9 @@ def check_outcome(history):
             continue
         assert not state.subject.deleting
         assert decide(state) is None
-        assert ready_condition(state.subject.status)["status"] == "True"
+        assert ready_condition(state.subject.status)["reason"] == (
+            "ActionFailed" if state.subject.failed_action else "Idle"
+        )
         assert state.subject.status["runs"] == {"active": []}
         assert {entry["name"] for entry in state.subject.status["pendingActions"]} <= state.actions.keys()
         if not journal.update_tampered:

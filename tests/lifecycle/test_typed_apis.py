@@ -1,14 +1,23 @@
 """From an object's spec to its subject's vars, schemas, and what `anarchy crds` prints."""
 
+from datetime import timedelta
+
 import pytest
 import yaml
 
 from anarchy_operator.governors.rules.object_vars import with_edit
+from anarchy_operator.governors.rules.typed_objects import Pair, report
+from anarchy_operator.resources.conditions import ready_condition
+from anarchy_operator.resources.kinds import Kind
 from anarchy_operator.resources.names import compact_json
 from anarchy_operator.resources.schemas import problems_in_schemas, vars_problems
 from anarchy_operator.resources.sizes import abridged
+from anarchy_operator.resources.times import format_time
 from anarchy_operator.resources.typed_api import ObjectKey, TypedApi
+from anarchy_operator.resources.view import View
+from tests.lifecycle.world import World
 from tests.support.command_line import invoke
+from tests.support.space import ACTIONS, DOMAIN, SUBJECTS
 
 BLOB = "x" * 900
 GOVERNOR = """
@@ -125,3 +134,28 @@ spec: {governor: database, vars: {count: two}}
     output = invoke("lint", tmp_path, expect=1).output
     assert "an object cannot set size" in output
     assert "spec.vars.count: 'two' is not of type 'integer'" in output
+
+
+@pytest.mark.parametrize(
+    ("minutes", "finish", "expected"),
+    [
+        (1, None, "Pending"),
+        (480, None, "Idle"),
+        (0, "canceled", "Canceled"),
+        (0, "failed", "ActionFailed"),
+        (0, "successful", "Idle"),
+    ],
+)
+def test_an_object_is_ready_only_once_its_first_action_is_done(minutes, finish, expected):
+    world, kind = World({"actions": {"work": {}}}), Kind("db.example.com", "v1", "Database", "databases")
+    obj = View(DOMAIN, world.add(kind, "orders", {}))
+    world.add(
+        SUBJECTS, "s", {"governor": "governor"}, annotations={DOMAIN.object_annotation: compact_json(obj.ref)}
+    )
+    after = format_time(world.now + timedelta(minutes=minutes))
+    world.add(ACTIONS, "first", {"action": "work", "subjectRef": {"name": "s"}, "after": after})
+    if finish:
+        world.play("s", finishAction={"state": finish})
+    pair = Pair(world.now, DOMAIN, "test", ObjectKey.of_object(obj.raw), obj, world.settle("s").subject, None)
+    ready = ready_condition(report(pair).operations[0].values["status",])
+    assert (ready["reason"], ready["status"]) == (expected, str(expected == "Idle"))

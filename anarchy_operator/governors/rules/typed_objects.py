@@ -8,7 +8,7 @@ provisioned again.
 import json
 from collections.abc import Container
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from anarchy_operator.governors.rules.object_vars import reserved_keys, with_edit
 from anarchy_operator.plays.steps import (
@@ -32,10 +32,12 @@ from anarchy_operator.resources.names import compact_json
 from anarchy_operator.resources.sizes import KIB, abridged
 from anarchy_operator.resources.subject import Subject
 from anarchy_operator.resources.typed_api import ObjectKey
-from anarchy_operator.resources.view import View, as_mapping
+from anarchy_operator.resources.view import View, as_mapping, as_time
 
 # Half of what Kubernetes allows for all annotations.
 _LARGEST_RECORDED_SPEC = 128 * KIB
+# A first action that is due later than this is something like a scheduled stop.
+_PROVISIONING_STARTS_WITHIN = timedelta(minutes=5)
 _PENDING = Wait("Pending", "the latest change has yet to be handled")
 
 
@@ -110,7 +112,20 @@ def _readiness(obj: View, subject: Subject | None) -> tuple[bool, Wait]:
         if own.get("status") != "False" or own.get("observedGeneration") != obj.generation:
             return False, _PENDING
         ready = own
+    if ready.get("status") == "True" and (unprovisioned := _why_unprovisioned(subject)):
+        return False, unprovisioned
     return ready.get("status") == "True", Wait(str(ready.get("reason")), str(ready.get("message")))
+
+
+def _why_unprovisioned(subject: Subject) -> Wait | None:
+    """A subject is at rest also while its first action is put off a little, or after that was canceled."""
+    last, pending = as_mapping(subject.status.get("lastAction")), subject.status.get("pendingActions")
+    if last.get("state") == "canceled" and subject.last_finish_sequence == 1:
+        return Wait("Canceled", f"its first action, {last.get('type')}, was canceled: {last.get('message')}")
+    first = as_mapping(pending[0]) if isinstance(pending, list) and pending and not last else {}
+    if (due := as_time(first.get("after"))) and due <= subject.created + _PROVISIONING_STARTS_WITHIN:
+        return Wait("Pending", f"its first action, {first.get('name')}, is due at {first['after']}")
+    return None
 
 
 def _served_from(pair: Pair, obj: View) -> str | None:
