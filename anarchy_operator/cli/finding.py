@@ -17,9 +17,11 @@ from anarchy_operator.cli.common import (
 from anarchy_operator.kube.client import KubeClient, api_path
 from anarchy_operator.kube.errors import Conflict, Forbidden, Invalid, KubeError, NotFound
 from anarchy_operator.resources.action import Action
+from anarchy_operator.resources.conditions import ready_condition
 from anarchy_operator.resources.kinds import Json, Kind, is_custom_group
 from anarchy_operator.resources.run import Run
 from anarchy_operator.resources.subject import Subject
+from anarchy_operator.resources.typed_api import OBJECT_REASONS, ObjectKey
 
 _COMPLETION_SECONDS = 3
 
@@ -28,6 +30,8 @@ _COMPLETION_SECONDS = 3
 class Found:
     kind: Kind
     raw: Json
+    # For a subject that was named by its object, as in `database/orders`.
+    object: "Found | None" = None
 
     @property
     def name(self) -> str:
@@ -54,19 +58,59 @@ class Found:
         return Run(domain, self.raw) if self.kind == domain.runs else None
 
 
+class OutOfReach(Failure):
+    """An object of a typed API has no subject to go on with, or none that this user may read."""
+
+    def __init__(self, found: Found, message: str) -> None:
+        super().__init__(printable(message))
+        self.found = found
+
+
 def noun(kind: Kind) -> str:
     return kind.name.removeprefix("Anarchy").lower() if kind in current_domain().kinds else kind.name
 
 
 def find(client: KubeClient, reference: str, kinds: Sequence[Kind], *, watched: bool = False) -> Found:
-    """NAME is looked for in each of `kinds`. With `watched`, KIND/NAME can be of someone else's kind."""
-    kinds, name = kinds_named(client, reference, kinds, watched=watched)
+    """NAME is looked for in each of `kinds`. With `watched`, KIND/NAME can be of someone else's kind.
+
+    An object of a typed API stands for its subject, and the client moves to that subject's namespace.
+    """
+    takes_subjects = current_domain().subjects in kinds
+    kinds, name = kinds_named(client, reference, kinds, watched=watched or takes_subjects)
     for position, kind in enumerate(kinds):
         # Who may read subjects but not runs should hear that there is no such subject.
         with suppress(*([Forbidden] if position else [])):
             if raw := client.get(kind, client.namespace, name):
-                return Found(kind, raw)
+                found = Found(kind, raw)
+                return found if found.is_ours else subject_behind(client, found) or _watched(found, watched)
     raise not_found(client, kinds, name)
+
+
+def subject_behind(client: KubeClient, found: Found) -> Found | None:
+    """None if no operator has taken the object for a typed API."""
+    domain, key = current_domain(), ObjectKey.of_object(found.raw)
+    # Its user can edit the annotation, so only the namespace is taken from it.
+    address = (found.raw["metadata"].get("annotations") or {}).get(domain.subject_annotation, "")
+    namespace, ready = address.partition("/")[0], ready_condition(found.raw.get("status") or {})
+    try:
+        raw = client.get(domain.subjects, namespace, key.subject_name) if namespace else None
+    except Forbidden:
+        raise OutOfReach(
+            found, f"You may not read the subject of {key}, in the namespace {namespace}."
+        ) from None
+    if not raw and (namespace or ready.get("reason") in OBJECT_REASONS):
+        raise OutOfReach(found, f"{key} has no subject: {ready.get('message', 'it is being created')}")
+    if not raw:
+        return None
+    client.namespace = click.get_current_context().params["namespace"] = namespace
+    return Found(domain.subjects, raw, found)
+
+
+def _watched(found: Found, is_wanted: bool) -> Found:
+    if not is_wanted:
+        what = f"{found.kind.name} {found.name}"
+        raise Failure(printable(f"This command is for subjects, and no governor's api has taken {what}."), 2)
+    return found
 
 
 def kinds_named(
@@ -119,10 +163,11 @@ def for_each(
     ]
     if not chosen:
         raise Failure(f"No subject in the namespace {client.namespace} matches {selector}.", EXIT_NOT_FOUND)
-    exit_code = 0
+    exit_code, namespace = 0, client.namespace
     for each in chosen:
         try:
             if isinstance(each, str):
+                client.namespace = namespace
                 each = find(client, each, [subjects] if kinds is None else kinds, watched=watched)
             click.echo(printable(act(each)))
         except (Failure, Conflict, Forbidden, Invalid, NotFound) as error:

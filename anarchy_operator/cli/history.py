@@ -17,7 +17,14 @@ from anarchy_operator.cli.common import (
     printable,
     table_lines,
 )
-from anarchy_operator.cli.finding import Found, complete_governor, complete_subject, kinds_named, not_found
+from anarchy_operator.cli.finding import (
+    Found,
+    complete_governor,
+    complete_subject,
+    kinds_named,
+    not_found,
+    subject_behind,
+)
 from anarchy_operator.cli.history_link import HistoryLink, NoHistory
 from anarchy_operator.cli.operator_link import NoAnswer
 from anarchy_operator.cli.overview import fitted
@@ -76,8 +83,12 @@ def history(
       anarchy history my-site
       anarchy history --failed --since 7d --governor website
     """
+    subjects = current_domain().subjects
+    kinds, object_name = kinds_named(client, name or "", [subjects], watched=True)
+    raw = client.get(kinds[0], client.namespace, object_name) if kinds[0] != subjects else None
+    if raw and (subject := subject_behind(client, Found(kinds[0], raw))):
+        kinds, object_name = [subjects], subject.name
     link = HistoryLink(client, operator_namespace)
-    kinds, object_name = kinds_named(client, name or "", [current_domain().subjects], watched=True)
     if name and not (since or governor or failed):
         _print_lives(
             _lives(client, link, kinds[0], object_name, limit, operator_namespace), object_name, output

@@ -56,6 +56,8 @@ def start(
       anarchy start pr-123 --governor preview --var commit=4f2a9c1 --wait
     """
     domain = current_domain()
+    if "/" in name:
+        name = find(client, name, [domain.subjects]).name
     while not (raw := client.get(domain.subjects, client.namespace, name)):
         with suppress(AlreadyExists):
             subject = _create(client, name, governor, variables)
@@ -112,6 +114,15 @@ def delete(
         if force and not yes:
             _confirm_force(subject)
         deleted.append(subject)
+        if found.object:
+            metadata = found.object.raw["metadata"]
+            client.delete(found.object.kind, metadata["namespace"], metadata["name"], uid=metadata["uid"])
+            if not force:
+                return (
+                    f"{found.object.kind.name} {found.object.name} is being deleted.{_unless_paused(subject)}"
+                )
+        elif subject.object_link:
+            note(f"{subject.object_link.key} gets a new subject, unless it is deleted too.")
         if force and (others := force_delete(client, subject)):
             return f"{subject.name} is released, but others' finalizers keep it: {', '.join(others)}."
         if force or not client.delete(found.kind, subject.namespace, subject.name, uid=subject.uid):

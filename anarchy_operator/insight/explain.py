@@ -11,7 +11,7 @@ from anarchy_operator.governors.rules.actions import obstacle
 from anarchy_operator.governors.rules.giving_up import deadline_of
 from anarchy_operator.governors.rules.outcomes import ACTION_FAILED
 from anarchy_operator.governors.rules.queue import takes_current_vars
-from anarchy_operator.governors.rules.readiness import FAILING_REASONS
+from anarchy_operator.governors.rules.readiness import FAILING_REASONS, OBJECT_NOT_FOUND
 from anarchy_operator.governors.rules.state import State
 from anarchy_operator.governors.rules.triggers import trigger_of
 from anarchy_operator.insight.run_log import failed_task
@@ -55,6 +55,7 @@ _REMEDIES = {
     "InvalidGovernor": [_EDIT_GOVERNOR],
     "InvalidSubject": [("Correct it", "kubectl edit anarchysubject {subject}")],
     "LockKeyMissing": [("Set the var", "kubectl edit anarchysubject {subject}"), _GIVE_UP],
+    OBJECT_NOT_FOUND: [("Destroy what it stands for", "anarchy delete {subject}")],
     "RunFailed": [("Try again now", "anarchy retry {subject}"), _GIVE_UP],
     "RunnerNotFound": [("See which runners there are", "kubectl get anarchyrunners"), _EDIT_GOVERNOR],
     "Running": [
@@ -139,7 +140,7 @@ def is_at_rest(subject: Subject) -> bool:
     """Whether nothing is playing or due, though an action may have failed or be unable to run."""
     ready = ready_condition(subject.status)
     seen = (as_count(ready.get("observedGeneration")) or 0) >= subject.generation
-    return seen and not subject.ignored and ready.get("reason") in (IDLE, ACTION_FAILED)
+    return seen and not subject.ignored and ready.get("reason") in (IDLE, ACTION_FAILED, OBJECT_NOT_FOUND)
 
 
 def state_words(domain: Domain, governor: Governor | None) -> StateWords:
@@ -224,6 +225,8 @@ def stale_vars(state: State, run: Run) -> tuple[str, ...]:
 
 def _facts(state: State) -> Iterator[tuple[str, str]]:
     run, action, now = current_run(state), current_action(state), state.now
+    if link := state.subject.object_link:
+        yield "Object", str(link.key)
     if action:
         yield "Action", f"{action.name} ({action.type}){', canceled' * action.canceled}"
     if (

@@ -110,10 +110,11 @@ def test_run_follows_its_play_with_text_and_typed_vars(anarchy, subject):
     assert any(re.fullmatch(r"1 task in \d+\.\d\ds", line) for line in timings)
 
 
-def test_run_exits_by_how_the_action_finished(anarchy, subject):
+def test_run_exits_by_how_the_action_finished(anarchy, space, subject):
     result = anarchy("run", subject, "give-up", "--wait", "-o", "json", expect=1)
     assert json.loads(result.stdout)["status"]["state"] == "failed"
-    assert "give-up, failed" in anarchy("why", subject).stdout
+    space.wait_reason(subject, "ActionFailed")
+    assert "give-up, failed" in anarchy("why", subject, expect=3).stdout
 
 
 def test_run_sees_an_action_to_its_end_that_deletes_its_subject(anarchy, space):

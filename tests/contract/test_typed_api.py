@@ -8,7 +8,7 @@ import yaml
 from anarchy_operator.kube.errors import Invalid
 from anarchy_operator.resources.conditions import ready_condition
 from anarchy_operator.resources.kinds import EVENT, Kind
-from tests.support.command_line import invoke
+from tests.support.command_line import CommandLine, invoke
 from tests.support.space import DOMAIN, GOVERNORS, SUBJECTS, D, Space, label, name_of, status_of, unique
 from tests.support.waiting import wait_for
 
@@ -138,7 +138,14 @@ def test_an_object_is_provisioned_edited_and_destroyed(
     runner.play()
     db.wait("orders", "Idle")
 
-    db.team.delete(db.kind, "orders")
+    kubeconfig = control_plane.write_kubeconfig(tmp_path / "team", namespace=db.team.namespace)
+    anarchy, orders = CommandLine(kubeconfig), f"database.{db.kind.group}/orders"
+    assert subject in anarchy("why", orders).stdout
+    assert "provision" in anarchy("history", orders).stdout
+    anarchy("pause", orders)
+    db.wait("orders", "Paused")
+    anarchy("resume", orders)
+    anarchy("delete", orders)
     delete = runner.take()
     assert label(delete["run"], "event") == "delete"
     db.wait("orders", "Running")
