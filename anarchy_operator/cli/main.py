@@ -23,7 +23,7 @@ _SECTIONS = {
         "ui": ("ui", "Open the dashboard."),
     },
     "Steer": {
-        "run": ("run", "Schedule an action for a subject."),
+        "run": ("run", "Schedule an action for a subject, or for many."),
         "start": ("subjects", "Create a subject, or ask for it to be started."),
         "stop": ("subjects", "Ask for subjects to be stopped."),
         "retry": ("steering", "Try a failed run again now."),
@@ -31,7 +31,7 @@ _SECTIONS = {
         "cancel": ("steering", "Cancel a subject's current work, an action or a run."),
         "pause": ("steering", "Start no more plays for a subject or a watched object."),
         "resume": ("steering", "Undo a pause."),
-        "rerun": ("steering", "Reconcile a watched object now."),
+        "rerun": ("steering", "Play a subject's update handler again, or reconcile a watched object."),
         "delete": ("subjects", "Delete subjects, through their delete handler or by force."),
     },
     "Write and run operators": {

@@ -14,10 +14,12 @@ from anarchy_operator.cli.common import (
     output_option,
     print_structured,
     printable,
+    selector_option,
     variables_option,
     wait_options,
 )
 from anarchy_operator.cli.finding import complete_action_type, complete_subject, find_subject
+from anarchy_operator.cli.fleet import Fleet
 from anarchy_operator.cli.following import Informers, SubjectWatch
 from anarchy_operator.cli.logs import follow_plays
 from anarchy_operator.cli.operator_link import note_missing_operator
@@ -33,6 +35,8 @@ from anarchy_operator.resources.run import Run
 from anarchy_operator.resources.subject import Subject
 from anarchy_operator.resources.times import format_time, resolve_after, utc_now
 
+_MAX_PARALLEL = 5
+
 
 def _moment(context: click.Context, parameter: click.Parameter, value: str | None) -> datetime | None:
     try:
@@ -42,17 +46,71 @@ def _moment(context: click.Context, parameter: click.Parameter, value: str | Non
 
 
 @click.command()
-@click.argument("name", metavar="SUBJECT", shell_complete=complete_subject)
-@click.argument("action_type", metavar="ACTION", shell_complete=complete_action_type)
+@click.argument("name", metavar="[SUBJECT]", shell_complete=complete_subject)
+@click.argument("action_type", metavar="ACTION", required=False, shell_complete=complete_action_type)
 @variables_option
 @click.option(
     "--after", metavar="TIME", callback=_moment, help="When it is due: 1h30m, or 2026-01-02T03:04:05Z."
 )
 @click.option("-f", "--follow", is_flag=True, help="Wait, and print the output of its plays.")
+@selector_option
+@click.option(
+    "--max-parallel", type=click.IntRange(1), metavar="N", help=f"With -l: at once. Default: {_MAX_PARALLEL}."
+)
+@click.option(
+    "--max-failures", type=click.IntRange(1), metavar="N", help="With -l: start no more after so many."
+)
+@click.option("--dry-run", is_flag=True, help="With -l: only list what would be done.")
 @wait_options("the action has finished")
 @output_option
 @cluster_options
 def run(
+    client: KubeClient,
+    name: str,
+    action_type: str | None,
+    variables: Json,
+    after: datetime | None,
+    follow: bool,
+    selector: str | None,
+    max_parallel: int | None,
+    max_failures: int | None,
+    dry_run: bool,
+    patience: float | None,
+    output: str | None,
+) -> None:
+    """Schedule one of its governor's actions for a subject, or with -l for many.
+
+    A failed play may be tried again for ever, so give --timeout in scripts. After a wait, exits with 1
+    unless the action finished as successful, and with 75 if the time ran out.
+
+    \b
+    Examples:
+      anarchy run my-site backup --var keep:=7 --wait
+      anarchy run -l team=web upgrade --max-parallel 3 --max-failures 1
+    """
+    if bool(selector) == bool(action_type):
+        raise click.UsageError("Give either SUBJECT ACTION or -l SELECTOR ACTION.")
+    if selector:
+        if follow or (after and (max_parallel or max_failures or patience is not None)):
+            raise click.UsageError(
+                "-l does not go with -f. With --after, it schedules all at once and cannot wait."
+            )
+        fleet = Fleet(client, selector, name, variables, output)
+        if dry_run:
+            fleet.preview()
+        elif after:
+            fleet.schedule_all(after)
+        else:
+            fleet.roll_out(
+                max_parallel or _MAX_PARALLEL, max_failures, math.inf if patience is None else patience
+            )
+    elif max_parallel or max_failures or dry_run:
+        raise click.UsageError("--max-parallel, --max-failures and --dry-run go with -l.")
+    else:
+        _run_one(client, name, str(action_type), variables, after, follow, patience, output)
+
+
+def _run_one(
     client: KubeClient,
     name: str,
     action_type: str,
@@ -62,15 +120,6 @@ def run(
     patience: float | None,
     output: str | None,
 ) -> None:
-    """Schedule one of its governor's actions for a subject.
-
-    A failed play may be tried again for ever, so give --timeout in scripts. After a wait, exits with 1
-    unless the action finished as successful, and with 75 if the time ran out.
-
-    \b
-    Example:
-      anarchy run my-site backup --var keep:=7 --wait
-    """
     if follow and output:
         raise click.UsageError("-f and -o cannot share standard output. Use --wait with -o.")
     subject = find_subject(client, name)

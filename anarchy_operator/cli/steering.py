@@ -16,7 +16,7 @@ from anarchy_operator.cli.finding import Found, complete_subject, for_each, subj
 from anarchy_operator.cli.watched import explain
 from anarchy_operator.insight import steering
 from anarchy_operator.insight.explain import Standing
-from anarchy_operator.insight.reading import read_state
+from anarchy_operator.insight.reading import read_governor, read_state
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.resources.kinds import Kind
 
@@ -114,22 +114,25 @@ def resume(client: KubeClient, names: tuple[str, ...], selector: str | None) -> 
 
 
 @click.command()
-@click.argument("names", nargs=-1, required=True, metavar="KIND/NAME...")
+@_names
+@selector_option
 @cluster_options
-def rerun(client: KubeClient, names: tuple[str, ...]) -> None:
-    """Reconcile an object of a kind in watches.yaml now.
+def rerun(client: KubeClient, names: tuple[str, ...], selector: str | None) -> None:
+    """Play a subject's update handler again, or reconcile KIND/NAME of a watched object now.
 
     \b
-    Example:
+    Examples:
+      anarchy rerun -l team=web
       anarchy rerun memcached/example
     """
-    if not all("/" in name for name in names):
-        raise click.UsageError("Name a watched object as KIND/NAME. For a subject, use `retry` or `run`.")
 
     def act(found: Found) -> str:
-        return steering.rerun(client, current_domain(), found.kind, found.raw)
+        if not found.is_ours:
+            return steering.rerun(client, current_domain(), found.kind, found.raw)
+        subject = subject_of(client, found)
+        return steering.rerun_update(client, subject, read_governor(client, subject))
 
-    _steer(client, names, None, act, [], watched=True)
+    _steer(client, names, selector, act, [current_domain().subjects], watched=True)
 
 
 def _standing(client: KubeClient, found: Found) -> Standing:

@@ -13,6 +13,7 @@ from anarchy_operator.kube.errors import Conflict, NotFound
 from anarchy_operator.kube.identity import user_name
 from anarchy_operator.resources.action import Action
 from anarchy_operator.resources.domain import Domain
+from anarchy_operator.resources.governor import Governor
 from anarchy_operator.resources.kinds import Json, Kind
 from anarchy_operator.resources.names import child_name, compact_json, label_value
 from anarchy_operator.resources.run import RETRY_STATES, Run, RunState
@@ -158,11 +159,30 @@ def cancel_watched(
     return f"The run of {kind.name} {found.name} is canceled.{later}"
 
 
+def rerun_update(client: KubeClient, subject: Subject, governor: Governor | None) -> str:
+    """Play the update handler, although the spec has not changed."""
+    if subject.deleting or subject.ignored:
+        raise NothingToDo(
+            f"{subject.name} is {'being deleted' if subject.deleting else 'paused; resume it first'}"
+        )
+    if governor and governor.event_handler("update") is None:
+        raise NothingToDo(f"governor {governor.name} of {subject.name} has no update handler")
+    annotations = {subject.domain.rerun_annotation: _new_value()} | _signature(client, subject.domain)
+    _edit(client, subject.domain.subjects, subject.raw, annotations=annotations)
+    return f"The update handler of {subject.name} runs again."
+
+
 def schedule(
-    client: KubeClient, subject: Subject, action_type: str, variables: Json, after: datetime | None = None
+    client: KubeClient,
+    subject: Subject,
+    action_type: str,
+    variables: Json,
+    after: datetime | None = None,
+    *,
+    labels: dict[str, str] | None = None,
 ) -> Action:
     domain = subject.domain
-    labels = family_labels(subject) | {domain.action_label: label_value(action_type)}
+    labels = family_labels(subject) | {domain.action_label: label_value(action_type)} | (labels or {})
     if subject.deleting:
         labels[domain.delete_handler_label] = ""
     metadata = {

@@ -23,6 +23,7 @@ class Domain:
         self.delete_handler_label = f"{name}/delete-handler"
         self.event_label = f"{name}/event"
         self.finished_label = f"{name}/finished"
+        self.fleet_label = f"{name}/fleet"
         self.governor_label = f"{name}/governor"
         self.ignore_label = f"{name}/ignore"
         self.keep_label = f"{name}/keep"

@@ -22,6 +22,7 @@ OPERATOR_STATUS_KEYS = frozenset(
         "diffBase",
         "failedAction",
         "handledGeneration",
+        "handledRerun",
         "lastAction",
         "pendingActions",
         "runStatus",
@@ -103,6 +104,11 @@ class Subject(View):
     @property
     def handled_generation(self) -> int | None:
         return as_count(self.status.get("handledGeneration"))
+
+    @property
+    def rerun_request(self) -> str | None:
+        """Each new value asks for an update run."""
+        return self.annotations.get(self.domain.rerun_annotation)
 
     @property
     def essence(self) -> Json:

@@ -21,6 +21,7 @@ def fire_events(state: State) -> Step | None:
     return (
         _fire_create(state)
         or _fire_update(state)
+        or _fire_rerun(state)
         or step("marking the spec as handled", edit_metadata(subject, annotations=mark))
     )
 
@@ -31,7 +32,11 @@ def event_record(state: State) -> Json:
     if state.defect:
         return {}
     diff_base = _diff_base(subject) if _spec_differs(subject) else subject.status["diffBase"]
-    return {"diffBase": diff_base, "handledGeneration": subject.generation}
+    return {
+        "diffBase": diff_base,
+        "handledGeneration": subject.generation,
+        "handledRerun": subject.rerun_request,
+    }
 
 
 def _diff_base(subject: Subject) -> str:
@@ -78,6 +83,23 @@ def _fire_update(state: State) -> Step | None:
     )
     run["metadata"]["annotations"] |= generation
     return step(f"the spec changed: creating run {name}", Create(run))
+
+
+def _fire_rerun(state: State) -> Step | None:
+    """A subject that is new, or was restored without its status, may have an old request on it."""
+    subject, request = state.subject, state.subject.rerun_request
+    if subject.is_new or request in (None, subject.status.get("handledRerun")):
+        return None
+    name = child_name(f"{subject.name}-update", subject.uid, "rerun", request)
+    if name in state.runs or state.governor.event_handler("update") is None:
+        return None
+    run = event_run(state, name, "update", {PREVIOUS_STATE: abridged(subject.essence, MAX_PREVIOUS_STATE)})
+    asked_by = {
+        key: subject.annotations.get(key, "")
+        for key in (state.domain.rerun_annotation, state.domain.requested_by_annotation)
+    }
+    run["metadata"]["annotations"] |= asked_by
+    return step(f"someone asked for the update handler: creating run {name}", Create(run))
 
 
 def update_is_owed(state: State) -> bool:

@@ -8,6 +8,8 @@ from anarchy_operator.resources.view import as_mapping
 
 def trigger_of(run: Run, action: Action | None) -> Trigger:
     """What made the run. The cache's copy of a run has no vars, so it names no fields."""
+    if run.domain.rerun_annotation in run.annotations:
+        return Trigger(Cause.PERSON, "a rerun")
     if run.event:
         cause = {"create": Cause.CREATE, "delete": Cause.DELETE}.get(run.event, Cause.EDIT)
         return Trigger(cause, fields=_changed_vars(run))
