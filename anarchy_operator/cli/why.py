@@ -20,9 +20,9 @@ from anarchy_operator.cli.common import (
 from anarchy_operator.cli.finding import Found, OutOfReach, complete_subject, find, subject_of
 from anarchy_operator.cli.operator_link import lacks_operator
 from anarchy_operator.cli.overview import color_of, standing_document
-from anarchy_operator.cli.typed_objects import explain_object, has_own_trouble
 from anarchy_operator.insight import explain
 from anarchy_operator.insight.reading import read_governor, read_state, state_of
+from anarchy_operator.insight.typed_objects import explain_object, has_own_trouble
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.errors import Forbidden
 
@@ -43,9 +43,14 @@ def why(client: KubeClient, name: str, operator_namespace: str | None, output: s
     try:
         named = find(client, name, [domain.subjects, domain.runs, domain.actions], watched=True)
     except OutOfReach as error:
-        named, found = error.found, explain_object(error.found)
+        named, found = error.found, explain_object(error.found.raw)
     else:
-        found = _explain(client, named, operator_namespace, current_cluster().options)
+        if named.object and has_own_trouble(named.object.raw):
+            found, named = explain_object(named.object.raw), named.object
+        elif named.is_ours:
+            found = _explain_subject(client, named, current_cluster().options)
+        else:
+            found = watched.explain(client, named, operator_namespace, current_cluster().options)
     if output:
         details = {"facts": [{"label": label, "text": text} for label, text in found.facts]}
         hints = {"hints": [asdict(hint) for hint in found.hints]}
@@ -54,16 +59,6 @@ def why(client: KubeClient, name: str, operator_namespace: str | None, output: s
         _print_explanation(found, "Governor" if named.is_ours else "Kind")
     if found.standing.failing:
         raise click.exceptions.Exit(EXIT_FAILING)
-
-
-def _explain(
-    client: KubeClient, named: Found, operator_namespace: str | None, options: str
-) -> explain.Explanation:
-    if named.object and has_own_trouble(named.object):
-        return explain_object(named.object)
-    if named.is_ours:
-        return _explain_subject(client, named, options)
-    return watched.explain(client, named, operator_namespace, options)
 
 
 def _explain_subject(client: KubeClient, named: Found, options: str) -> explain.Explanation:
@@ -80,9 +75,9 @@ def _print_explanation(found: explain.Explanation, group_label: str) -> None:
     standing = found.standing
     reason = click.style(printable(standing.reason), fg=color_of(standing), bold=True)
     click.echo(f"{click.style(standing.name, bold=True)}: {reason}\n{printable(found.summary)}\n")
-    facts = [each for each in ((group_label, standing.governor), ("State", standing.state)) if each[1]]
+    facts = [(group_label, standing.governor), *([("State", standing.state)] if standing.state else [])]
     facts += found.facts
-    width = max((len(label) for label, _ in facts), default=0)
+    width = max(len(label) for label, _ in facts)
     for label, text in facts:
         lines = text.strip().splitlines() or [""]
         for index, line in enumerate(lines[:_LONGEST_FACT] + ["…"] * (len(lines) > _LONGEST_FACT)):

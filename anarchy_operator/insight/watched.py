@@ -10,6 +10,7 @@ from datetime import datetime
 
 from anarchy_operator.insight.explain import IDLE, PAUSED, Explanation, Hint, Standing, relative, rough
 from anarchy_operator.insight.timeline import Entry
+from anarchy_operator.insight.typed_objects import object_standing
 from anarchy_operator.resources.conditions import conditions_in
 from anarchy_operator.resources.domain import Domain
 from anarchy_operator.resources.kinds import Json
@@ -55,6 +56,8 @@ def has_operator_conditions(obj: Json) -> bool:
 
 def watched_standing(domain: Domain, obj: Json, events: Sequence[Json] = ()) -> Standing:
     """From what Kubernetes has. `events` are the operator's, about this object."""
+    if domain.subject_annotation in (obj["metadata"].get("annotations") or {}):
+        return object_standing(obj)
     metadata, conditions = obj["metadata"], _conditions(obj) if has_operator_conditions(obj) else {}
     holding = {name: each for name, each in conditions.items() if each.get("status") == "True"}
     failure, running = holding.get("Failure", {}), holding.get("Running", {})

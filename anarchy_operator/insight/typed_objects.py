@@ -1,0 +1,40 @@
+"""How an object of a typed API stands, from its own status, which is all that its users can read."""
+
+from anarchy_operator.insight.explain import Explanation, Standing
+from anarchy_operator.resources.conditions import failing_condition, ready_condition
+from anarchy_operator.resources.kinds import Json
+from anarchy_operator.resources.times import parse_time
+from anarchy_operator.resources.typed_api import OBJECT_REASONS
+from anarchy_operator.resources.view import as_mapping, as_time
+
+
+def has_own_trouble(obj: Json) -> bool:
+    """Whether it has something to say that its subject does not."""
+    return ready_condition(as_mapping(obj.get("status"))).get("reason") in OBJECT_REASONS
+
+
+def object_standing(obj: Json) -> Standing:
+    status, metadata = as_mapping(obj.get("status")), obj["metadata"]
+    ready, failure = ready_condition(status), failing_condition(status)
+    since = as_time((failure or ready).get("lastTransitionTime")) or parse_time(metadata["creationTimestamp"])
+    return Standing(
+        name=metadata["name"],
+        governor=obj["kind"],
+        state="",
+        work="",
+        reason=str(ready.get("reason", "Pending")),
+        message=str(ready.get("message", "its subject is being created")),
+        failing=bool(failure) or has_own_trouble(obj),
+        since=since,
+        cause=str(failure.get("message", "")),
+    )
+
+
+def explain_object(obj: Json) -> Explanation:
+    found, status = object_standing(obj), as_mapping(obj.get("status"))
+    facts = [
+        (key, str(value)) for key, value in status.items() if key not in ("conditions", "observedGeneration")
+    ]
+    if found.cause not in found.message:
+        facts.append(("Error", found.cause))
+    return Explanation(found, f"{found.message[:1].upper()}{found.message[1:].removesuffix('.')}.", facts, [])
