@@ -25,12 +25,12 @@ from anarchy_operator.cli.common import (
 )
 from anarchy_operator.cli.following import Informers
 from anarchy_operator.cli.operator_link import note_missing_operator
-from anarchy_operator.insight.explain import standing
 from anarchy_operator.insight.reading import read_governor
 from anarchy_operator.insight.steering import schedule
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.errors import Forbidden, Invalid
 from anarchy_operator.resources.action import Action
+from anarchy_operator.resources.conditions import failing_condition
 from anarchy_operator.resources.governor import Governor
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.run import Run
@@ -38,7 +38,8 @@ from anarchy_operator.resources.subject import Subject
 
 # A run may be retried for ever, so after this many failed attempts its action counts as a failure.
 _FAILING_AFTER = 3
-_UNPLAYABLE = ("GovernorNotFound", "InvalidGovernor", "InvalidSubject")
+# An action for such a subject would only wait, and keep its place among those that are going.
+_BLOCKING = ("GovernorNotFound", "InvalidGovernor", "InvalidSubject", "RunFailed")
 _FAILURES = ("failed", "failing")
 _UNFINISHED = ("running", "failing")
 
@@ -127,8 +128,10 @@ class Fleet:
             return "it is being deleted" if subject.deleting else "it is paused"
         if known is not None and self._action_type not in known:
             return f"governor {subject.governor_name} has no action {self._action_type}"
-        found = standing(subject)
-        return found.message if found.reason in _UNPLAYABLE else None
+        failure = failing_condition(subject.status)
+        return (
+            f"{failure['reason']}: {failure.get('message')}" if failure.get("reason") in _BLOCKING else None
+        )
 
     def _start(self, member: Member, after: datetime | None = None) -> None:
         """The subject is read again, since its turn may have come hours after the list."""

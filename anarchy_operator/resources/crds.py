@@ -3,6 +3,7 @@
 import json
 
 from anarchy_operator.resources import specs
+from anarchy_operator.resources.commune_spec import CommuneSpec
 from anarchy_operator.resources.domain import Domain
 from anarchy_operator.resources.kinds import CRD, Json, Kind
 from anarchy_operator.resources.names import MAX_NAME_LENGTH
@@ -91,7 +92,7 @@ def crds(domain: Domain) -> list[Json]:
         "Runner": label(domain.runner_label),
     }
     runner_columns = {"Min": ".spec.minReplicas", "Max": ".spec.maxReplicas", **ready_columns}
-    commune = _crd(domain.communes, "acom", specs.CommuneSpec, _COMMUNE_STATUS, ready_columns)
+    commune = _crd(domain.communes, "acom", CommuneSpec, _COMMUNE_STATUS, ready_columns)
     commune["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["envVars"] = {
         "type": "object",
         "description": "Has no effect, as in Anarchy v0.25. Use spec.envVars.",

@@ -50,10 +50,10 @@ def _api_kind(value: str) -> str:
 
 
 _DNS_LABEL = r"^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$"
-_TEXT_OR_NUMBER = WithJsonSchema({"x-kubernetes-int-or-string": True})
-Interval = Annotated[Any, AfterValidator(_interval), _TEXT_OR_NUMBER]
-Timeout = Annotated[Any, AfterValidator(_timeout), _TEXT_OR_NUMBER]
-RetentionPeriod = Annotated[Any, AfterValidator(_retention), _TEXT_OR_NUMBER]
+TEXT_OR_NUMBER = WithJsonSchema({"x-kubernetes-int-or-string": True})
+Interval = Annotated[Any, AfterValidator(_interval), TEXT_OR_NUMBER]
+Timeout = Annotated[Any, AfterValidator(_timeout), TEXT_OR_NUMBER]
+RetentionPeriod = Annotated[Any, AfterValidator(_retention), TEXT_OR_NUMBER]
 Timestamp = Annotated[Any, AfterValidator(_timestamp), WithJsonSchema({"type": "string"})]
 FreeForm = dict[str, Any]
 NameOrMapping = Annotated[str | FreeForm, WithJsonSchema({"x-kubernetes-preserve-unknown-fields": True})]
@@ -121,7 +121,7 @@ class ActionLock(Spec):
 class ActionHandler(Handler):
     description: str | None = None
     """What the action does. Copied to each subject's status.supportedActions."""
-    time_estimate: Annotated[str | int, _TEXT_OR_NUMBER] | None = None
+    time_estimate: Annotated[str | int, TEXT_OR_NUMBER] | None = None
     """How long the action usually takes. Copied to each subject's status.supportedActions."""
     finish_on_successful_run: bool | None = None
     """Whether a successful run finishes the action (the default). Set false to wait for a callback."""
@@ -317,51 +317,3 @@ class RunnerSpec(Spec):
     """The longest time between two looks at a backlog. Defaults to 1m."""
     token: str | None = None
     """The pool's token, as older releases kept it. Prefer the Secret that the operator makes."""
-
-
-class Quantities(Spec):
-    cpu: Annotated[str | int, _TEXT_OR_NUMBER] | None = None
-    """Such as 500m."""
-    memory: Annotated[str | int, _TEXT_OR_NUMBER] | None = None
-    """Such as 512Mi."""
-
-
-class Resources(Spec):
-    limits: Quantities | None = None
-    """The most that a pod may use."""
-    requests: Quantities | None = None
-    """What is reserved for a pod."""
-
-
-class CommunePool(Spec):
-    min_replicas: int | None = None
-    """The fewest pods. Defaults to 1; 0 lets the pool sleep while there is no work."""
-    max_replicas: int | None = None
-    """The most pods."""
-    concurrency: Positive | None = None
-    """How many plays each pod runs at once."""
-    resources: Resources | None = None
-    """The resources of each pod."""
-    run_limit: int | None = None
-    """Replace a pod after this many runs."""
-    consecutive_failure_limit: int | None = None
-    """Replace a pod after this many failed runs in a row."""
-    scale_up_threshold: int | None = None
-    """Add pods while pending runs minus idle slots exceed this."""
-    scale_up_delay: Interval | None = None
-    """The least time between two scale-ups."""
-    scale_down_delay: Interval | None = None
-    """How long a pod is idle before it is removed."""
-    scaling_check_interval: Interval | None = None
-    """The longest time between two looks at a backlog."""
-
-
-class CommuneSpec(Spec):
-    """An operator and its runner pools, for the namespace that this object is in."""
-
-    mode: Literal["scaled-out", "all-in-one"] | None = None
-    """Whether plays run in pools of pods (the default) or in the operator's pod."""
-    env_vars: dict[str, str] | None = None
-    """The operator's settings, by the name of their environment variable."""
-    runners: dict[str, CommunePool] | None = None
-    """The runner pools, by name. There is always one named default."""

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from anarchy_operator.cli.common import did_you_mean
 from anarchy_operator.cli.linting.findings import Finding, Place
 from anarchy_operator.resources import specs
+from anarchy_operator.resources.commune_spec import CommuneSpec
 from anarchy_operator.resources.crds import crds
 from anarchy_operator.resources.domain import Domain
 from anarchy_operator.resources.kinds import Json
@@ -18,7 +19,7 @@ SPECS: dict[str, type[specs.Spec]] = {
     "AnarchyAction": specs.ActionSpec,
     "AnarchyRun": specs.RunSpec,
     "AnarchyRunner": specs.RunnerSpec,
-    "AnarchyCommune": specs.CommuneSpec,
+    "AnarchyCommune": CommuneSpec,
 }
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
 _PLAINER = {
