@@ -1,5 +1,6 @@
 """AnarchyGovernor."""
 
+from collections.abc import Iterator
 from datetime import timedelta
 from typing import NamedTuple
 
@@ -113,3 +114,11 @@ class Governor(View):
         """None keeps them: so does `disabled`, and so does a period that cannot be read."""
         after = as_mapping(self.spec.get(key)).get("after")
         return DEFAULT_RETENTION if after is None else as_interval(after)
+
+
+def handlers_in(governor_spec: Json) -> Iterator[Json]:
+    """Those of events, actions, callbacks and failures."""
+    yield from map(as_mapping, as_mapping(governor_spec.get("subjectEventHandlers")).values())
+    for action in map(as_mapping, as_mapping(governor_spec.get("actions")).values()):
+        yield from (action, as_mapping(action.get("onFailure")))
+        yield from map(as_mapping, as_mapping(action.get("callbackHandlers")).values())

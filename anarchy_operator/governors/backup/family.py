@@ -18,7 +18,7 @@ _UID_KEYS = ("uid", "runUid")
 
 
 @dataclass
-class Family:
+class BackedUpFamily:
     subject: Subject
     actions: list[Action] = field(default_factory=list)
     runs: list[Run] = field(default_factory=list)
@@ -27,7 +27,7 @@ class Family:
 class Translation:
     """Turns a family's objects into what is to be stored, once `created` has been told of their owners."""
 
-    def __init__(self, family: Family, namespace: str, governor_uids: dict[str, str]) -> None:
+    def __init__(self, family: BackedUpFamily, namespace: str, governor_uids: dict[str, str]) -> None:
         self._family = family
         self._domain = family.subject.domain
         self._namespace = namespace

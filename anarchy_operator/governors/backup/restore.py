@@ -10,7 +10,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from anarchy_operator.governors.backup.family import Family, Translation, bare
+from anarchy_operator.governors.backup.family import BackedUpFamily, Translation, bare
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.errors import AlreadyExists, KubeError, NotFound
 from anarchy_operator.resources.action import Action
@@ -60,11 +60,13 @@ class Restore:
             obj for obj in self._objects if (obj["apiVersion"], obj["kind"]) == (kind.api_version, kind.name)
         ]
 
-    def _families(self) -> list[Family]:
+    def _families(self) -> list[BackedUpFamily]:
         domain = self._domain
         subjects = (Subject(domain, raw) for raw in self._of_kind(domain.subjects))
         # One that is being deleted, and no longer by us, has had its delete work.
-        families = {each.name: Family(each) for each in subjects if not each.deleting or each.our_finalizers}
+        families = {
+            each.name: BackedUpFamily(each) for each in subjects if not each.deleting or each.our_finalizers
+        }
         actions = (Action(domain, raw) for raw in self._of_kind(domain.actions))
         for action in sorted(actions, key=lambda each: each.arrival):
             if family := _family_of(families, action, action.spec["subjectRef"]):
@@ -89,7 +91,7 @@ class Restore:
                 if kind == domain.governors:
                     self._governor_uids[old.uid] = stored["metadata"]["uid"]
 
-    def _restore_family(self, family: Family) -> bool:
+    def _restore_family(self, family: BackedUpFamily) -> bool:
         client, domain, old = self._client, self._domain, family.subject
         manifest = bare(old)
         # Those of other controllers would never come off, unless they move too. Then they put them back.
@@ -118,7 +120,7 @@ class Restore:
         self._set_status(domain.subjects, old.name, translation.subject_status(subject))
         return True
 
-    def _count(self, family: Family, was_restored: bool) -> None:
+    def _count(self, family: BackedUpFamily, was_restored: bool) -> None:
         domain, subject = self._domain, family.subject
         if not was_restored:
             self.notes.append(
@@ -161,7 +163,7 @@ class Restore:
             self._client.json_patch(kind, self._client.namespace, name, patch, subresource="status")
 
 
-def _family_of(families: dict[str, Family], work: View, subject_ref: Json) -> Family | None:
+def _family_of(families: dict[str, BackedUpFamily], work: View, subject_ref: Json) -> BackedUpFamily | None:
     """None for work that is on its way out, or whose subject is."""
     family = families.get(subject_ref["name"])
     if not family or work.deleting:

@@ -7,6 +7,7 @@ from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.resources.action import Action
 from anarchy_operator.resources.depth import too_deep
 from anarchy_operator.resources.domain import Domain
+from anarchy_operator.resources.governor import handlers_in
 from anarchy_operator.resources.kinds import JOB, SECRET, Json
 from anarchy_operator.resources.runner import Runner, object_name
 from anarchy_operator.resources.view import as_mapping
@@ -57,13 +58,6 @@ def _secrets_named(objects: list[Json], domain: Domain) -> Iterator[tuple[str, s
             yield namespace, object_name(runner.name)  # Its pods are given that token by someone else.
         if obj["kind"] == domain.actions.name and Action(domain, obj).finished:
             continue
-        for holder in (spec, *_handlers(spec)):
+        for holder in (spec, *handlers_in(spec)):
             for entry in holder.get("varSecrets") or ():
                 yield entry.get("namespace") or namespace, entry["name"]
-
-
-def _handlers(governor_spec: Json) -> Iterator[Json]:
-    yield from map(as_mapping, as_mapping(governor_spec.get("subjectEventHandlers")).values())
-    for action in map(as_mapping, as_mapping(governor_spec.get("actions")).values()):
-        yield action
-        yield from map(as_mapping, as_mapping(action.get("callbackHandlers")).values())

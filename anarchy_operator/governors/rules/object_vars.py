@@ -1,7 +1,6 @@
 """From the spec of a typed API's object to its subject's vars, which plays write to as well."""
 
-from collections.abc import Iterator
-
+from anarchy_operator.resources.governor import handlers_in
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.names import compact_json
 from anarchy_operator.resources.sizes import is_placeholder, restored
@@ -13,7 +12,7 @@ _RESERVED_PREFIXES = ("ansible_", "anarchy_")
 def reserved_keys(governor_spec: Json, keys: Json) -> list[str]:
     """Those of the keys that an object may not set. The keys within a Secret are only known to a play."""
     taken = set()
-    for holder in (governor_spec, *_handlers(governor_spec)):
+    for holder in (governor_spec, *handlers_in(governor_spec)):
         taken |= {
             *as_mapping(holder.get("vars")),
             *(each.get("var") for each in holder.get("varSecrets") or ()),
@@ -42,10 +41,3 @@ def _merged(current: Json, before: Json, after: Json) -> Json:
         else:
             merged.pop(key, None)
     return merged
-
-
-def _handlers(governor_spec: Json) -> Iterator[Json]:
-    yield from map(as_mapping, as_mapping(governor_spec.get("subjectEventHandlers")).values())
-    for action in map(as_mapping, as_mapping(governor_spec.get("actions")).values()):
-        yield from (action, as_mapping(action.get("onFailure")))
-        yield from map(as_mapping, as_mapping(action.get("callbackHandlers")).values())

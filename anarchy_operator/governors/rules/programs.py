@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Iterator
 
-from anarchy_operator.resources.governor import Governor
+from anarchy_operator.resources.governor import Governor, handlers_in
 from anarchy_operator.resources.view import as_mapping
 
 _TEMPLATE = re.compile(r"\{\{.*?\}\}", re.DOTALL)
@@ -31,14 +31,11 @@ _MODULE_PREFIXES = ("ansible.builtin.", "ansible.legacy.", "kubernetes.core.", "
 
 
 def programs_called(governor: Governor) -> set[str]:
-    actions = [as_mapping(action) for action in governor.actions.values()]
-    handlers = [*as_mapping(governor.spec.get("subjectEventHandlers")).values(), *actions]
-    handlers += [each for action in actions for each in as_mapping(action.get("callbackHandlers")).values()]
     found = {
         program
-        for handler in handlers
+        for handler in handlers_in(governor.spec)
         for section in ("preTasks", "tasks", "postTasks")
-        for program in _in_tasks(as_mapping(handler).get(section))
+        for program in _in_tasks(handler.get(section))
     }
     for text in _strings(governor.spec):
         for _, script in _PIPE_LOOKUP.findall(text):
