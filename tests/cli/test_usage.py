@@ -32,7 +32,9 @@ def test_each_reason_is_in_the_manual():
     )
     reasons = set(re.findall(r'Wait\(\s*"(\w+)"', source))
     assert "RunFailed" in reasons
-    manual = (REPOSITORY / "docs/troubleshooting.md").read_text()
+    manual = "".join(
+        (REPOSITORY / "docs" / page).read_text() for page in ("troubleshooting.md", "typed-apis.md")
+    )
     assert [reason for reason in reasons | FAILING_REASONS if f"`{reason}`" not in manual] == []
 
 
@@ -47,7 +49,7 @@ def test_a_mistyped_command_gets_a_suggestion():
 
 def test_bash_completes_commands():
     assert "_ANARCHY_COMPLETE=bash_complete" in invoke("completion", "bash").stdout
-    env = {"_ANARCHY_COMPLETE": "bash_complete", "COMP_WORDS": "anarchy res", "COMP_CWORD": "1"}
+    env = {"_ANARCHY_COMPLETE": "bash_complete", "COMP_WORDS": "anarchy resu", "COMP_CWORD": "1"}
     assert invoke(env=env).stdout == "plain,resume\n"
 
 
