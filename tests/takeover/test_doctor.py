@@ -74,7 +74,7 @@ def test_doctor_finds_each_trap_of_an_overlay_over_a_release(control_plane, name
         assert f"problem Commune: v0.25's commune controller in the namespace {namespace} will" in trapped
         assert "still at work: Deployment anarchy-api, pod anarchy-api-" in trapped
         assert "problem Exposure: The Ingress calls publishes everything" in trapped
-        assert "although there is the Ingress calls, Route anarchy. Set CALLBACK_BASE_URL" in trapped
+        assert "although there is the Ingress calls. Set CALLBACK_BASE_URL" in trapped
 
         space.patch(SERVICE, "anarchy", {"metadata": {"ownerReferences": None}})
         for kind, name in (

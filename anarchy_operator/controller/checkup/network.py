@@ -49,7 +49,8 @@ def check_callback_url(installation: Installation) -> Verdicts:
     base = callback_base_url(installation.client, settings, namespace)
     if base == service_url(settings, namespace):
         ways_in = {entry for entry, path in _entries(installation) if not path.startswith(_DASHBOARD_PATH)}
-        if ways_in:
+        # The operator's own Route is used as soon as it has a host.
+        if ways_in := ways_in - {f"Route {settings.anarchy_service}"}:
             cause = f"Senders are told {base}, although there is the {some_of(ways_in)}"
             yield "problem", f"{cause}. Set CALLBACK_BASE_URL to its address"
         elif installation.get(SERVICE, settings.anarchy_service):
