@@ -63,6 +63,9 @@ class WatchedKind:
         return self.view(raw) if raw else None
 
     def view(self, raw: Json) -> Watched:
+        if "uid" not in (metadata := raw["metadata"]):
+            # The server makes some objects up for each request, as it does a ComponentStatus.
+            raw = raw | {"metadata": metadata | {"uid": str(self.key_of(raw))}}
         return Watched(self._domain, self.watch, raw)
 
     def _await_kind(self, loop: LoopContext) -> Kind | None:

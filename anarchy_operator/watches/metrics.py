@@ -9,6 +9,7 @@ from prometheus_client.registry import Collector
 
 from anarchy_operator.plays.work import FinishedAttempt, Observer
 from anarchy_operator.protocol import WATCHES_FEATURE
+from anarchy_operator.resources.view import as_time
 from anarchy_operator.watches.config import GVK
 from anarchy_operator.watches.kinds import WatchedKind
 from anarchy_operator.watches.user_metrics import UserMetrics
@@ -54,8 +55,8 @@ class WatchMetrics(Observer, Collector):
         )
         for kind in self._kinds:
             for obj in (each for each in kind.all() if each.selected):
-                key = kind.key_of(obj.raw)
-                family.add_metric([key.name, key.namespace, *key.gvk], obj.created.timestamp())
+                if created := as_time(obj.metadata.get("creationTimestamp")):
+                    family.add_metric([obj.name, obj.namespace, *obj.watch.gvk], created.timestamp())
         yield family
 
 

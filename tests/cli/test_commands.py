@@ -22,7 +22,7 @@ subjectEventHandlers:
     tasks: [{name: Clean up, assert: {that: "gate is not defined or gate is exists"}}]
 actions:
   greet:
-    tasks: [{debug: {msg: "hello {{ who }} {{ times + 1 }}"}}]
+    tasks: [{debug: {msg: "hello {{ who }} {{ times + 1 }}, {{ anarchy_trigger.message }}"}}]
   give-up:
     tasks: [{anarchy_finish_action: {state: failed}}]
   break:
@@ -101,7 +101,7 @@ def fail_for_long(space, subject):
 
 def test_run_follows_its_play_with_text_and_typed_vars(anarchy, subject):
     result = anarchy("run", subject, "greet", "--var", "who=1e3", "--var", "times:=41", "-f")
-    assert result.stdout.count("hello 1e3 42") == 1
+    assert result.stdout.count("hello 1e3 42, someone asked for the action greet") == 1
     assert result.stdout.endswith("succeeded.\n")
     assert "hello 1e3 42" in anarchy("logs", subject).stdout
     heading, first, *_ = timings = anarchy("logs", subject, "--timings").stdout.splitlines()
@@ -148,6 +148,7 @@ def test_a_failure_is_shown_first_explained_and_retried(anarchy, space, subject,
     why = json.loads(anarchy("-n", space.namespace, "why", subject, "-o", "json", expect=3).stdout)
     facts = {fact["label"]: fact["text"] for fact in why["facts"]}
     assert (facts["Task"], facts["Error"]) == ("Make the bucket (fail)", "denied \x1b]0;title")
+    assert facts["Trigger"] == f"AnarchyAction {action} is due"
     assert facts["Next try"].startswith("in ")
     assert f"anarchy retry {subject} -n {space.namespace}" in [hint["command"] for hint in why["hints"]]
     for shown in (anarchy("why", run, expect=3), anarchy("logs", run), anarchy("history", subject)):

@@ -28,6 +28,10 @@ def queue_three(space, governor, operator):
     return subject, action
 
 
+def why(assignment):
+    return [trigger["message"] for trigger in assignment["attempt"]["triggers"]]
+
+
 def test_runs_go_one_at_a_time_in_order(space, governor, runner, operator):
     subject, _ = queue_three(space, governor, operator)
     assert states(space, subject) == ["pending", "queued", "queued"]
@@ -96,8 +100,10 @@ def test_a_failed_run_keeps_the_head_and_the_same_object_is_retried(space, gover
 
     space.patch(GOVERNORS, name, {"spec": {"subjectEventHandlers": {"create": {"vars": {"fixed": True}}}}})
     space.wait(GOVERNORS, name, lambda found: status_of(found)["conditions"][0]["observedGeneration"] == 2)
-    assert runner.play()["handler"]["vars"] == {"fixed": True}
-    runner.play()
+    retried, updated = runner.play(), runner.play()
+    assert retried["handler"]["vars"] == {"fixed": True}
+    assert why(retried) == ["it was created", "it is retried after failure 2"]
+    assert why(updated) == ["it was edited (spec.vars.size)"]
     assert "runStatusMessage" not in space.wait_ready(subject)["status"]
 
 
@@ -111,7 +117,8 @@ def test_setting_the_label_to_pending_retries_now(space, governor, runner):
     assert backoff_in(status) in (600, 601)
     assert runner.poll() is None
     space.set_label(RUNS, assignment["run"], "runner", "pending")
-    assert name_of(runner.take()["run"]) == name_of(assignment["run"])
+    again = runner.take()
+    assert (name_of(again["run"]), why(again)[1]) == (name_of(assignment["run"]), "someone asked for a retry")
 
 
 def test_a_runner_that_polls_again_has_lost_its_run(space, governor, runner):

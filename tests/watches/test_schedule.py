@@ -5,6 +5,7 @@ import pytest
 from anarchy_operator.plays.backoff import Backoff
 from anarchy_operator.plays.triggers import Cause, Trigger, changed_fields, coalesce, in_words
 from anarchy_operator.watches.config import GVK, Lock, Watch
+from anarchy_operator.watches.kinds import WatchedKind
 from anarchy_operator.watches.objects import Watched
 from anarchy_operator.watches.outlines import fields_changed, has_changed, outline
 from anarchy_operator.watches.schedule import RunSchedule
@@ -128,3 +129,10 @@ def test_a_dependents_outline_names_fields_and_keeps_no_value():
     assert "Zmlyc3Q=" not in str(first)
     assert fields_changed(first, secret("b3RoZXI=", note="Zmlyc3Q=")) == ("data.password",)
     assert not has_changed(first, secret("Zmlyc3Q=", note="Zmlyc3Q=", **{f"{DOMAIN.question_prefix}1": ""}))
+
+
+def test_objects_without_a_uid_are_told_apart_by_name():
+    kind = WatchedKind(None, DOMAIN, Watch(GVK("", "v1", "ComponentStatus"), None), ())
+    made_up = [{"apiVersion": "v1", "kind": "ComponentStatus", "metadata": {"name": name}} for name in "aab"]
+    one, again, other = (kind.view(raw).target for raw in made_up)
+    assert one == again != other
