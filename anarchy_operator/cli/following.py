@@ -45,10 +45,18 @@ class Informers:
             raise click.exceptions.Exit(EXIT_INTERRUPTED)
 
     def add(
-        self, kind: Kind, namespace: str | None, *, name: str | None = None, selector: str | None = None
+        self,
+        kind: Kind,
+        namespace: str | None,
+        *,
+        name: str | None = None,
+        selector: str | None = None,
+        fields: str | None = None,
     ) -> Informer:
         """Returns once it has its first list."""
-        informer = Informer(self._client, kind, namespace, label_selector=selector, only_name=name)
+        informer = Informer(
+            self._client, kind, namespace, label_selector=selector, only_name=name, field_selector=fields
+        )
         informer.subscribe(lambda old, new: self._changed.set())
         informer.start(self._loops)
         self._loops.on_stop(self._client.close)

@@ -23,11 +23,11 @@ from anarchy_operator.cli.finding import kinds_named
 from anarchy_operator.cli.following import Informers
 from anarchy_operator.cli.operator_link import service_name
 from anarchy_operator.cli.overview import Overview, fitted
-from anarchy_operator.cli.watched import watch_events, watched_kinds
+from anarchy_operator.cli.watched import OWN_EVENTS, watch_events, watched_kinds
 from anarchy_operator.insight.explain import Standing
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.errors import Forbidden, NotFound
-from anarchy_operator.resources.kinds import LEASE, Json, Kind
+from anarchy_operator.resources.kinds import EVENT, LEASE, Json, Kind
 from anarchy_operator.resources.times import utc_now
 
 # A burst of changes is drawn once.
@@ -59,9 +59,8 @@ def status(
     where = "any namespace" if all_namespaces else f"the namespace {namespace}"
     nothing = f"No {'failing ' * failing}subjects{f' match {selector}' if selector else ''} in {where}."
 
-    def overview(objects: dict[Kind, list[Json]]) -> Overview:
-        # Events are read once, and would grow stale under --watch.
-        found = Overview.of(domain, namespace, objects, () if watch else events)
+    def overview(objects: dict[Kind, list[Json]], events: list[Json]) -> Overview:
+        found = Overview.of(domain, namespace, objects, events)
         subjects, others = (
             [each for each in rows if each[1].failing or not failing]
             for rows in (found.subjects, found.watched)
@@ -73,7 +72,7 @@ def status(
     watched = named or watched_kinds(client, namespace, events)
     objects = _read(client, namespace, selector, watched)
     if not watch:
-        _print(overview(objects), output, all_namespaces, nothing)
+        _print(overview(objects, events), output, all_namespaces, nothing)
         return
     with Informers(client) as watches:
         narrowing: dict[Kind, Json] = {
@@ -81,7 +80,12 @@ def status(
             LEASE: {"name": service_name()},
         }
         informers = {kind: watches.add(kind, namespace, **narrowing.get(kind, {})) for kind in objects}
-        frames = _frames(watches, lambda: overview({kind: each.all() for kind, each in informers.items()}))
+        live_events: Callable[[], list[Json]] = list
+        with suppress(Forbidden):
+            live_events = watches.add(EVENT, namespace, fields=OWN_EVENTS).all if watched else list
+        frames = _frames(
+            watches, lambda: overview({kind: each.all() for kind, each in informers.items()}, live_events())
+        )
         if output:
             _stream_documents(frames, output)
         elif sys.stdout.isatty():

@@ -18,6 +18,7 @@ from anarchy_operator.resources.kinds import EVENT, LEASE, Json, Kind, is_custom
 from anarchy_operator.resources.times import utc_now
 from anarchy_operator.watches.report import EVENT_SOURCE, Answer
 
+OWN_EVENTS = f"source={EVENT_SOURCE}"
 # Of each custom kind, a search looks at this many objects.
 _SAMPLE = 20
 _SEARCH_SECONDS = 5
@@ -51,7 +52,7 @@ def events_of(client: KubeClient, found: Found) -> list[Json]:
 
 def watch_events(client: KubeClient, namespace: str | None, *selectors: str) -> list[Json]:
     with suppress(Forbidden):
-        selector = ",".join([f"source={EVENT_SOURCE}", *selectors])
+        selector = ",".join([OWN_EVENTS, *selectors])
         return list(client.list(EVENT, namespace, field_selector=selector))
     return []
 

@@ -41,6 +41,7 @@ class Informer:
         *,
         label_selector: str | None = None,
         only_name: str | None = None,
+        field_selector: str | None = None,
         indexes: Indexes | None = None,
         transform: Callable[[Json], Json] | None = None,
         keep_managed_fields: bool = False,
@@ -57,7 +58,7 @@ class Informer:
         self._stopped = threading.Event()
         self._client = client.until(self._stopped)
         self._label_selector = label_selector
-        self._field_selector = only_name and f"metadata.name={only_name}"
+        self._field_selector = f"metadata.name={only_name}" if only_name else field_selector
         self._selects = parse_selector(label_selector or "")
         self._transform = transform
         self._keep_managed_fields = keep_managed_fields

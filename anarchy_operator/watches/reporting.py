@@ -52,7 +52,7 @@ class Reporter:
             ending = (
                 ", and being killed" if schedule.killed else ", and canceled" if schedule.canceled else ""
             )
-            what = f"Running{' its finalizer' * schedule.finalizes} on {hold.claim.slot.pod}{ending}"
+            what = f"Running{' its finalizer' * schedule.finalizes} in pod {hold.claim.slot.pod}{ending}"
             wait = Wait("Running", what)
         else:
             triggers = () if obj.skipped else reconciler.triggers(obj, schedule)

@@ -115,6 +115,8 @@ class RunSchedule:
 
     def begin(self, obj: Watched, attempt: str | None) -> None:
         """The triggers so far are dealt with, whether or not a play follows."""
+        if self.canceled:
+            self.failures, self.last_failure = 0, ""
         self.seen, self.content, self.generation = (
             obj.fingerprint,
             obj.content,

@@ -8,7 +8,7 @@ import requests
 from anarchy_operator.kube.lease import LeaseLock, read_lock
 from anarchy_operator.resources.kinds import EVENT, SECRET
 from tests.support.cluster import can
-from tests.support.command_line import CommandLine
+from tests.support.command_line import CommandLine, read_until
 from tests.support.space import name_of, unique
 from tests.support.waiting import wait_for
 from tests.watches.sites import CONFIG_MAP, Site, conditions, crd, is_true
@@ -92,6 +92,9 @@ def test_the_commands_need_nothing_set(site, anarchy):
     )
     assert "no such size" in viewer("why", name, expect=3).stdout
     assert "no such size" in viewer("history", name).stdout
+
+    with anarchy.running("status", "-w") as process:
+        assert name in read_until(process, "no such size")
 
     site.hold(obj)
     assert "tried again now" in anarchy("retry", name).stdout

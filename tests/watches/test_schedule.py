@@ -98,6 +98,8 @@ def test_a_cancel_gives_up_retries_and_dependents_but_no_edit():
     schedule.fail(1, "killed")
     assert (why(schedule, canceled, 60), why(schedule, canceled, 61)) == ("", "its reconcile period passed")
     assert why(schedule, watched(2, {"a": 1})) == "it was edited (spec.a)"
+    schedule.begin(canceled, "next")
+    assert schedule.failures == 0
     assert not schedule.take_orders(canceled)
     assert not schedule.take_orders(obj)
     assert not RunSchedule.of(canceled).take_orders(canceled)
