@@ -1,21 +1,38 @@
-"""`anarchy demo` and `anarchy dev`: the operator on this machine, without a cluster."""
+"""`anarchy demo`, `dev` and `test`: the operator on this machine, without a cluster."""
 
-import os
 import signal
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
 import click
+from click.core import ParameterSource
 from rich.console import Console
 
+from anarchy_operator.cli.common import EXIT_INTERRUPTED, Failure, printable
+from anarchy_operator.kube.errors import KubeError
 from anarchy_operator.local import LocalError
 from anarchy_operator.local.demo import run_demo
-from anarchy_operator.local.dev import default_state_directory, run_dev
-from anarchy_operator.local.node.rules import Rules, read_rules
+from anarchy_operator.local.dev import SIMULATION_NOTICE, Terminal, default_state_directory, run_dev
+from anarchy_operator.local.project import Project
+from anarchy_operator.local.testing.command import run_command
+from anarchy_operator.local.testing.junit import write_junit
+from anarchy_operator.local.testing.playbooks import Outcome, play_test
+from anarchy_operator.local.testing.sandbox import throwaway_plane
 from anarchy_operator.resources.manifests import ManifestError
-from anarchy_operator.watches.config import load_watches
+
+_EXIT_NOT_TESTED = 2
+_COMMAND = "anarchy.command"
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+_node_rules_option = click.option(
+    "--node-rules",
+    type=_FILE,
+    help="Rules that make simulated pods fail or wait, and give them logs and answers to exec. "
+    "By default the project's tests/simulated-node.yaml.",
+)
 
 
 @click.command()
@@ -28,7 +45,17 @@ def demo() -> None:
         run_demo(Console(highlight=False, soft_wrap=True))
 
 
-@click.command()
+class _TakesCommand(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if "--" in args:
+            args, ctx.meta[_COMMAND] = args[: args.index("--")], args[args.index("--") + 1 :]
+        return super().parse_args(ctx, args)
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- COMMAND...]"]
+
+
+@click.command(cls=_TakesCommand)
 @click.argument("files", nargs=-1, type=click.Path(exists=True, path_type=Path))
 @click.option("--reset", is_flag=True, help="Forget every object from earlier starts.")
 @click.option(
@@ -44,21 +71,18 @@ def demo() -> None:
     help="The operator's port on 127.0.0.1. By default 5000, or another if that is taken.",
 )
 @click.option(
-    "--watches-file",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="Also serve this Operator SDK project. Give its CRDs among the FILES.",
+    "--watches-file", type=_FILE, help="Serve these watches. By default the project's watches.yaml."
 )
 @click.option(
     "--node/--no-node",
     default=True,
     help="Simulate a node, on which pods become ready and Jobs complete. It runs no container.",
 )
-@click.option(
-    "--node-rules",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="Rules that make simulated pods fail or wait, and give them logs and answers to exec.",
-)
+@_node_rules_option
+@click.option("-v", "--verbose", is_flag=True, help="Show the operator's whole log.")
+@click.pass_context
 def dev(
+    context: click.Context,
     files: tuple[Path, ...],
     reset: bool,
     state_dir: Path,
@@ -66,36 +90,137 @@ def dev(
     watches_file: Path | None,
     node: bool,
     node_rules: Path | None,
+    verbose: bool,
 ) -> None:
     """Run a local control plane and the operator until Ctrl-C.
 
-    Applies FILES, which may be directories, and applies them again when they are saved. Plays find the
-    roles/ and collections/ of the current directory, and are administrators of the local control plane.
+    FILES are a project's folder, or manifests and folders of them. They are applied, and again when they
+    are saved. Saving a role retries what is failing and reruns watched objects. Plays are administrators.
+
+    With a COMMAND, such as pytest, it runs that against a throwaway control plane, on which plays have only
+    the project's own permissions, and exits with its code.
     """
-    warn = partial(click.secho, fg="red", err=True)
-    with suppress(KeyboardInterrupt), _supervising():
-        if watches_file:
-            load_watches(watches_file, os.environ)  # A mistake should not have to wait for the control plane.
-        rules = read_rules(node_rules) if node_rules else Rules()
-        run_dev(
-            files,
-            state_dir,
-            port=port,
-            reset=reset,
-            say=click.echo,
-            warn=warn,
-            watches_file=watches_file,
-            node_rules=rules if node else None,
+    project = Project.of(files, watches_file=watches_file, rules_file=node_rules)
+    command = context.meta.get(_COMMAND)
+    if command is None:
+        with suppress(KeyboardInterrupt), _supervising():
+            run_dev(project, state_dir, _terminal(verbose), port=port, reset=reset, has_node=node)
+        return
+    if not command:
+        raise click.UsageError("Give a command after --.")
+    if context.get_parameter_source("state_dir") != ParameterSource.DEFAULT:
+        click.echo(
+            "A command's control plane starts empty and is thrown away, so --state-dir is unused.", err=True
         )
+    with _exiting_on_interrupt(), _supervising():
+        context.exit(run_command(command, project, _terminal(verbose, err=True), port=port, has_node=node))
+
+
+@click.command()
+@click.argument(
+    "folder", metavar="[DIR]", default=".", type=click.Path(exists=True, file_okay=False, path_type=Path)
+)
+@click.option(
+    "-k", "words", metavar="TEXT", multiple=True, help="Only tests with this in their name. Repeatable."
+)
+@click.option(
+    "--junit", "--junit-xml", type=click.Path(dir_okay=False, path_type=Path), help="Write JUnit XML here."
+)
+@click.option(
+    "--timeout", type=click.IntRange(1), default=600, show_default=True, help="Seconds for each test."
+)
+@_node_rules_option
+@click.option("-v", "--verbose", is_flag=True, help="Show the operator's plays, and passed tests' output.")
+def test(
+    folder: Path,
+    words: tuple[str, ...],
+    junit: Path | None,
+    timeout: int,
+    node_rules: Path | None,
+    verbose: bool,
+) -> None:
+    """Play each playbook in a project's tests/ against its operator, on a throwaway control plane.
+
+    Each test has a namespace and an operator of its own, whose plays have only the project's permissions.
+    Exits with 1 if a test fails, and with 2 if there is none or the project cannot be started.
+    """
+    project, terminal, started = (
+        Project.of([folder], rules_file=node_rules),
+        _terminal(verbose),
+        time.monotonic(),
+    )
+    playbooks = _chosen(project, folder, words)
+    outcomes: list[Outcome] = []
+    terminal.say(f"Starting a throwaway control plane. {SIMULATION_NOTICE}")
+    with _exiting_on_interrupt(), _supervising(_EXIT_NOT_TESTED):
+        try:
+            with throwaway_plane(project, terminal.say) as plane:
+                for playbook in playbooks:
+                    outcomes.append(play_test(plane, project, playbook, terminal, timeout))
+                    _print_outcome(outcomes[-1], terminal)
+        finally:
+            if junit:
+                untested = [
+                    Outcome(each, 0, "It could not be played", "") for each in playbooks[len(outcomes) :]
+                ]
+                write_junit(junit, folder.resolve().name, outcomes + untested)
+    failed = [each for each in outcomes if each.failure]
+    click.echo()
+    for outcome in failed:
+        click.secho(_shown(f"FAILED {outcome.playbook}: {outcome.failure}"), fg="red")
+    summary = (
+        f"{len(outcomes) - len(failed)} passed, {len(failed)} failed in {time.monotonic() - started:.0f}s"
+    )
+    click.secho(summary, fg="red" if failed else "green", bold=True)
+    raise click.exceptions.Exit(1 if failed else 0)
+
+
+def _chosen(project: Project, folder: Path, words: tuple[str, ...]) -> list[Path]:
+    if not (playbooks := project.playbooks()):
+        raise Failure(
+            f"{folder / 'tests'} has no playbooks. `anarchy init` writes a project with one.",
+            _EXIT_NOT_TESTED,
+        )
+    chosen = [
+        each for each in playbooks if not words or any(word.lower() in each.name.lower() for word in words)
+    ]
+    if not chosen:
+        names = ", ".join(each.name for each in playbooks)
+        raise Failure(f"No test has {' or '.join(words)} in its name. There are: {names}", _EXIT_NOT_TESTED)
+    return chosen
+
+
+def _print_outcome(outcome: Outcome, terminal: Terminal) -> None:
+    word = click.style("FAILED", fg="red") if outcome.failure else click.style("passed", fg="green")
+    click.echo(f"{word} {printable(str(outcome.playbook))} ({outcome.seconds:.1f}s)")
+    if outcome.failure or terminal.is_verbose:
+        terminal.say(f"\n{outcome.report}\n")
+
+
+def _terminal(is_verbose: bool, *, err: bool = False) -> Terminal:
+    say, warn = partial(click.echo, err=err), partial(click.secho, fg="red", err=True)
+    return Terminal(lambda text: say(_shown(text)), lambda text: warn(_shown(text)), is_verbose)
+
+
+def _shown(text: str) -> str:
+    return "\n".join(printable(line.expandtabs()) for line in text.split("\n"))
 
 
 @contextmanager
-def _supervising() -> Iterator[None]:
+def _exiting_on_interrupt() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise click.exceptions.Exit(EXIT_INTERRUPTED) from None
+
+
+@contextmanager
+def _supervising(exit_code: int = 1) -> Iterator[None]:
     """Clean up after any request to end, and turn a failure into a message."""
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # Honour nohup.
             signal.signal(number, signal.default_int_handler)
     try:
         yield
-    except (LocalError, ManifestError, OSError) as error:
-        raise click.ClickException(str(error)) from error
+    except (LocalError, ManifestError, KubeError, OSError) as error:
+        raise Failure(str(error), exit_code) from error

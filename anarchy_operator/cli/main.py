@@ -35,9 +35,11 @@ _SECTIONS = {
         "delete": ("subjects", "Delete subjects, through their delete handler or by force."),
     },
     "Write and run operators": {
+        "init": ("init", "Write a small operator that works, to start from."),
         "lint": ("lint", "Check governors, subjects and watches.yaml, with no cluster."),
         "demo": ("local", "Show a subject's life on a local control plane."),
         "dev": ("local", "Run the operator locally, and apply files as they are saved."),
+        "test": ("local", "Play a project's tests on a throwaway control plane."),
         "serve": ("serve", "Run the operator."),
         "crds": ("crds", "Print Anarchy's CRDs, or those of governors with a typed API."),
     },

@@ -96,6 +96,8 @@ class RunnerSettings(EnvironmentSettings):
     poll_timeout: _Seconds = 30
     log_level: Annotated[Literal["DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL"], _UPPER] = "INFO"
     log_format: Annotated[Literal["text", "json"], _LOWER] = "text"
+    # For governors' plays. Those of watches come with the operator's WATCHES_LOG_EVENTS.
+    runner_log_events: Annotated[Literal["everything", "tasks", "slow", "nothing"], _LOWER] = "slow"
 
     @property
     def identity(self) -> Identity:

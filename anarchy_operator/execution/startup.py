@@ -55,7 +55,11 @@ def _assemble(settings: RunnerSettings, environ: Mapping[str, str], stack: ExitS
     )
     stack.enter_context(closing(engine))
     governors = GovernorPlays(
-        environments, identity=identity, domain=settings.anarchy_domain, source=Path.cwd()
+        environments,
+        identity=identity,
+        domain=settings.anarchy_domain,
+        source=Path.cwd(),
+        log_events=settings.runner_log_events,
     )
 
     given = settings.runner_concurrency

@@ -1,72 +1,78 @@
-"""Applies the user's files to a local control plane, and again whenever they are saved."""
+"""Applies a project's manifests to a local control plane, and again whenever they are saved."""
 
 import json
 from collections.abc import Callable, Sequence
-from pathlib import Path
+from dataclasses import replace
 
 from anarchy_operator.local import LocalError
+from anarchy_operator.local.changes import SavedFiles
 from anarchy_operator.local.control_plane import ControlPlane
-from anarchy_operator.resources.manifests import Document, ManifestError, manifest_files, read_manifests
+from anarchy_operator.local.placement import operator_account, placed
+from anarchy_operator.local.project import Project
+from anarchy_operator.resources.manifests import Document, ManifestError
 
 Report = Callable[[str], None]
-_Version = tuple[int, int, int] | None
 
 
 class Applier:
     """A bad file is reported and skipped. Objects that leave a file stay in the cluster."""
 
     def __init__(
-        self, plane: ControlPlane, namespace: str, paths: Sequence[Path], say: Report, warn: Report
+        self, plane: ControlPlane, namespace: str, project: Project, say: Report, warn: Report
     ) -> None:
         self._plane = plane
         self._namespace = namespace
         # Unlike --namespace, a kubeconfig's default lets an object name another.
-        self._kubeconfig = plane.write_kubeconfig(
+        self.kubeconfig = plane.write_kubeconfig(
             plane.directory / f"{namespace}.kubeconfig", namespace=namespace
         )
-        self._paths = paths
+        self._project = project
+        self._account = operator_account(project)
         self._say = say
         self._warn = warn
-        self._seen = self._versions()
-        self._applied: dict[Path, _Version] = {}
+        self._files = SavedFiles(project.manifest_files, all_are_new=True)
 
-    def poll(self) -> None:
-        """Apply each file that has changed and has stood still since the last poll, so is fully written."""
-        earlier, self._seen = self._seen, self._versions()
-        for path, version in self._seen.items():
-            if version == earlier.get(path) and version != self._applied.get(path):
-                self._applied[path] = version
-                self._apply_file(path)
+    def poll(self) -> list[Document]:
+        """Apply each file that has been saved. Returns their objects."""
+        saved = []
+        for path in filter(lambda path: path.exists(), self._files.poll()):
+            try:
+                manifests = self._project.manifests_in(path)
+            except ManifestError as error:
+                self._warn(str(error))
+                continue
+            for refusal in self.apply(manifests):
+                self._warn(refusal)
+            saved += manifests
+        return saved
 
-    def _versions(self) -> dict[Path, _Version]:
-        return {path: _version(path) for path in manifest_files(self._paths)}
-
-    def _apply_file(self, path: Path) -> None:
-        try:
-            manifests = read_manifests(path)
-        except ManifestError as error:
-            self._warn(str(error))
-            return
-        if not manifests:
-            self._warn(f"{path}: holds no objects")
-            return
+    def apply(self, manifests: Sequence[Document]) -> list[str]:
+        """Returns the refusals. The other objects are applied."""
+        manifests = [
+            replace(each, body=placed(each.body, self._namespace, self._account)) for each in manifests
+        ]
         for manifest in manifests:
             self._warn_of_surprises(manifest)
+        refusals = []
         try:
-            self._apply(manifests)
+            self._apply_together(manifests)
         except LocalError:
             # One at a time is slower, but tells which line each refusal is about.
             for manifest in manifests:
                 try:
-                    self._apply([manifest])
+                    self._apply_together([manifest])
                 except LocalError as error:
-                    self._warn(str(manifest.error(_without_request(str(error)))))
+                    refusals.append(str(manifest.error(_without_request(str(error)))))
+        return refusals
 
-    def _apply(self, manifests: Sequence[Document]) -> None:
+    def _apply_together(self, manifests: Sequence[Document]) -> None:
+        if not manifests:
+            return
         stream = "\n".join(json.dumps(manifest.body) for manifest in manifests)
-        output = self._plane.run_kubectl(f"--kubeconfig={self._kubeconfig}", "apply", "-f-", stdin=stream)
-        for line in output.splitlines():
-            self._say(f"{manifests[0].path}: {line}")
+        output = self._plane.run_kubectl(f"--kubeconfig={self.kubeconfig}", "apply", "-f-", stdin=stream)
+        for manifest, line in zip(manifests, output.splitlines(), strict=False):
+            if not line.endswith(" unchanged"):
+                self._say(f"{manifest.path}: {line}")
 
     def _warn_of_surprises(self, manifest: Document) -> None:
         for warning in manifest.warnings:
@@ -75,14 +81,6 @@ class Applier:
         if manifest.body["kind"].startswith("Anarchy") and namespace != self._namespace:
             problem = f"the operator watches only the namespace {self._namespace}, not {namespace}"
             self._warn(str(manifest.error(problem, "metadata", "namespace")))
-
-
-def _version(path: Path) -> _Version:
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_ino, status.st_mtime_ns, status.st_size
 
 
 def _without_request(message: str) -> str:

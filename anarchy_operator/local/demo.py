@@ -14,7 +14,7 @@ from anarchy_operator.local import LocalError
 from anarchy_operator.local.binaries import find_binaries
 from anarchy_operator.local.control_plane import ControlPlane, direct_session
 from anarchy_operator.local.process import free_port
-from anarchy_operator.local.serving import NAMESPACE, local_operator
+from anarchy_operator.local.serving import NAMESPACE, local_operator, make_namespace_default
 from anarchy_operator.resources.conditions import ready_condition
 from anarchy_operator.resources.crds import crds
 from anarchy_operator.resources.domain import Domain
@@ -32,12 +32,13 @@ def run_demo(console: Console) -> None:
         with _step(console, "Start etcd, kube-apiserver and kube-controller-manager"):
             plane = running.enter_context(ControlPlane(directory, crds=crds(domain)))
         with _step(console, "Start the operator"):
+            make_namespace_default(plane)
             settings = {"ANARCHY_DOMAIN": domain.name}
             operator = running.enter_context(local_operator(plane, free_port(), settings=settings))
         Tour(plane, NAMESPACE, console, operator.process.check).run()
         with _step(console, "Stop everything and clean up"):
             running.close()
-    console.print("\nTo run governors of your own like this: anarchy dev FILE...")
+    console.print("\nTo write an operator of your own: anarchy init DIR")
 
 
 @contextmanager

@@ -1,87 +1,155 @@
-"""The development loop: a control plane and an operator that stay up, fed from the user's files."""
+"""The development loop: a control plane and an operator that stay up, and follow the user's files."""
 
 import os
 import shlex
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import ExitStack, closing, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
+from anarchy_operator.kube.client import KubeClient
+from anarchy_operator.kube.errors import KubeError
 from anarchy_operator.local import LocalError
 from anarchy_operator.local.applier import Applier, Report
+from anarchy_operator.local.changes import SavedFiles
 from anarchy_operator.local.commands import HISTORY
 from anarchy_operator.local.control_plane import ControlPlane
 from anarchy_operator.local.node.node import SimulatedNode
-from anarchy_operator.local.node.rules import Rules
+from anarchy_operator.local.operator_log import OperatorLog
 from anarchy_operator.local.process import free_port, is_free
-from anarchy_operator.local.serving import NAMESPACE, local_operator
+from anarchy_operator.local.project import Project
+from anarchy_operator.local.replaying import ansible_files, rerun_watched_objects, retry_failing_subjects
+from anarchy_operator.local.serving import NAMESPACE, LocalOperator, local_operator, make_namespace_default
 from anarchy_operator.resources.crds import crds
-from anarchy_operator.resources.domain import DEFAULT_DOMAIN, Domain
-from anarchy_operator.resources.kinds import CRD, Json
-from anarchy_operator.resources.manifests import ManifestError, manifest_files, read_manifests
+from anarchy_operator.resources.manifests import ManifestError
 
+SIMULATION_NOTICE = "The node is simulated: pods become ready and Jobs complete, but no container runs."
 _USUAL_PORT = 5000
 _POLL_INTERVAL = 0.2
+
+
+@dataclass(frozen=True)
+class Terminal:
+    say: Report
+    warn: Report
+    is_verbose: bool = False
+
+    def show(self, log: OperatorLog) -> None:
+        for line in log.new_lines():
+            if self.is_verbose or not line.is_bookkeeping:
+                (self.warn if line.is_problem else self.say)(line.text)
 
 
 def default_state_directory() -> Path:
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "anarchy"
 
 
-def run_dev(
-    paths: Sequence[Path],
-    state: Path,
-    *,
-    port: int | None,
-    reset: bool,
-    say: Report,
-    warn: Report,
-    watches_file: Path | None = None,
-    node_rules: Rules | None = None,
-) -> None:
-    """Run until interrupted, or until one of the processes ends. Without `node_rules`, there is no node."""
+def chosen_port(port: int | None) -> int:
     if port and not is_free(port):
         raise LocalError(f"Port {port} on 127.0.0.1 is not free. Choose another with --port.")
-    port = port or (_USUAL_PORT if is_free(_USUAL_PORT) else free_port())
-    domain = Domain(os.environ.get("ANARCHY_DOMAIN") or DEFAULT_DOMAIN)
-    say("Starting a local control plane and the operator")
-    history = state.absolute() / "dev" / HISTORY
-    definitions = list(crds(domain))
-    settings = {
-        "ANARCHY_HISTORY_URL": os.environ.get(
-            "ANARCHY_HISTORY_URL", f"sqlite:///{quote(str(history))}/history.db"
-        )
-    }
-    if watches_file:
-        say("The first start with a watches file also installs its Ansible")
-        # The garbage collector is slow to notice a kind that is defined after it has started.
-        definitions += _definitions_in(paths)
-        artifacts = os.environ.get("WATCHES_ARTIFACTS_DIR") or str(state.absolute() / "dev/artifacts")
-        settings |= {"WATCHES_FILE": str(watches_file), "WATCHES_ARTIFACTS_DIR": artifacts}
+    return port or (_USUAL_PORT if is_free(_USUAL_PORT) else free_port())
+
+
+def run_dev(
+    project: Project, state: Path, terminal: Terminal, *, port: int | None, reset: bool, has_node: bool
+) -> None:
+    """Run until interrupted, or until one of the processes ends."""
+    # A mistake should not have to wait for the control plane.
+    rules, watches, port = project.node_rules(), project.watches(), chosen_port(port)
+    terminal.say("Starting a local control plane and the operator")
+    if watches:
+        terminal.say("The first start with a watches file also installs its Ansible")
+    # The garbage collector is slow to notice a kind that is defined after it has started.
+    definitions = [*crds(project.domain), *project.definitions()]
     with (
         ControlPlane(state / "dev", crds=definitions, durable=True, reset=reset) as plane,
-        SimulatedNode(plane, node_rules, say=say) if node_rules else nullcontext(),
-        local_operator(plane, port, settings=settings, cwd=Path.cwd()) as operator,
-        operator.process.log.open(encoding="utf-8", errors="replace") as log,
+        SimulatedNode(plane, rules, say=terminal.say) if has_node else nullcontext() as node,
     ):
-        say(_instructions(plane, operator.url))
-        if node_rules:
-            say("The node is simulated: pods become ready and Jobs complete, but no container runs.\n")
-        applier = Applier(plane, NAMESPACE, paths, say, warn)
-        while True:
-            applier.poll()
-            for line in log.readlines():
-                say(line.rstrip("\n"))
-            plane.check()
-            operator.process.check()
-            time.sleep(_POLL_INTERVAL)
+        make_namespace_default(plane)
+        with closing(_EditLoop(plane, node, project, terminal, port)) as loop:
+            terminal.say(_instructions(plane, loop.url))
+            if node:
+                terminal.say(f"{SIMULATION_NOTICE}\n")
+            while True:
+                loop.poll()
+                time.sleep(_POLL_INTERVAL)
 
 
-def _definitions_in(paths: Sequence[Path]) -> Iterator[Json]:
-    for path in manifest_files(paths):
-        with suppress(ManifestError):  # The applier reports it.
-            yield from (each.body for each in read_manifests(path) if each.body["kind"] == CRD.name)
+class _EditLoop:
+    def __init__(
+        self, plane: ControlPlane, node: SimulatedNode | None, project: Project, terminal: Terminal, port: int
+    ) -> None:
+        self._plane = plane
+        self._node = node
+        self._project = project
+        self._terminal = terminal
+        self._port = port
+        self._client = KubeClient.connect(kubeconfig=plane.kubeconfig)
+        self._applier = Applier(plane, NAMESPACE, project, terminal.say, terminal.warn)
+        self._watches = project.watches()
+        self._watches_file = SavedFiles(lambda: filter(None, [project.watches_file]))
+        self._rules_file = SavedFiles(lambda: filter(None, [project.rules_file]))
+        self._ansible_files = SavedFiles(lambda: ansible_files(project, self._watches))
+        self._running = ExitStack()
+        # None after a restart has failed.
+        self._operator: LocalOperator | None = self._start_operator()
+        self.url = self._operator.url
+
+    def close(self) -> None:
+        self._running.close()
+
+    def poll(self) -> None:
+        try:
+            self._follow_files()
+        except (ManifestError, KubeError) as error:
+            self._terminal.warn(str(error))
+        self._plane.check()
+        if self._operator:
+            self._terminal.show(self._operator.log)
+            self._operator.process.check()
+
+    def _follow_files(self) -> None:
+        project, say = self._project, self._terminal.say
+        if self._rules_file.poll() and self._node:
+            self._node.follow_rules(project.node_rules())
+            say(f"{project.rules_file}: the simulated node follows the new rules")
+        applied = self._applier.poll()
+        saved = self._ansible_files.poll()
+        if saved:
+            say(f"Saved: {', '.join(os.path.relpath(path) for path in saved[:5])}{', …' * (len(saved) > 5)}")
+            for sentence in rerun_watched_objects(self._client, project, self._watches):
+                say(sentence)
+        if saved or any(each.body["kind"] == project.domain.governors.name for each in applied):
+            for sentence in retry_failing_subjects(self._client, project):
+                say(sentence)
+        # A watches file that was refused for naming a missing role is good once that role is saved.
+        if self._watches_file.poll() or (saved and project.watches() != self._watches):
+            self._restart_operator()
+
+    def _restart_operator(self) -> None:
+        """A broken watches file raises before the operator is touched."""
+        self._watches = self._project.watches()
+        self._ansible_files = SavedFiles(lambda: ansible_files(self._project, self._watches))
+        self._terminal.say(f"{self._project.watches_file}: starting the operator again with it")
+        self._running.close()
+        self._operator = None
+        try:
+            self._operator = self._start_operator()
+        except LocalError as error:
+            self._terminal.warn(f"{error}\nSave {self._project.watches_file} to try again.")
+
+    def _start_operator(self) -> LocalOperator:
+        project, state = self._project, self._plane.directory
+        defaults = project.manager_variables(NAMESPACE) | {
+            "ANARCHY_HISTORY_URL": f"sqlite:///{quote(str(state / HISTORY))}/history.db",
+            "WATCHES_ARTIFACTS_DIR": str(state / "artifacts"),
+        }
+        settings = {name: value for name, value in defaults.items() if name not in os.environ}
+        if project.watches_file:
+            settings["WATCHES_FILE"] = str(project.watches_file.absolute())
+        starting = local_operator(self._plane, self._port, settings=settings, cwd=project.home)
+        return self._running.enter_context(starting)
 
 
 def _instructions(plane: ControlPlane, url: str) -> str:

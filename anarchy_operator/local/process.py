@@ -39,6 +39,9 @@ class Process:
             )
         self.pid = self._child.pid
 
+    def exit_code(self) -> int | None:
+        return self._child.poll()
+
     def check(self) -> None:
         """Raise, with the end of the log, if the process has ended."""
         if self._child.poll() is not None:

@@ -1,8 +1,9 @@
-"""`anarchy serve` as a child process, on loopback, against a local control plane."""
+"""The operator as a child process, on loopback, against a local control plane."""
 
 import os
 import sys
-from collections.abc import Iterator, Mapping
+import sysconfig
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,58 +11,95 @@ from pathlib import Path
 import requests
 
 import anarchy_operator
+from anarchy_operator.local import LocalError
 from anarchy_operator.local.control_plane import ControlPlane, direct_session
+from anarchy_operator.local.operator_log import OperatorLog
 from anarchy_operator.local.process import Process
 
 NAMESPACE = "anarchy"
 # With any of these, the operator or a play would reach the user's real cluster instead.
 _OTHER_CLUSTERS = ("K8S_AUTH_", "KUBERNETES_SERVICE_", "HELM_KUBE")
+# The first start of a project with watches installs their Ansible.
+_START_SECONDS = 600
 
 
 @dataclass(frozen=True)
 class LocalOperator:
     url: str
     process: Process
+    log: OperatorLog
+
+
+def anarchy_command() -> list[str | Path]:
+    # By path, because `-m` would prefer an `api` or a `runner.py` in the user's directory to ours.
+    return [sys.executable, Path(anarchy_operator.__file__).parents[1] / "anarchy.py"]
 
 
 @contextmanager
 def local_operator(
-    plane: ControlPlane, port: int, *, settings: Mapping[str, str] | None = None, cwd: Path | None = None
+    plane: ControlPlane,
+    port: int,
+    *,
+    settings: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
+    arguments: Sequence[str] = ("serve",),
 ) -> Iterator[LocalOperator]:
-    """Run the operator as the administrator in `NAMESPACE`, which becomes the kubeconfig's default.
+    """Run the operator as the administrator in `NAMESPACE`, unless `settings` say otherwise.
 
     Plays find the `roles/` and `collections/` of `cwd`.
     """
-    plane.create_namespace(NAMESPACE)
-    plane.write_kubeconfig(plane.kubeconfig, namespace=NAMESPACE)
     url = f"http://127.0.0.1:{port}"
-    # By path, because `-m` would prefer an `api` or a `runner.py` in the user's directory to ours.
-    entry_point = Path(anarchy_operator.__file__).parents[1] / "anarchy.py"
     environment = operator_environment(plane, port) | dict(settings or {})
-    process = Process("operator", [sys.executable, entry_point, "serve"], plane.directory, environment, cwd)
+    process = Process("operator", [*anarchy_command(), *arguments], plane.directory, environment, cwd)
     try:
-        process.wait_until(lambda: is_ready(url))
-        yield LocalOperator(url, process)
+        _wait_until_ready(process, url)
+        yield LocalOperator(url, process, OperatorLog(process.log))
     finally:
         process.stop(grace=20)
 
 
-def operator_environment(plane: ControlPlane, port: int) -> dict[str, str]:
+def _wait_until_ready(process: Process, url: str) -> None:
+    try:
+        process.wait_until(lambda: is_ready(url), _START_SECONDS)
+    except LocalError as error:
+        problems = dict.fromkeys(
+            line.text for line in OperatorLog(process.log).new_lines() if line.is_problem
+        )
+        if not problems:
+            raise
+        raise LocalError("\n".join(["The operator did not start:", *list(problems)[-15:]])) from error
+
+
+def make_namespace_default(plane: ControlPlane) -> None:
+    plane.create_namespace(NAMESPACE)
+    plane.write_kubeconfig(plane.kubeconfig, namespace=NAMESPACE)
+
+
+def client_environment(plane: ControlPlane, kubeconfig: Path) -> dict[str, str]:
+    """Our environment, in which every client leads to this control plane, and finds kubectl and `anarchy`."""
     inherited = {key: value for key, value in os.environ.items() if not key.startswith(_OTHER_CLUSTERS)}
     no_proxy = ",".join(filter(None, ["127.0.0.1", inherited.get("no_proxy"), inherited.get("NO_PROXY")]))
+    programs = [inherited.get("PATH", os.defpath), str(plane.kubectl.parent), sysconfig.get_path("scripts")]
+    return inherited | {
+        "KUBECONFIG": str(kubeconfig),
+        "PATH": os.pathsep.join(programs),
+        "NO_PROXY": no_proxy,
+        "no_proxy": no_proxy,
+    }
+
+
+def operator_environment(plane: ControlPlane, port: int) -> dict[str, str]:
     return {
         "ANARCHY_CACHE_DIR": str(plane.directory / "cache"),
         "DRAIN_TIMEOUT": "2s",
-        **inherited,
+        "RUNNER_LOG_EVENTS": "tasks",
+        **client_environment(plane, plane.kubeconfig),
         "ANARCHY_API_BIND": f"127.0.0.1:{port}",
         "ANARCHY_RUNNING_ALL_IN_ONE": "true",
         "CALLBACK_BASE_URL": f"http://127.0.0.1:{port}",
-        "KUBECONFIG": str(plane.kubeconfig),
+        "LOG_FORMAT": "json",
         "OPERATOR_NAMESPACE": NAMESPACE,
-        "PATH": os.pathsep.join([inherited.get("PATH", os.defpath), str(plane.kubectl.parent)]),
         "PYTHONUNBUFFERED": "1",
-        "NO_PROXY": no_proxy,
-        "no_proxy": no_proxy,
     }
 
 

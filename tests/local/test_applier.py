@@ -1,6 +1,7 @@
 import pytest
 
 from anarchy_operator.local.applier import Applier
+from anarchy_operator.local.project import Project
 
 SUBJECT = """\
 apiVersion: anarchy.gpte.redhat.com/v1
@@ -21,7 +22,9 @@ class Watched:
         self._plane = control_plane
         self._subjects = f"/apis/anarchy.gpte.redhat.com/v1/namespaces/{namespace}/anarchysubjects"
         self._directory = directory
-        self.applier = Applier(control_plane, namespace, [directory], self.said.append, self.warned.append)
+        self.applier = Applier(
+            control_plane, namespace, Project.of([directory]), self.said.append, self.warned.append
+        )
 
     def save(self, name, text):
         (self._directory / name).write_text(text)

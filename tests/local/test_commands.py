@@ -14,6 +14,7 @@ from rich.console import Console
 from anarchy_operator.local import LocalError
 from anarchy_operator.local.demo import Tour
 from anarchy_operator.local.process import free_port
+from anarchy_operator.local.scaffold import Api, write_project
 from anarchy_operator.local.serving import operator_environment
 from tests.support.cluster import REPOSITORY
 from tests.support.waiting import wait_for
@@ -44,6 +45,13 @@ class Dev:
     def _instructions(self):
         assert self.process.poll() is None, self._output.read_text()
         return re.search(r"export KUBECONFIG=(\S+)\n +(\S+) get", self._output.read_text())
+
+    @property
+    def output(self):
+        return self._output.read_text()
+
+    def wait_until_shown(self, text, times=1):
+        wait_for(lambda: self.output.count(text) >= times, f"dev to show {text!r}", 120)
 
     def greetings(self):
         command = [self._kubectl, "get", "anarchysubjects", "-o=jsonpath={.items[*].status.greeting}"]
@@ -92,8 +100,34 @@ def test_dev_follows_its_files_and_keeps_its_state_until_reset(tmp_path):
         wait_for(lambda: first.greetings() == "hello", "the create handler")
         manifest.write_text(PROJECT.replace("hello", "goodbye"), encoding="utf-8-sig", newline="\r\n")
         wait_for(lambda: first.greetings() == "goodbye", "the update handler")
+        assert "Task changed: anarchy_subject_update" in first.output
+        assert "Elected leader" not in first.output
     with dev(tmp_path) as second:
         assert second.greetings() == "goodbye"
+
+
+def test_dev_plays_a_project_again_when_a_role_or_its_watches_are_saved(tmp_path, monkeypatch):
+    monkeypatch.setenv("WATCHES_ANSIBLE", "own")
+    folder = tmp_path / "project"
+    write_project(folder, "watches", Api("example.com", "v1", "Thing", "things"))
+    tasks, watches = folder / "roles/thing/tasks/main.yml", folder / "watches.yaml"
+    tasks.write_text("- fail: {msg: not yet}")
+    (folder / "config/governor.yaml").write_text(PROJECT.replace("role: greet", "role: thing"))
+
+    with dev(tmp_path, "project") as running:
+        running.wait_until_shown("Play failed", times=2)
+        assert "RunFailed" not in running.output
+        assert "Gathering Facts" not in running.output  # As its Deployment asks.
+        tasks.write_text("- debug: {msg: 'I am {{ who | default(\"mended\") }}'}")
+        running.wait_until_shown("I am mended", times=2)
+        assert "Thing sample is reconciled again" in running.output
+        assert re.search(r"Run world-\S+ is (being )?tried again", running.output)
+
+        valid = watches.read_text()
+        watches.write_text(valid.replace("role: thing", "role: thong"))
+        running.wait_until_shown("there is no role 'thong'")
+        watches.write_text(valid + "  vars: {who: restarted}\n")
+        running.wait_until_shown("I am restarted")
 
 
 def test_the_demo_shows_each_step_and_cleans_up(tmp_path_factory):

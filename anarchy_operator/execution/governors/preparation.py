@@ -17,7 +17,7 @@ from anarchy_operator.execution.player import (
     write_local_inventory,
 )
 from anarchy_operator.execution.plugins.exchange import Context
-from anarchy_operator.execution.recorder import Recorder
+from anarchy_operator.execution.recorder import LogEvents, Recorder
 from anarchy_operator.execution.requirements import Requirements
 from anarchy_operator.execution.settings import Identity
 from anarchy_operator.execution.untrusted import variables_file
@@ -29,7 +29,16 @@ _SECTIONS = {"preTasks": "pre_tasks", "roles": "roles", "tasks": "tasks", "postT
 
 
 class GovernorPlays:
-    def __init__(self, environments: Environments, *, identity: Identity, domain: str, source: Path) -> None:
+    def __init__(
+        self,
+        environments: Environments,
+        *,
+        identity: Identity,
+        domain: str,
+        source: Path,
+        log_events: LogEvents = "slow",
+    ) -> None:
+        self._log_events = log_events
         self._environments = environments
         self._identity = identity
         self._domain = domain
@@ -68,7 +77,9 @@ class GovernorPlays:
                 result.update(cast(Result, exchange.directives()))
 
         run = assignment["run"]["metadata"]["name"]
-        yield PreparedPlay(play, Recorder(run, output, log_events="slow", keeps_results=True), add_directives)
+        yield PreparedPlay(
+            play, Recorder(run, output, log_events=self._log_events, keeps_results=True), add_directives
+        )
 
     def _write_project(self, assignment: Assignment, attempt: Attempt, folder: Path) -> None:
         for name in ("project", "inventory", "inventory/group_vars", "output"):

@@ -1,0 +1,1 @@
+../../../openshift/base/deployment.yaml

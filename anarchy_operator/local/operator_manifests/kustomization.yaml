@@ -1,0 +1,1 @@
+../../../openshift/base/kustomization.yaml

@@ -1,0 +1,1 @@
+../../../openshift/base/rbac.yaml

@@ -1,0 +1,1 @@
+../../../openshift/base/service.yaml

@@ -1,0 +1,51 @@
+apiVersion: anarchy.gpte.redhat.com/v1
+kind: AnarchyGovernor
+metadata:
+  name: __SINGULAR__
+spec:
+  # What users write, in any namespace. The keys of its spec are the plays' variables.
+  api:
+    group: __GROUP__
+    version: __VERSION__
+    kind: __KIND__
+    plural: __PLURAL__
+    schema:
+      type: object
+      required: [message]
+      properties:
+        message: {type: string, description: The page to serve.}
+        replicas: {type: integer, minimum: 0, default: 1, description: How many pods serve it.}
+    status: [deployment]
+
+  markUnsafe: true
+  vars:
+    app_name: "{{ anarchy_object_name }}"
+    app_namespace: "{{ anarchy_object_namespace }}"
+
+  # Event handlers only decide. The actions do the work, one at a time for each __KIND__.
+  subjectEventHandlers:
+    create: &deploy
+      tasks:
+        - name: Schedule the deployment
+          anarchy_schedule_action: {action: deploy}
+    update: *deploy
+    delete:
+      tasks:
+        - name: Schedule the removal
+          anarchy_schedule_action: {action: destroy}
+
+  actions:
+    deploy:
+      description: Create or update the page and its server.
+      roles:
+        - role: __SINGULAR__
+      tasks:
+        - name: Tell the user where it runs
+          anarchy_subject_update:
+            status:
+              deployment: "{{ app_name }}"
+    destroy:
+      description: Remove both. The __KIND__ goes when this has succeeded.
+      roles:
+        - role: __SINGULAR__
+          vars: {app_state: absent}

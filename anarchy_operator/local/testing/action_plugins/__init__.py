@@ -1,0 +1,1 @@
+"""The modules that test playbooks get. `steps.py` does their work."""

@@ -1,0 +1,99 @@
+"""`make test-scaffolds`: what `anarchy init` writes, used from an installed package outside this checkout.
+
+Each command starts a control plane of its own, so the file's name keeps it out of `make test`.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+from xml.etree import ElementTree
+
+import psutil
+import pytest
+
+from anarchy_operator.local.binaries import find_binaries
+from tests.shipping.source import copy_source
+
+pytestmark = pytest.mark.timeout(1200)
+
+
+@pytest.fixture(scope="module")
+def programs(tmp_path_factory):
+    """The bin/ of an environment that has our wheel, and borrows the dependencies of this one."""
+    directory = tmp_path_factory.mktemp("installed")
+    source, uv = copy_source(directory / "source"), shutil.which("uv", path=f"{sys.prefix}/bin")
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", directory / "venv"], check=True)
+    install = [uv, "pip", "install", "--quiet", "--no-deps", "--compile-bytecode", source]
+    subprocess.run([*install, "--python", directory / "venv/bin/python"], check=True)
+    shutil.rmtree(source)
+    (packages,) = directory.glob("venv/lib/*/site-packages")
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    return directory / "venv/bin"
+
+
+@pytest.fixture
+def shell(programs, tmp_path, tmp_path_factory):
+    """Runs a line in the folder `project`, and checks that it leaves no process and no file behind."""
+    scratch, project = tmp_path_factory.mktemp("t"), tmp_path / "project"
+    project.mkdir()
+    path = os.pathsep.join(map(str, [programs, find_binaries().kubectl.parent, os.environ["PATH"]]))
+
+    def run(line, **variables):
+        environment = os.environ | {"PATH": path, "TMPDIR": str(scratch), **variables}
+        command = ["bash", "-eo", "pipefail", "-c", line]
+        done = subprocess.run(command, cwd=project, env=environment, capture_output=True, text=True)
+        print(f"$ {line}\n{done.stdout}{done.stderr}")
+        processes = [each.info for each in psutil.process_iter(["environ", "cmdline"])]
+        assert [
+            each["cmdline"] for each in processes if str(scratch) in (each["environ"] or {}).get("TMPDIR", "")
+        ] == []
+        assert [each.name for each in scratch.glob("anarchy-test-*")] == []
+        return done
+
+    run.project = project
+    return run
+
+
+@pytest.mark.parametrize("flags", ["", "--watches --group=shop.example.org --kind=Pantry"])
+def test_a_new_project_passes_lint_and_its_test_and_deploys(shell, flags, control_plane):
+    assert shell(f"anarchy init . {flags} && anarchy lint --strict .").returncode == 0
+    tested = shell("anarchy test")
+    assert tested.returncode == 0
+    assert "1 passed, 0 failed" in tested.stdout
+
+    deployment = re.findall(r"```sh\n(.*?)```", (shell.project / "README.md").read_text(), re.DOTALL)[-1]
+    without_podman = re.sub(r"(?m)^podman .*", "", deployment)
+    assert shell(without_podman, KUBECONFIG=str(control_plane.kubeconfig)).returncode == 0
+    name = "pantry-operator" if flags else "webapp-operator"
+    found = control_plane.run_kubectl("-n", name, "get", "deployments", "-o=jsonpath={..image}")
+    assert found == f"registry.example.com/you/{name}:0.1"
+
+
+@pytest.mark.parametrize("flags", ["", "--watches"])
+def test_a_missing_permission_fails_its_test_with_why_and_the_play(shell, flags):
+    shell(f"anarchy init . {flags}")
+    role = shell.project / "config/rbac/role.yaml"
+    role.write_text(role.read_text().replace("[deployments]", "[daemonsets]"))
+    (shell.project / "tests/not_chosen.yml").write_text("- {hosts: localhost, tasks: [fail: {}]}")
+    look = "{command: kubectl get webapps -A -oname, register: found, failed_when: found.stdout != ''}"
+    (shell.project / "tests/sees_no_other.yml").write_text(f"- {{hosts: localhost, tasks: [{look}]}}")
+
+    done = shell("anarchy test -k life -k sees --junit out/junit.xml")
+
+    assert done.returncode == 1
+    assert "1 passed, 1 failed" in done.stdout
+    _, why, play = re.split(r"\$ anarchy (?:why|logs) ", done.stdout)
+    assert "forbidden" in why
+    assert "TASK [webapp : " in play
+    (failure,) = ElementTree.parse(shell.project / "out/junit.xml").iter("failure")
+    assert "WebApp sample keeps failing" in failure.get("message")
+
+
+def test_dev_runs_a_command_against_the_project_and_exits_with_its_code(shell):
+    shell("anarchy init .")
+    script = "kubectl wait webapp/sample --for=condition=Ready --timeout=200s && exit 7"
+    done = shell(f"anarchy dev . -- sh -c '{script}'")
+    assert (done.returncode, done.stdout) == (7, "webapp.example.com/sample condition met\n")
