@@ -127,6 +127,19 @@ def test_a_real_play_sees_its_own_writes_and_repairs_drift(site):
     site.wait(made, lambda found: found["metadata"]["uid"] != made["metadata"]["uid"])
 
 
+def test_an_async_task_outlives_its_play_and_still_reaches_kubernetes(site, tmp_path):
+    tasks = f"""
+    - shell: until [ -e {tmp_path}/go ]; do sleep 0.1; done; kubectl -n NAMESPACE create configmap NAME
+      async: 120
+      poll: 0
+    """
+    owner = site.succeeded(site.create("Plain", tasks=tasks))
+    (tmp_path / "go").touch()
+    wait_for(lambda: site.space.get(CONFIG_MAP, owner), "the async task's ConfigMap")
+    counted = {(sample.name, sample.labels.get("route")) for sample in site.samples() if sample.value}
+    assert {("anarchy_engine_plays_total", "warm"), ("anarchy_engine_tasks_total", "payload")} <= counted
+
+
 def test_kubectl_creates_and_waits_through_the_proxy(site):
     tasks = """
     - command: kubectl -n NAMESPACE create configmap NAME

@@ -50,8 +50,10 @@ class WarmLauncher(Launcher):
         with self._variables.recording():
             from anarchy_operator.execution.engines.warm.internals import caching, controller, installation
 
-            self._ansible = controller.Controller(folder / "start" / "rehearsal")
-            installation.install(self._changes_imports, self._notice_new_packages)
+            self._ansible = controller.Controller(
+                folder / "start" / "rehearsal",
+                lambda: installation.install(self._changes_imports, self._notice_new_packages),
+            )
         self._store = Store(folder.parent / "compiled", caching.environment_name())
         if relative := self._ansible.settings_under(folder):
             sys.exit(f"these settings depend on the working folder: {', '.join(relative)}")

@@ -28,10 +28,12 @@ _PLUGIN_CODE = re.compile(
 )
 _MOST_NAMES = 10_000
 _K8S = "ansible_collections.kubernetes.core.plugins"
+K8S_LOOKUP = f"{_K8S}.lookup.k8s"
 # Slow imports, by a word that shows that a project needs them.
 _NEEDED_FOR = {
     r"\bk8s(_\w+)?\b": (
         *(f"{_K8S}.action.k8s_info", f"{_K8S}.module_utils.k8s.runner", f"{_K8S}.module_utils.ansiblemodule"),
+        K8S_LOOKUP,
         *("kubernetes.dynamic", "kubernetes.config", "kubernetes.client.api_client"),
     ),
     r"\bk8s_exec\b": ("kubernetes.client.api.core_v1_api", "kubernetes.stream"),

@@ -7,6 +7,7 @@ starts another.
 import mmap
 import os
 import signal
+import tempfile
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 
@@ -21,26 +22,29 @@ class _ResidentProcess:
 
     def __init__(self, call: ModuleCall) -> None:
         self._surroundings = _surroundings(call)
-        self._outputs = [os.memfd_create(name) for name in ("stdout", "stderr")]
-        # Shared with tasks that fork later. It stays set if one of them is interrupted in mid-call.
-        self._busy = mmap.mmap(-1, 1)
+        self._outputs = [_unnamed_file(), _unnamed_file()]
+        # Shared with tasks that fork later. It is set during a call, and stays so if that is interrupted.
+        self._spent = mmap.mmap(-1, 1)
         self._parent = os.getpid()
         self._connection, theirs = Pipe()
         with theirs:
             self._pid = processes.fork(lambda: self._serve(call, theirs))
 
     def suits(self, call: ModuleCall) -> bool:
-        return not self._busy[0] and not self._connection.poll() and self._surroundings == _surroundings(call)
+        return (
+            not self._spent[0] and not self._connection.poll() and self._surroundings == _surroundings(call)
+        )
 
     def run(self, call: ModuleCall) -> Finished | None:
-        self._busy[0] = 1
+        self._spent[0] = 1
         try:
             self._connection.send(call)
             code = self._connection.recv()
-            self._busy[0] = code is None
         except (EOFError, ConnectionError):
             code = self._wait()
         stdout, stderr = map(_take_contents, self._outputs)
+        # A deprecation may have come from an import, and only a new process would report that again.
+        self._spent[0] = code is None or b'"deprecations"' in stdout
         return None if code is None else (code, stdout, stderr)
 
     def stop(self) -> None:
@@ -96,6 +100,11 @@ def _run(call: ModuleCall) -> int | None:
 
 def _surroundings(call: ModuleCall) -> object:
     return os.environ._data.copy(), call.variables, call.directory  # type: ignore[attr-defined]
+
+
+def _unnamed_file() -> int:
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
 
 
 def _take_contents(output: int) -> bytes:

@@ -19,6 +19,7 @@ from ansible.plugins import loader as loaders
 from ansible.utils.collection_loader import AnsibleCollectionConfig
 from ansible.utils.display import Display
 
+from anarchy_operator.execution.engines.warm.internals import plugin_search
 from anarchy_operator.execution.engines.warm.internals.expectations import expect
 from anarchy_operator.execution.engines.warm.internals.rehearsal import rehearse
 
@@ -34,7 +35,8 @@ _LOADERS = {loader.package: loader for _, loader in loaders.get_all_plugin_loade
 
 
 class Controller:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, install: Callable[[], None]) -> None:
+        """`install` makes the engine's changes to Ansible, in time for them to be rehearsed too."""
         self._imported_by_any_start = set(sys.modules)
         unreported = set(constants.config.WARNINGS), list(constants.config.DEPRECATED)
         expect(ansible.cli, "init_plugin_loader")
@@ -47,6 +49,7 @@ class Controller:
         for loader in (loaders.module_loader, loaders.action_loader, loaders.lookup_loader):
             loader.find_plugin("absent_so_that_every_folder_is_listed")
         self._preload_callbacks()
+        install()
         with suppress(Exception):  # Settings can rule out parts of it, such as an inventory plugin.
             rehearse(folder)
         for loader in (loaders.filter_loader, loaders.test_loader):
@@ -179,6 +182,7 @@ class Controller:
                 for namespace in folder.glob("collections/ansible_collections/*"):
                     prefix = f"ansible_collections.{namespace.name}."
                     _unload(n for n in sys.modules if f"{n}.".startswith(prefix) and not _is_core(n))
+                    plugin_search.forget()
             set_playbook_paths(paths)
 
         loaders.PluginLoader.add_directory = add_plugins

@@ -15,9 +15,10 @@ from ansible.plugins import AnsibleJinja2Plugin
 from ansible.plugins import loader as loaders
 
 from anarchy_operator.execution.engines.host.processes import set_environment
-from anarchy_operator.execution.engines.warm import kubernetes_client, safe
+from anarchy_operator.execution.engines.warm import safe
 from anarchy_operator.execution.engines.warm.internals import tasks
 from anarchy_operator.execution.engines.warm.internals.expectations import expect
+from anarchy_operator.execution.engines.warm.learning import K8S_LOOKUP
 
 # Modules get a process of their own anyway, and filters and tests are guarded when they are called.
 _UNGUARDED = ("modules", "module_utils", "doc_fragments", "filter", "test")
@@ -41,8 +42,9 @@ def _guard_plugins() -> None:
             tasks.proceed()
             if not safe.is_safe_plugin(kind, found.plugin_resolved_path):
                 tasks.fork(f"the {kind} plugin {Path(found.plugin_resolved_path).stem}")
-            elif found.plugin_resolved_path.endswith("/lookup/k8s.py"):
-                kubernetes_client.load()
+            elif found.plugin_resolved_path.endswith("/lookup/k8s.py") and K8S_LOOKUP not in sys.modules:
+                # The host imports it for later plays, unless that would cost them a deprecation notice.
+                tasks.fork("the host has not imported the k8s lookup")
         return found
 
     loaders.PluginLoader.find_plugin_with_context = find_and_guard

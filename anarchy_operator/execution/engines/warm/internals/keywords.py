@@ -1,4 +1,4 @@
-"""Faster ways to read, set and copy the keywords of tasks and blocks, as a play does very often."""
+"""Faster ways to read, set, copy and finalize the keywords of tasks and blocks."""
 
 import copy
 from functools import cache
@@ -7,12 +7,15 @@ from typing import Any
 from ansible.playbook.attribute import Attribute, FieldAttribute
 from ansible.playbook.base import FieldAttributeBase
 from ansible.playbook.block import Block
+from ansible.playbook.role_include import IncludeRole
 from ansible.playbook.task import Task
 from ansible.utils.sentinel import Sentinel
 
-from anarchy_operator.execution.engines.warm.internals.expectations import as_tested
+from anarchy_operator.execution.engines.warm.internals.expectations import SINCE_2_19, as_tested
 
 _IMMUTABLE = (type(None), bool, int, float, str, type)
+_TYPES = {"bool": bool, "int": int, "list": list, "string": str}
+_finalize_each = FieldAttributeBase.post_validate
 _INHERITING = (Task, Block)
 _get, _inherit, _copy = Attribute.__get__, FieldAttribute.__get__, FieldAttributeBase.copy
 
@@ -22,6 +25,11 @@ def install() -> None:
     if as_tested("3493292e 170f5dc7", _get, Attribute.__set__, _inherit, _copy, *inheritance):
         Attribute.__get__, Attribute.__set__, FieldAttribute.__get__ = _read, _write, _read_or_inherit
         FieldAttributeBase.copy = _copy_keywords
+    validation = ("post_validate", "post_validate_attribute", "_get_validated_value")
+    if SINCE_2_19 and as_tested(
+        "c44a5cdf 0f78e33f", *(getattr(FieldAttributeBase, name, None) for name in validation)
+    ):
+        FieldAttributeBase.post_validate = _finalize
 
 
 @cache
@@ -96,3 +104,35 @@ def _copy_keywords(obj: Any) -> Any:
         if name in fields:
             copied[name] = fields[name]
     return duplicate
+
+
+@cache
+def _keywords_to_finalize(kind: type[Any]) -> list[tuple[str, bool, type | None]]:
+    """For each: its name, whether None is left alone, and the type of a value that may need nothing done."""
+    found = []
+    for name, keyword in kind.fattributes.items():
+        is_checked = keyword.static or keyword.required
+        if is_checked or keyword.always_post_validate or kind._post_validate_object:
+            is_special = is_checked or hasattr(kind, f"_post_validate_{name}")
+            found.append((name, not is_checked, None if is_special else _TYPES.get(keyword.isa)))
+    return found
+
+
+def _finalize(obj: Any, templar: Any) -> None:
+    """Most keywords are unset or hold their default, and need neither templating nor conversion."""
+    if isinstance(obj, IncludeRole):
+        _finalize_each(obj, templar)
+        return
+    for name, may_be_none, plain in _keywords_to_finalize(type(obj)):
+        value = getattr(obj, name)
+        if value is None and may_be_none:
+            continue
+        if (
+            type(value) is not plain
+            or (plain is list and value)
+            or (plain is str and not value.isidentifier())
+        ):
+            value = obj.post_validate_attribute(name, templar=templar)
+        if value is not Sentinel:
+            setattr(obj, name, value)
+    obj._finalized = True
