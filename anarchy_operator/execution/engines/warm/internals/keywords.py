@@ -107,7 +107,7 @@ def _copy_keywords(obj: Any) -> Any:
 
 
 @cache
-def _keywords_to_finalize(kind: type[Any]) -> list[tuple[str, bool, type | None]]:
+def _keywords_to_finalize(kind: type[Any]) -> list[tuple[str, bool, Any]]:
     """For each: its name, whether None is left alone, and the type of a value that may need nothing done."""
     found = []
     for name, keyword in kind.fattributes.items():
@@ -123,16 +123,20 @@ def _finalize(obj: Any, templar: Any) -> None:
     if isinstance(obj, IncludeRole):
         _finalize_each(obj, templar)
         return
-    for name, may_be_none, plain in _keywords_to_finalize(type(obj)):
+    for name, may_be_none, plain in _keywords_to_finalize(obj.__class__):
         value = getattr(obj, name)
         if value is None and may_be_none:
             continue
         if (
             type(value) is not plain
             or (plain is list and value)
-            or (plain is str and not value.isidentifier())
+            or (plain is str and _may_be_a_template(value))
         ):
             value = obj.post_validate_attribute(name, templar=templar)
         if value is not Sentinel:
             setattr(obj, name, value)
     obj._finalized = True
+
+
+def _may_be_a_template(text: Any) -> bool:
+    return "{" in text or text.startswith("#jinja2:")
