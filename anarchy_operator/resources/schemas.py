@@ -3,15 +3,21 @@
 `jsonschema` is imported when it is needed, so that an operator without schemas does not pay for it.
 """
 
+import json
 import re
 from collections.abc import Iterator
-from copy import deepcopy
+from functools import lru_cache
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from anarchy_operator.resources.depth import is_deeper_than
 from anarchy_operator.resources.kinds import Json
+from anarchy_operator.resources.names import compact_json
 from anarchy_operator.resources.validation import Problem
 from anarchy_operator.resources.view import as_mapping
+
+if TYPE_CHECKING:
+    from jsonschema import Draft4Validator
 
 Path = tuple[str | int, ...]
 
@@ -22,6 +28,8 @@ _KEYWORDS = {
     *("properties", "additionalProperties", "required", "minProperties", "maxProperties"),
     *("allOf", "anyOf", "oneOf", "not"),
 }
+# Checking takes several stack frames for each level.
+_DEEPEST_SCHEMA = 100
 _MOST_MISFITS = 5
 _LONGEST_MESSAGE = 160
 
@@ -29,25 +37,42 @@ _LONGEST_MESSAGE = 160
 def problems_in_schemas(governor_spec: Json) -> list[Problem]:
     schema = as_mapping(as_mapping(governor_spec.get("api")).get("schema"))
     in_api = _schema_problems(schema, ("spec", "api", "schema"), allows_cel=True) if schema else []
-    return in_api + _problems_in_vars_schema(governor_spec)
+    schema = as_mapping(governor_spec.get("varsSchema"))
+    return in_api + (_compiled(compact_json(schema))[0] if schema else [])
 
 
 def vars_problems(governor_spec: Json, variables: Json) -> list[Problem]:
-    """Nothing fits a schema that cannot be read, since it may have been meant to keep these vars out."""
-    if broken := _problems_in_vars_schema(governor_spec):
+    """The first few. Nothing fits a schema that cannot be read, which may have been meant to keep it out."""
+    if not (schema := as_mapping(governor_spec.get("varsSchema"))):
+        return []
+    broken, validator = _compiled(compact_json(schema))
+    if not validator:
         return [Problem((), f"the governor's {problem}") for problem in broken]
-    schema = as_mapping(governor_spec.get("varsSchema"))
-    return misfits(schema, variables, ("spec", "vars")) if schema else []
+    errors = islice(validator.iter_errors(variables), _MOST_MISFITS)
+    return [Problem(("spec", "vars", *error.absolute_path), _shortened(error.message)) for error in errors]
 
 
-def _problems_in_vars_schema(governor_spec: Json) -> list[Problem]:
-    schema = as_mapping(governor_spec.get("varsSchema"))
-    return _schema_problems(schema, ("spec", "varsSchema"), allows_cel=False) if schema else []
+@lru_cache(maxsize=64)
+def _compiled(vars_schema: str) -> tuple[list[Problem], "Draft4Validator | None"]:
+    """Its problems, or else its validator. Checking a schema costs far more than using it."""
+    from jsonschema import Draft4Validator
+
+    schema = json.loads(vars_schema)
+    if problems := _schema_problems(schema, ("spec", "varsSchema"), allows_cel=False):
+        return problems, None
+    for _, part in _parts(schema, ()):
+        if part.get("x-kubernetes-int-or-string"):
+            part["type"] = ["integer", "string"]
+        if part.get("nullable") and (types := part.get("type")):
+            part["type"] = [*(types if isinstance(types, list) else [types]), "null"]
+    return [], Draft4Validator(schema, format_checker=Draft4Validator.FORMAT_CHECKER)
 
 
 def _schema_problems(schema: Json, root: Path, *, allows_cel: bool) -> list[Problem]:
     from jsonschema import Draft4Validator
 
+    if is_deeper_than(schema, _DEEPEST_SCHEMA):
+        return [Problem(root, f"it is nested more than {_DEEPEST_SCHEMA} levels deep")]
     problems = []
     for path, part in _parts(schema, root):
         for key in part:
@@ -63,15 +88,6 @@ def _schema_problems(schema: Json, root: Path, *, allows_cel: bool) -> list[Prob
     return problems
 
 
-def misfits(schema: Json, values: Json, root: Path) -> list[Problem]:
-    """The first few places at which the values do not fit. The schema must have no problems."""
-    from jsonschema import Draft4Validator
-
-    validator = Draft4Validator(_as_json_schema(schema), format_checker=Draft4Validator.FORMAT_CHECKER)
-    errors = islice(validator.iter_errors(values), _MOST_MISFITS)
-    return [Problem((*root, *error.absolute_path), _shortened(error.message)) for error in errors]
-
-
 def _parts(schema: object, path: Path) -> Iterator[tuple[Path, Json]]:
     """The schema and each schema within it."""
     if not isinstance(schema, dict):
@@ -84,16 +100,6 @@ def _parts(schema: object, path: Path) -> Iterator[tuple[Path, Json]]:
         for place, each in enumerate(child) if isinstance(child, list) else ():
             yield from _parts(each, (*path, key, place))
         yield from _parts(child, (*path, key))
-
-
-def _as_json_schema(schema: Json) -> Json:
-    schema = deepcopy(schema)
-    for _, part in _parts(schema, ()):
-        if part.get("x-kubernetes-int-or-string"):
-            part["type"] = ["integer", "string"]
-        if part.get("nullable") and (types := part.get("type")):
-            part["type"] = [*(types if isinstance(types, list) else [types]), "null"]
-    return schema
 
 
 def _fault_in_pattern(pattern: Any) -> str | None:

@@ -115,6 +115,8 @@ def test_run_exits_by_how_the_action_finished(anarchy, space, subject):
     assert json.loads(result.stdout)["status"]["state"] == "failed"
     space.wait_reason(subject, "ActionFailed")
     assert "give-up, failed" in anarchy("why", subject, expect=3).stdout
+    anarchy("dismiss", subject)
+    space.wait_ready(subject)
 
 
 def test_run_sees_an_action_to_its_end_that_deletes_its_subject(anarchy, space):

@@ -102,6 +102,16 @@ def test_nothing_fits_a_broken_schema_and_its_fault_is_named(schema, place):
     assert place in str(vars_problems({"varsSchema": schema}, {})[0])
 
 
+@pytest.mark.parametrize(
+    ("depth", "fault"), [(98, "is not of type 'string'"), (300, "nested more than 100 levels")]
+)
+def test_a_deep_schema_works_or_says_that_it_is_too_deep(depth, fault):
+    schema, value = {"type": "string"}, 1
+    for _ in range(depth):
+        schema, value = {"additionalProperties": schema}, {"a": value}
+    assert fault in str(vars_problems({"varsSchema": schema}, value)[0])
+
+
 def test_crds_prints_what_the_governors_in_a_folder_need_or_names_the_fault(tmp_path):
     (tmp_path / "requirements.yml").write_text("collections: []")
     assert "No governor" in invoke("crds", tmp_path, expect=1).output
