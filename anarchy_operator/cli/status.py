@@ -25,6 +25,7 @@ from anarchy_operator.cli.operator_link import service_name
 from anarchy_operator.cli.overview import Overview, fitted
 from anarchy_operator.cli.watched import OWN_EVENTS, watch_events, watched_kinds
 from anarchy_operator.insight.explain import Standing
+from anarchy_operator.kube.access import may
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.errors import Forbidden, NotFound
 from anarchy_operator.resources.kinds import EVENT, LEASE, Json, Kind
@@ -80,9 +81,8 @@ def status(
             LEASE: {"name": service_name()},
         }
         informers = {kind: watches.add(kind, namespace, **narrowing.get(kind, {})) for kind in objects}
-        live_events: Callable[[], list[Json]] = list
-        with suppress(Forbidden):
-            live_events = watches.add(EVENT, namespace, fields=OWN_EVENTS).all if watched else list
+        has_events = watched and may(client, "watch", EVENT, namespace)
+        live_events = watches.add(EVENT, namespace, fields=OWN_EVENTS).all if has_events else events.copy
         frames = _frames(
             watches, lambda: overview({kind: each.all() for kind, each in informers.items()}, live_events())
         )
