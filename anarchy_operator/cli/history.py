@@ -220,7 +220,7 @@ def _entry_row(entry: Entry, now: datetime) -> list[str]:
     else:
         what = entry.title
     asked = f"{entry.trigger}, by {entry.requested_by}" if entry.requested_by else entry.trigger
-    message = one_line(f"{entry.message} [{asked}]" if entry.message and asked else entry.message or asked)
+    message = one_line(": ".join(filter(None, [asked, entry.message])))
     return [format_time(entry.start), took, what, entry.outcome, str(entry.failures), entry.name, message]
 
 
