@@ -8,7 +8,7 @@
     - in_shell: {word: hello}
     - name: each item starts afresh
       unruly: {how: "{{ item }}"}
-      loop: [pollute, pollute, print, warn, use_tmpdir, respawn]
+      loop: [pollute, pollute, print, warn, use_tmpdir, respawn, render]
     - name: fails in every way
       unruly: {how: "{{ item }}"}
       loop: [raise, exit, vanish, die, return]

@@ -4,7 +4,7 @@ It is kept in shared memory, because a task that has forked may still go on to a
 """
 
 import mmap
-from typing import Literal
+from typing import ClassVar, Literal
 
 Route = Literal["inline", "resident", "fork", "payload"]
 
@@ -14,13 +14,13 @@ _SIZE = 256
 
 class _Note:
     memory: mmap.mmap | None = None
-    task_id = ""
+    task_ids: ClassVar[set[str]] = set()
 
 
 def begin(task_id: str) -> None:
     """In the play's process, before each task."""
     _Note.memory = _Note.memory or mmap.mmap(-1, _SIZE)
-    _Note.task_id = task_id
+    _Note.task_ids.add(task_id)
     _write("inline", "")
 
 
@@ -32,7 +32,8 @@ def take(route: Route, reason: str = "") -> None:
 
 def of_task(task_id: str) -> tuple[str, str]:
     """The route and the reason for it."""
-    return current() if task_id == _Note.task_id else ("inline", "")
+    # A `meta` task has no worker, and never begins.
+    return current() if task_id in _Note.task_ids else ("inline", "")
 
 
 def _write(route: str, reason: str) -> None:

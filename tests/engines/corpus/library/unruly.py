@@ -40,6 +40,12 @@ def respawn_():
     module.exit_json(respawned=True)
 
 
+def render():
+    from jinja2 import Template
+
+    module.exit_json(rendered=Template("{{ [1, 2].pop() }}").render())
+
+
 def raise_():
     raise ValueError("on purpose")
 
@@ -50,6 +56,7 @@ def raise_():
     "warn": warn,
     "use_tmpdir": use_tmpdir,
     "respawn": respawn_,
+    "render": render,
     "raise": raise_,
     "exit": lambda: sys.exit("last words"),
     "vanish": lambda: os._exit(7),

@@ -94,7 +94,7 @@ def _cache_templates() -> None:
         environment: Any, source: Any, name: Any = None, filename: Any = None, *more: Any, **options: Any
     ) -> Any:
         build = functools.partial(compile_template, environment, source, name, filename, *more, **options)
-        if not isinstance(source, str) or more or options or not _Play.store:
+        if not isinstance(source, str) or more or options or not _is_cached(environment):
             latest[:] = [build()]
             return latest[0]
         if filename:
@@ -106,7 +106,7 @@ def _cache_templates() -> None:
             compile_expression(environment, source, undefined_to_none)
             return latest[0]
 
-        if not _Play.store:
+        if not _is_cached(environment):
             return compile_expression(environment, source, undefined_to_none)
         code = _compiled(environment, source, "expression", build)
         made = environment.template_class.from_code(environment, code, environment.make_globals(None), None)
@@ -120,6 +120,11 @@ def _cache_templates() -> None:
     jinja2.Environment.compile = template  # type: ignore[assignment,method-assign]
     jinja2.Environment.compile_expression = expression  # type: ignore[assignment,method-assign]
     loaders.Jinja2Loader._clear_caches = clear
+
+
+def _is_cached(environment: Any) -> bool:
+    """A plugin or a module may have a Jinja environment of its own, with settings that we know nothing of."""
+    return _Play.store is not None and type(environment).__module__.startswith("ansible.")
 
 
 def _compiled(environment: Any, source: str, kind: object, build: Callable[[], CodeType]) -> CodeType:

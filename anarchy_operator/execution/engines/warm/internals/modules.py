@@ -229,6 +229,7 @@ def _built(shebang: str) -> Any:
 
 def _become_a_module(arguments: bytes, own_utils: list[str], on_start: Callable[[], None]) -> None:
     """Undo what the controller has done to the code that it shares with modules."""
+    tasks.leave()
     basic._ANSIBLE_ARGS = arguments
 
     def start() -> Any:

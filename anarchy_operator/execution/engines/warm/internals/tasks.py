@@ -110,6 +110,11 @@ def proceed() -> None:
         raise _Abandoned
 
 
+def leave() -> None:
+    """In a module's process, which is a fork of a task but no part of it."""
+    _State.worker = Display()._final_q = None
+
+
 def always_fork(reason: str) -> None:
     _State.always_fork = reason
 
