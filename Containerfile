@@ -10,6 +10,9 @@ COPY --chown=1001:0 . /tmp/src
 USER 1001
 ENV HOME=/opt/app-root/src PATH=/opt/app-root/bin:${PATH}
 WORKDIR /opt/app-root/src
+# The programs that plays get beside Ansible, or "none", and where they come from: it may be a mirror.
+ARG ANARCHY_PROGRAMS="oc kubectl helm"
+ARG CONDA_CHANNEL=conda-forge
 # S2I too moves the scripts out of the source.
 RUN mv /tmp/src/.s2i/bin /tmp/scripts && /tmp/scripts/assemble && rm -rf /tmp/src /tmp/scripts
 

@@ -2,17 +2,20 @@
 PYTHON ?= python3
 VENV ?= .venv
 WORKERS ?= 3
+CONTAINER_TOOL ?= $(firstword $(foreach tool,podman buildah docker,$(shell command -v $(tool))) podman)
+IMG ?= anarchy-ansible-operator
 
 BIN := $(VENV)/bin
-SCRIPTS := .ci/run .s2i/bin/assemble .s2i/bin/run $(wildcard tests/shipping/*.sh)
-LOCK := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
+SCRIPTS := .ci/run .s2i/bin/assemble .s2i/bin/run .s2i/entrypoint base-image/assemble base-image/ansible-operator \
+	$(wildcard tests/shipping/*.sh)
+LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 \
 	--fork-strategy fewest --custom-compile-command 'make lock'
 
 # uv is much faster, but only pip knows the mirrors in pip.conf. Ansible starts slowly without bytecode.
 install = $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python $(1) \
 	|| $(BIN)/python -m pip install --quiet $(1)
 
-.PHONY: help demo test lint format crds chart lock test-image test-ansible test-project bench chaos venv
+.PHONY: help demo test lint format crds chart lock base-image test-image test-ansible test-project bench chaos venv
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-13s %s\n", $$1, $$2}' Makefile
@@ -47,10 +50,15 @@ chart: ## Copy the CRDs, roles, alerts and dashboard from openshift/ into the He
 	cp openshift/namespaced/scaled-out/role-patch.yaml charts/anarchy/files/scaled-out-rules.yaml
 
 lock: | $(BIN)/uv ## Regenerate the locks from pyproject.toml; ARGS=--upgrade takes newer versions
-	$(LOCK) --extra image --no-emit-package py-rattler --output-file requirements.txt $(ARGS)
-	$(LOCK) --extra dev --constraint requirements.txt --no-annotate --output-file requirements-dev.txt $(ARGS)
+	$(LOCK) pyproject.toml --extra image --no-emit-package py-rattler --output-file requirements.txt $(ARGS)
+	$(LOCK) pyproject.toml --extra dev --constraint requirements.txt --no-annotate --output-file requirements-dev.txt $(ARGS)
+	grep -Ev '^(ansible|ansible-core|kubernetes|resolvelib)==' requirements.txt | $(LOCK) base-image/requirements.in \
+		--constraint - --no-annotate --output-file base-image/requirements.txt $(ARGS)
 
-test-image: venv ## Build the image with buildah and run a subject's lifecycle in it; needs root
+base-image: ## Build the image that an Operator SDK project names in FROM, as IMG; ARGS go to the build
+	$(CONTAINER_TOOL) build --file base-image/Containerfile --tag $(IMG) $(ARGS) .
+
+test-image: venv ## Build the images with buildah, and run a governor and a project in them; needs root
 	$(BIN)/python -m pytest --capture=no tests/shipping/image_check.py $(ARGS)
 
 test-ansible: venv ## Test the engines with each supported version of Ansible

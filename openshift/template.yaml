@@ -20,6 +20,12 @@ parameters:
     description: An S2I builder with Python 3.11 or later.
     value: registry.access.redhat.com/ubi9/python-312:latest
     required: true
+  - name: ANARCHY_PROGRAMS
+    description: The programs to install for plays, or none.
+    value: oc kubectl helm
+  - name: CONDA_CHANNEL
+    description: Where those programs come from. It may be the URL of a mirror.
+    value: conda-forge
 objects:
   - apiVersion: image.openshift.io/v1
     kind: ImageStream
@@ -46,6 +52,11 @@ objects:
           from:
             kind: DockerImage
             name: ${BUILDER_IMAGE}
+          env:
+            - name: ANARCHY_PROGRAMS
+              value: ${ANARCHY_PROGRAMS}
+            - name: CONDA_CHANNEL
+              value: ${CONDA_CHANNEL}
       output:
         to:
           kind: ImageStreamTag

@@ -4,17 +4,22 @@ import os
 import shutil
 import subprocess
 from contextlib import contextmanager
+from importlib import metadata
+from pathlib import Path
 
 import psutil
 import pytest
+import requests
 import yaml
 from rich.console import Console
 
+from anarchy_operator.execution.collection_versions import version_of
 from anarchy_operator.local import LocalError
 from anarchy_operator.local.demo import Tour
 from anarchy_operator.local.process import free_port
 from anarchy_operator.local.serving import is_ready
-from tests.shipping.image import Image, init_process
+from tests.shipping.galaxy import Galaxy
+from tests.shipping.image import Builder, init_process
 from tests.shipping.source import copy_source
 from tests.support.cluster import REPOSITORY, install_rbac, operator_kubeconfig, render
 from tests.support.waiting import wait_for
@@ -22,6 +27,9 @@ from tests.support.waiting import wait_for
 pytestmark = pytest.mark.timeout(1800)
 
 PROJECT = REPOSITORY / "examples/memcached"
+# Laid out as Operator SDK's scaffold is. Its collection and its Python package come from its Dockerfile.
+SCAFFOLD = Path(__file__).with_name("scaffold")
+KUBERNETES_CORE = Path(metadata.distribution("ansible").locate_file("ansible_collections/kubernetes/core"))
 USERS_FILES = {
     "roles/own/tasks/main.yml": "- set_fact: {from_role: role}",
     "playbooks/tasks.yml": "- set_fact: {from_playbooks: playbooks}",
@@ -69,36 +77,57 @@ spec: {governor: probe}
 """
 
 
-@pytest.fixture(scope="module", autouse=True)
-def builder():
+@pytest.fixture(scope="module")
+def builder(tmp_path_factory):
     if os.geteuid() != 0 or not (shutil.which("buildah") and shutil.which("debootstrap")):
         pytest.fail("Run this as root, with buildah and debootstrap installed.", pytrace=False)
+    builder = Builder(tmp_path_factory.mktemp("storage"))
+    yield builder
+    builder.remove_all()
 
 
 @pytest.fixture(scope="module")
-def image(tmp_path_factory):
-    directory = tmp_path_factory.mktemp("image")
-    source = copy_source(directory / "source")
+def galaxy_setting(tmp_path_factory):
+    """Has a build ask a Galaxy with one collection: the operator's own kubernetes.core."""
+    with Galaxy(tmp_path_factory.mktemp("galaxy")) as galaxy:
+        galaxy.publish(KUBERNETES_CORE, "kubernetes.core", version_of(KUBERNETES_CORE))
+        yield f"ANSIBLE_GALAXY_SERVER={galaxy.url}"
+
+
+@pytest.fixture(scope="module")
+def image(builder, tmp_path_factory):
+    source = copy_source(tmp_path_factory.mktemp("source"))
     for name, text in USERS_FILES.items():
         (source / name).parent.mkdir(parents=True, exist_ok=True)
         (source / name).write_text(text)
     subprocess.run(["tar", "-czf", "fetched.tar.gz", "fetched"], cwd=source / "vendor", check=True)
-    try:
-        yield Image(source, directory / "storage")
-    finally:
-        shutil.rmtree(directory)
+    return builder.build("anarchy", source)
 
 
 @pytest.fixture
-def project_image(tmp_path_factory):
-    directory = tmp_path_factory.mktemp("project-image")
-    source = copy_source(directory / "source")
+def s2i_project_image(builder, galaxy_setting, tmp_path):
+    """It pins the collection that the operator's Ansible bundles, and the watches' Ansible does not."""
+    source = copy_source(tmp_path / "source")
     shutil.copy(PROJECT / "watches.yaml", source)
     shutil.copytree(PROJECT / "roles", source / "roles")
-    try:
-        yield Image(source, directory / "storage")
-    finally:
-        shutil.rmtree(directory)
+    pinned = {"name": "kubernetes.core", "version": version_of(KUBERNETES_CORE)}
+    (source / "requirements.yml").write_text(yaml.safe_dump({"collections": [pinned]}))
+    with (source / "Containerfile").open("a") as file:
+        file.write("CMD /tmp/scripts/run\n")  # As OpenShift writes it.
+    base = builder.with_variable(builder.base, galaxy_setting)
+    return builder.build("s2i-project", source, "--build-arg=ANARCHY_PROGRAMS=none", base=base)
+
+
+@pytest.fixture(scope="module")
+def base_image(builder, tmp_path_factory):
+    source = copy_source(tmp_path_factory.mktemp("source"))
+    return builder.build("anarchy-ansible-operator", source, file="base-image/Containerfile")
+
+
+@pytest.fixture(scope="module")
+def scaffold_image(builder, base_image, galaxy_setting):
+    base = builder.with_variable("anarchy-ansible-operator", galaxy_setting)
+    return builder.build("scaffold", SCAFFOLD, base=base, file="Dockerfile")
 
 
 @pytest.fixture
@@ -117,7 +146,7 @@ def serving(image, control_plane, namespace, scratch):
         "ANARCHY_API_BIND": address,
         "CALLBACK_BASE_URL": f"http://{address}",
     }
-    with image.run(scratch, settings) as container:
+    with image.run(scratch, settings, command=image.config["Cmd"]) as container:
         container.wait_until(lambda: is_ready(f"http://{address}"))
         yield container
 
@@ -175,25 +204,87 @@ def test_the_image_has_bytecode_a_numeric_user_and_no_local_control_plane(image)
     assert int(image.config["User"]) > 0
 
 
-def test_an_operator_sdk_project_runs_offline_with_only_its_deployments_flags(
-    project_image, control_plane, namespace, scratch
+def test_the_image_has_oc_kubectl_and_helm(image, scratch):
+    versions = image.shell(scratch, "oc version --client; kubectl version --client; helm version --short")
+    assert all(version in versions for version in ("4.20.2", "v1.34.3", "v3.19.0"))
+    print(f"The image: {image.megabytes()} MiB, of which ours {image.megabytes('opt/app-root')}")
+
+
+@pytest.fixture
+def project_settings(control_plane, namespace, scratch):
+    """For an operator of the example's kind, with nowhere to install anything from."""
+    control_plane.install_crds([yaml.safe_load((PROJECT / "config/crd.yaml").read_text())])
+    install_rbac(control_plane, namespace, "all-in-one")
+    account = f"--serviceaccount={namespace}:anarchy"
+    control_plane.run_kubectl(
+        "create", "clusterrolebinding", namespace, "--clusterrole=cluster-admin", account
+    )
+    operator_kubeconfig(control_plane, namespace, scratch / "kubeconfig").chmod(0o640)
+    return {"KUBECONFIG": "/tmp/kubeconfig", "WATCH_NAMESPACE": namespace, "PIP_NO_INDEX": "1"}
+
+
+def test_a_project_built_with_s2i_runs_offline_with_the_collection_that_it_pinned(
+    s2i_project_image, control_plane, namespace, scratch, project_settings
 ):
     def kubectl(*arguments):
         return control_plane.run_kubectl("-n", namespace, *arguments)
 
-    control_plane.install_crds([yaml.safe_load((PROJECT / "config/crd.yaml").read_text())])
-    install_rbac(control_plane, namespace, "all-in-one")
-    account = f"--serviceaccount={namespace}:anarchy"
-    kubectl("create", "rolebinding", "project", "--clusterrole=cluster-admin", account)
-    operator_kubeconfig(control_plane, namespace, scratch / "kubeconfig").chmod(0o640)
-    settings = {"KUBECONFIG": "/tmp/kubeconfig", "WATCH_NAMESPACE": namespace, "PIP_NO_INDEX": "1"}
     probes = f"127.0.0.1:{free_port()}"
-    flags = ["--leader-elect", f"--health-probe-bind-address={probes}", "--metrics-bind-address=0"]
+    settings = project_settings | {"WATCHES_PROBE_BIND": probes, "WATCHES_METRICS_BIND": ""}
 
-    with project_image.run(scratch, settings, flags) as container:
+    with s2i_project_image.run(scratch, settings) as container:
         container.wait_until(lambda: is_ready(f"http://{probes}"))
         kubectl("apply", "-f", PROJECT / "config/directory.yaml", "-f", PROJECT / "config/sample.yaml")
-        kubectl("wait", "memcached/sessions", "--for=condition=Successful", "--timeout=60s")
+        kubectl("wait", "memcached/sessions", "--for=condition=Successful", "--timeout=120s")
         assert "sessions" in kubectl("get", "deployments", "-o=name")
-        assert "Watches will run" not in container.log.read_text()
-    assert list(project_image.root.glob("opt/app-root/share/anarchy/**/ansible_core-2.18.*"))
+        assert "Plays do not get" not in container.log.read_text()
+    root = s2i_project_image.root / "opt/app-root"
+    assert list(root.glob("share/anarchy/**/ansible_core-2.18.*"))
+    assert (root / "src/collections/ansible_collections/kubernetes/core").is_dir()
+    assert not (root / "bin/oc").exists()
+
+
+def test_the_base_image_is_laid_out_as_operator_sdks_and_holds_one_ansible(base_image, scratch):
+    config = base_image.config
+    assert (config["User"], config["WorkingDir"]) == ("1001", "/opt/ansible")
+    assert config["Entrypoint"][:4] == ["/tini", "--", "/usr/local/bin/ansible-operator", "run"]
+    (_,) = base_image.root.glob("[ou]*/*/lib/*/site-packages/ansible_core-*")
+    script = (
+        "echo $HOME; command -v ansible-galaxy; command -v pip3; python3 -c 'import sys; print(sys.prefix)'"
+    )
+    expected = ["/opt/ansible", "/usr/local/bin/ansible-galaxy", "/usr/local/bin/pip3", "/usr/local"]
+    assert base_image.shell(scratch, script).split() == expected
+    assert "localhost" in base_image.shell(scratch, "ANSIBLE_HOME=/tmp/a ansible all --list-hosts 2>&1 | cat")
+    ours = base_image.megabytes("opt", "usr/local")
+    print(f"The base image: {base_image.megabytes()} MiB, of which ours {ours}")
+
+
+@pytest.mark.parametrize("uid", [1001, None], ids=["its own user", "any user"])
+def test_a_scaffolded_project_runs_on_the_base_image_as_its_deployment_would(
+    scaffold_image, control_plane, namespace, scratch, project_settings, uid
+):
+    def kubectl(*arguments):
+        return control_plane.run_kubectl("-n", namespace, *arguments)
+
+    probes, metrics = (f"127.0.0.1:{free_port()}" for _ in range(2))
+    args = ["--metrics-require-rbac", "--metrics-secure", f"--metrics-bind-address={metrics}"]
+    args += ["--leader-elect", "--leader-election-id=scaffold", f"--health-probe-bind-address={probes}"]
+
+    with scaffold_image.run(scratch, project_settings, args=args, uid=uid) as container:
+        container.wait_until(lambda: is_ready(f"http://{probes}"))
+        assert requests.get(f"http://{probes}/healthz", timeout=10).ok
+        kubectl("apply", "-f", PROJECT / "config/sample.yaml")
+        kubectl("wait", "memcached/sessions", "--for=condition=Successful", "--timeout=120s")
+
+        assert yaml.safe_load(kubectl("get", "configmap/sessions", "-o=yaml"))["data"] == {
+            "ansible": "2.18",
+            "fromDockerfile": "1.2.3",
+            "fromAsync": "/opt/ansible",
+            "fromPip": "10.0.0.0",
+            "user": "ansible",
+        }
+        assert not list(scratch.glob("anarchy-cache-*/*"))
+        assert "Using plain ansible-playbook" not in container.log.read_text()
+        init_process(container).terminate()
+        with pytest.raises(LocalError, match="ended with status 0"):
+            container.wait_until(lambda: False, timeout=10)

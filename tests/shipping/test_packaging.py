@@ -51,6 +51,12 @@ def test_the_tests_run_with_the_versions_that_the_image_gets(python, ansible):
     assert {name for name in image if image[name] != tested.get(name)} == {"dumb-init"}
 
 
+def test_the_base_image_differs_from_the_tested_versions_only_to_match_operator_sdks():
+    base, tested = pins("base-image/requirements.txt", "3.11"), pins("requirements-dev.txt", "3.11")
+    differing = {name for name in base.keys() & tested.keys() if base[name] != tested[name]}
+    assert differing == {"ansible-core", "kubernetes", "resolvelib"}, "run `make lock`"
+
+
 def test_the_wheel_holds_every_file_of_the_packages(tmp_path):
     source = copy_source(tmp_path / "source")
     expected = {

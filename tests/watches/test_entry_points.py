@@ -66,9 +66,12 @@ def test_the_images_entry_point_runs_a_project_only_for_a_deployment_without_a_c
             [REPOSITORY / ".s2i/entrypoint", *arguments], env=variables, text=True
         ).strip()
 
-    assert enter(own_command) == "ran"
+    shell_form = ["/bin/sh", "-c", "/tmp/scripts/run"]
+    assert enter(own_command) == enter(*shell_form) == "ran"
     (tmp_path / "src/watches.yaml").touch()
-    assert enter(own_command) == "ran ansible-operator run"
+    assert enter(own_command) == enter(*shell_form) == enter(shell_form[-1]) == "ran ansible-operator run"
+    assert enter(own_command, "status") == "ran status"
+    assert enter("/bin/sh", "-c", "echo /tmp/scripts/run") == "/tmp/scripts/run"
     assert enter("--leader-elect") == "ran ansible-operator run --leader-elect"
     assert enter(own_command, ANARCHY_COMPONENT="runner") == "ran"
     assert enter("echo", "other") == "other"
