@@ -31,13 +31,9 @@ def wanted_collections(requirements: Path) -> dict[str, str]:
     """The range of versions by name. Those given by a URL or a path do not say which collection they are."""
     wanted = {}
     for entry in _mapping_in(requirements).get("collections") or ():
-        if isinstance(entry, dict):
-            name, versions = str(entry.get("name")), str(entry.get("version") or "*")
-            is_named = entry.get("type") in (None, "galaxy")
-        else:
-            (name, _, versions), is_named = str(entry).partition(":"), True
-        if is_named and _NAME.fullmatch(name):
-            wanted[name] = versions or "*"
+        details = entry if isinstance(entry, dict) else {"name": entry}
+        if details.get("type") in (None, "galaxy") and _NAME.fullmatch(name := str(details.get("name"))):
+            wanted[name] = str(details.get("version") or "*")
     return wanted
 
 

@@ -41,7 +41,9 @@ def test_an_operator_that_cannot_install_is_not_ready_and_says_why_until_it_can(
     with Site(control_plane, tmp_path) as site:
         site.watch("[{group: GROUP, version: v1, kind: Plain, role: .}]")
         (site.project / "requirements.txt").write_text("not-in-any-index")
-        (site.project / "requirements.yml").write_text("collections: ['kubernetes.core:0.1.0']")
+        (site.project / "requirements.yml").write_text(
+            "collections: [{name: kubernetes.core, version: 0.1.0}]"
+        )
         offline = {"PIP_NO_INDEX": "1", "ANARCHY_CACHE_DIR": str(tmp_path / "cache")}
         operator = site.start(site.grant(), wait=False, **offline)
 
@@ -85,12 +87,12 @@ def test_the_base_images_environment_is_used_as_it_is_unless_another_is_asked_fo
         ("{name: a.b, version: 1.10.0}", None),
         ("{name: a.b, version: '>=1.2.0, <2.0.0,!=1.3.0'}", None),
         ("{name: a.b, version: '*'}", None),
-        ("'a.b:==1.10.0'", None),
+        ("{name: a.b, version: ==1.10.0}", None),
         ("{name: a.checkout, version: '=0.5.0'}", None),
         ("{name: 'https://git.example/a.git', type: git, version: main}", None),
         ("{name: b.tgz, type: file}", None),
         ("{name: a.b, version: 6.2.0}", "a.b 6.2.0 is asked for, but plays get 1.10.0 from"),
-        ("'a.b:>=2'", "a.b >=2 is asked for, but plays get 1.10.0 from"),
+        ("{name: a.b, version: '>=2'}", "a.b >=2 is asked for, but plays get 1.10.0 from"),
         ("{name: a.checkout, version: 0.4.0}", "a.checkout 0.4.0 is asked for, but plays get 0.5.0 from"),
         ("a.absent", "a.absent is not installed"),
     ],

@@ -41,6 +41,7 @@ _TOO_LONG = (
 )
 _DEFAULT_RUN_TIMEOUT = Settings.model_fields["run_timeout"].default
 _PROXY_ADDRESS = re.compile(r"(localhost|127\.0\.0\.1):8888\b")
+_STAYS_UNOWNED = re.compile(r'ownerReferences|kind"?: "?(Secret|PersistentVolumeClaim)\b')
 _LOCAL_HOSTS = ("localhost", "127.0.0.1", "all")
 
 
@@ -94,7 +95,7 @@ def _differences(call: Call, following: Call | None) -> Iterator[str]:
     if _PROXY_ADDRESS.search(arguments):
         yield _PROXY
     is_server_side = call.arguments.get("server_side_apply") or "--server-side" in arguments
-    if is_server_side and "ownerReferences" not in arguments:
+    if is_server_side and not _STAYS_UNOWNED.search(arguments):
         yield _OWNER
     if (hours := _declared_seconds(call) / 3600) > (limit := _DEFAULT_RUN_TIMEOUT / 3600):
         yield _TOO_LONG.format(hours=hours, limit=limit)
