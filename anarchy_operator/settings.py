@@ -94,6 +94,7 @@ class Settings(BaseModel):
     claim_timeout: Period = 120
     cleanup_interval: Period = 60
     drain_timeout: Seconds = 300
+    runner_idle_timeout: Seconds = 0
     shutdown_delay: Seconds = 0
 
     # Governors always need the election. Without them it is a choice.

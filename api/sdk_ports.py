@@ -2,36 +2,33 @@
 
 import io
 import socket
+import ssl
+import subprocess
+import sys
+import tempfile
 import threading
 
 from flask import Flask, Response
-from werkzeug.serving import WSGIRequestHandler, generate_adhoc_ssl_context, make_server
+from werkzeug.serving import WSGIRequestHandler, make_server
 
 from anarchy_operator.controller.operator import Operator
 from anarchy_operator.errors import Denied, Unauthenticated
-from anarchy_operator.settings import Settings
-from anarchy_operator.sockets import OneRequestReader, bind_address
+from anarchy_operator.sockets import OneRequestReader
 from api import health, metrics
 from api.errors import error_response
 from api.inputs import bearer_token, current_operator
 
 
-class SdkPorts:
-    """Binds at once, so that a taken port ends the start. gunicorn cannot give just one port TLS."""
-
-    def __init__(self, settings: Settings) -> None:
-        self._probes = _listen(settings.watches_probe_bind, "health probes")
-        self._metrics = _listen(settings.watches_metrics_bind, "metrics")
-
-    def serve(self, operator: Operator) -> None:
-        if self._probes:
-            _serve(self._probes, probe_app(operator))
-        if self._metrics:
-            app = _app("metrics", operator)
-            app.get("/metrics")(metrics.scrape)
-            if operator.settings.watches_metrics_require_rbac:
-                app.before_request(_require_rbac)
-            _serve(self._metrics, app, secure=operator.settings.watches_metrics_secure)
+def serve(operator: Operator, probes: socket.socket | None, scrapes: socket.socket | None) -> None:
+    """On sockets that listen already. gunicorn cannot give just one port TLS."""
+    if probes:
+        _serve(probes, probe_app(operator))
+    if scrapes:
+        app = _app("metrics", operator)
+        app.get("/metrics")(metrics.scrape)
+        if operator.settings.watches_metrics_require_rbac:
+            app.before_request(_require_rbac)
+        _serve(scrapes, app, secure=operator.settings.watches_metrics_secure)
 
 
 def probe_app(operator: Operator) -> Flask:
@@ -67,12 +64,14 @@ def _require_rbac() -> None:
         raise Denied(f"{user['username']} may not get /metrics")
 
 
-def _listen(address: str | None, purpose: str) -> socket.socket | None:
-    if not address:
-        return None
-    bound = bind_address(address, purpose)
-    bound.listen()
-    return bound
+def _self_signed() -> ssl.SSLContext:
+    """Another process makes the certificate, so that this one never loads the cryptography package."""
+    program = "import sys, werkzeug.serving; werkzeug.serving.make_ssl_devcert(sys.argv[1])"
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run([sys.executable, "-P", "-c", program, f"{folder}/tls"], check=True)
+        context.load_cert_chain(f"{folder}/tls.crt", f"{folder}/tls.key")
+    return context
 
 
 class _QuietHandler(WSGIRequestHandler):
@@ -90,6 +89,6 @@ def _serve(bound: socket.socket, app: Flask, *, secure: bool = False) -> None:
     server = make_server(host, port, app, threaded=True, request_handler=_QuietHandler, fd=bound.fileno())
     if secure:
         # The handshake happens on the connection's thread, where a slow client holds up nobody.
-        tls = server.ssl_context = generate_adhoc_ssl_context()
+        tls = server.ssl_context = _self_signed()
         server.socket = tls.wrap_socket(server.socket, server_side=True, do_handshake_on_connect=False)
     threading.Thread(target=server.serve_forever, args=(3600,), name=app.name, daemon=True).start()

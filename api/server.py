@@ -1,4 +1,8 @@
-"""gunicorn with one threaded worker, which also runs the operator's loops."""
+"""gunicorn with one threaded worker, which also runs the operator's loops.
+
+The operator and the application are imported in the worker. Whatever the master has loaded, the worker soon
+writes to, and so pays for twice.
+"""
 
 import gc
 import logging
@@ -8,18 +12,20 @@ import tempfile
 import threading
 from collections.abc import Callable
 from types import FrameType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from flask import Flask
 from gunicorn.app.base import BaseApplication
 from gunicorn.glogging import Logger
 from gunicorn.workers.gthread import TConn, ThreadWorker
 
-from anarchy_operator.controller.operator import Operator
+from anarchy_operator.protocol import MAX_POLLS
 from anarchy_operator.settings import Settings
 from anarchy_operator.sockets import ClientSocket, bind_address
-from api.app import create_app
-from api.runs import MAX_POLLS
+
+if TYPE_CHECKING:
+    from flask import Flask
+
+    from anarchy_operator.controller.operator import Operator
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +57,8 @@ class _Worker(ThreadWorker):  # type: ignore[misc]
         return keep_alive
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        if not hasattr(self, "wsgi"):
+            os._exit(0)  # It is still loading, and has nothing to drain.
         if not self._drain:
             self._drain = threading.Thread(
                 target=self._drain_and_exit, args=(sig,), name="drain", daemon=True
@@ -87,7 +95,7 @@ class _Logger(Logger):  # type: ignore[misc]
 
 
 class _Application(BaseApplication):  # type: ignore[misc]
-    def __init__(self, settings: Settings, descriptor: int, make_operator: Callable[[], Operator]) -> None:
+    def __init__(self, settings: Settings, descriptor: int, make_operator: Callable[[], "Operator"]) -> None:
         self._settings = settings
         self._descriptor = descriptor
         self._make_operator = make_operator
@@ -111,7 +119,9 @@ class _Application(BaseApplication):  # type: ignore[misc]
         for name, value in options.items():
             self.cfg.set(name, value)
 
-    def load(self) -> Flask:
+    def load(self) -> "Flask":
+        from api.app import create_app
+
         operator = self._make_operator()
         app = create_app(operator)
         if operator.watches:
@@ -121,7 +131,7 @@ class _Application(BaseApplication):  # type: ignore[misc]
         return app
 
 
-def serve(settings: Settings, make_operator: Callable[[], Operator]) -> None:
+def serve(settings: Settings, make_operator: Callable[[], "Operator"]) -> None:
     """`make_operator` is called in the worker, after the fork."""
     descriptor = bind_address(settings.anarchy_api_bind, "ANARCHY_API_BIND").detach()
     _allow_more_open_files()

@@ -16,6 +16,7 @@ _DEFAULTS = {
     "WATCHES_METRICS_BIND": ":8443",
     "WATCHES_PROBE_BIND": ":6789",
     "DRAIN_TIMEOUT": "30",
+    "RUNNER_IDLE_TIMEOUT": "10m",
 }
 _IGNORED = ("--leader-elect-resource-lock", "--zap-stacktrace-level", "--zap-time-encoding")
 _LOG_LEVELS = {"debug": "DEBUG", "info": "INFO", "error": "ERROR", "panic": "CRITICAL"}

@@ -80,6 +80,7 @@ class RunnerDirectory:
         self.play_counts = PodPlayCounts()
         # The all-in-one child keeps the token that it was started with, whatever becomes of the Secret.
         self.local_token: str | None = None
+        self.local_is_stopping = False
         self.own_pod_uid = ""
         self._client = client
         self._strangers_client = client.fork(timeout=5)
@@ -118,7 +119,7 @@ class RunnerDirectory:
 
     def why_no_work(self, caller: Caller) -> str | None:
         if caller.is_local:
-            return None
+            return "the runner is being stopped, as it was idle" if self.local_is_stopping else None
         pod = self.pods.get(caller.pod)
         if not pod or self.is_terminating(pod):
             return f"pod {caller.pod} is terminating"

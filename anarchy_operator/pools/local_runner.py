@@ -1,4 +1,4 @@
-"""The all-in-one runner: exactly one subprocess, restarted with backoff."""
+"""The all-in-one runner: one subprocess, restarted with backoff. It may be stopped while idle."""
 
 import logging
 import os
@@ -13,6 +13,7 @@ from anarchy_operator.kube.backoff import backoff
 from anarchy_operator.kube.loops import LoopContext
 from anarchy_operator.plays.term import Term
 from anarchy_operator.pools.directory import RunnerDirectory
+from anarchy_operator.pools.idle_stop import Demand, has_async_jobs
 from anarchy_operator.resources.runner import DEFAULT_RUNNER
 from anarchy_operator.settings import Settings
 
@@ -31,13 +32,19 @@ class LocalRunner:
     def __init__(self, settings: Settings, directory: RunnerDirectory, term: Term, token: str) -> None:
         self._settings = settings
         self._term = term
+        self._directory = directory
         self._token = directory.local_token = token
         self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
         self._retired = False
+        self._demand: Demand | None = None
 
     def start(self) -> None:
         self._term.loops.on_stop(self._halt)
+        if timeout := self._settings.runner_idle_timeout:
+            demand = self._demand = Demand(self._term.dispatcher)
+            self._term.loops.on_stop(demand.close)
+            self._term.loops.start("runner-idle", lambda loop: self._stop_when_idle(loop, demand, timeout))
         self._term.loops.start("runner", self._supervise)
 
     def drain(self) -> None:
@@ -71,6 +78,10 @@ class LocalRunner:
             ending = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
             if self._retired:
                 return
+            if self._demand and self._directory.local_is_stopping:
+                self._term.dispatcher.lose_pod(self._settings.own_name, "the runner was being stopped")
+                self._demand.await_work()
+                continue
             failures = 1 if time.monotonic() - started > _HEALTHY_SECONDS else failures + 1
             delay = backoff(failures, 0.5, 30)
             log.warning("The runner %s; starting another in %gs", ending, delay)
@@ -80,6 +91,24 @@ class LocalRunner:
             )
             loop.stopping.wait(max(delay, _ORPHANED_PLAY_SECONDS if was_playing else 0))
             self._term.dispatcher.lose_pod(self._settings.own_name, f"the runner {ending}")
+
+    def _stop_when_idle(self, loop: LoopContext, demand: Demand, timeout: float) -> None:
+        """With it go its warm Ansible and most of the pod's memory."""
+        while not loop.stopping.wait(max(timeout - demand.idle_seconds(), timeout / 10)):
+            with self._lock:
+                process = None if self._retired or self._directory.local_is_stopping else self._process
+                if not process or process.poll() is not None or demand.idle_seconds() < timeout:
+                    continue
+                if has_async_jobs(process.pid):
+                    log.debug("The runner stays for an async job")
+                    continue
+                # Set before the last look: a play that is handed over meanwhile is either seen or refused.
+                self._directory.local_is_stopping = True
+                if demand.idle_seconds() < timeout:
+                    self._directory.local_is_stopping = False
+                    continue
+                log.info("Stopping the runner until the next play: it has been idle for %gs", timeout)
+                process.terminate()
 
     def _spawn(self) -> subprocess.Popen[bytes] | None:
         settings = self._settings
@@ -95,6 +124,7 @@ class LocalRunner:
         with self._lock:
             if self._retired:
                 return None
+            self._directory.local_is_stopping = False
             # In its own session, so that Ctrl-C reaches it only through us.
             self._process = subprocess.Popen(
                 [sys.executable, _RUNNER_PROGRAM],

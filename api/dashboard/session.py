@@ -10,8 +10,8 @@ import secrets
 import time
 import zlib
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
-from cryptography.fernet import Fernet, InvalidToken
 from flask import Response, request
 
 from anarchy_operator.controller.operator import Operator
@@ -20,6 +20,9 @@ from anarchy_operator.pools.directory import token_in
 from anarchy_operator.resources.kinds import LEASE
 from anarchy_operator.resources.runner import DEFAULT_RUNNER, object_name
 from anarchy_operator.resources.view import as_mapping
+
+if TYPE_CHECKING:
+    from cryptography.fernet import Fernet
 
 COOKIE = "anarchy-session"
 CSRF_HEADER = "X-Anarchy-CSRF"
@@ -75,6 +78,8 @@ class Sessions:
         return sealed.decode().rstrip("=")
 
     def _unseal(self, purpose: str, sealed: str, lifetime: int) -> str:
+        from cryptography.fernet import InvalidToken
+
         padded = (sealed + "=" * (-len(sealed) % 4)).encode(errors="replace")
         try:
             packed = self._cipher(purpose).decrypt_at_time(padded, lifetime, int(self._clock()))
@@ -82,7 +87,9 @@ class Sessions:
             raise Unauthenticated(f"the {purpose} has expired; sign in again") from None
         return zlib.decompress(packed).decode()
 
-    def _cipher(self, purpose: str) -> Fernet:
+    def _cipher(self, purpose: str) -> "Fernet":
+        from cryptography.fernet import Fernet  # Not at the top: it is large, and needed only to sign in.
+
         return Fernet(base64.urlsafe_b64encode(self._derive(purpose)))
 
     def _derive(self, purpose: str) -> bytes:
