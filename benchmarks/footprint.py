@@ -3,11 +3,10 @@
 import argparse
 from collections.abc import Iterator
 
-from tests.support.projects import RunningProject
-
 from benchmarks import rig
 from benchmarks.engine import compile_bytecode
 from benchmarks.figures import Figure
+from tests.support.projects import RunningProject
 from tests.support.waiting import wait_for
 
 # Two thirds of the scaffold's limit of 768 MiB.
