@@ -56,7 +56,7 @@ def test_an_operator_that_cannot_install_is_not_ready_and_says_why_until_it_can(
             assert part in operator.log
         assert requests.get(f"http://{operator.probes}/healthz", timeout=10).status_code == 200
 
-        (site.project / "requirements.txt").write_text("ansible-core>=2")
+        (site.project / "requirements.txt").write_text("ansible-core\nkubernetes")
         wait_for(operator.readiness, "the next try", 120)
         wait_for(lambda: "kubernetes.core 0.1.0 is asked for, but plays get" in operator.log, "the warning")
         assert len(list(tmp_path.glob("cache/python-*/"))) == 1
