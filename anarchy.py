@@ -11,19 +11,15 @@ from anarchy_operator.cli.main import cli
 if TYPE_CHECKING:
     from collections.abc import Callable
     from pathlib import Path
-    from socket import socket
 
     from anarchy_operator.controller.operator import Operator
     from anarchy_operator.settings import Settings
 
 
 def serve(*, with_governors: bool = True) -> None:
-    """Wire the parts together and run them.
-
-    They are imported late: so that other commands start quickly, and so that gunicorn's master, which
-    checks the settings and the cluster, holds none of what only its worker needs.
-    """
+    """Wire the parts together and run them. They are imported here so that other commands start quickly."""
     from anarchy_operator.controller import preflight
+    from anarchy_operator.controller.operator import Operator
     from anarchy_operator.logs import configure_logging
     from anarchy_operator.settings import Settings
     from api import server
@@ -35,28 +31,26 @@ def serve(*, with_governors: bool = True) -> None:
 
         parse_url(settings.anarchy_history_url.get_secret_value())
     if settings.watches_file:
-        server.serve(settings, _with_watches(settings, settings.watches_file, with_governors))
+        make_operator = _with_watches(settings, settings.watches_file, with_governors)
+        # Operator SDK's Deployments request little memory, and expect Kubernetes to restart what dies.
+        server.serve(settings, make_operator, with_master=with_governors)
         return
     client = preflight.connect(settings)
     preflight.check_installation(client, settings)
     client.close()
-
-    def make_operator() -> "Operator":
-        from anarchy_operator.controller.operator import Operator
-
-        return Operator(client, settings)
-
-    server.serve(settings, make_operator)
+    server.serve(settings, lambda: Operator(client, settings))
 
 
 def _with_watches(settings: "Settings", file: "Path", with_governors: bool) -> "Callable[[], Operator]":
     from anarchy_operator.controller import preflight
+    from anarchy_operator.controller.operator import Operator
     from anarchy_operator.errors import StartupError
     from anarchy_operator.execution import limits
     from anarchy_operator.execution.settings import SettingError
     from anarchy_operator.execution.watches.environment import installer_for_child
+    from anarchy_operator.watches.component import Watches, read_project
     from anarchy_operator.watches.concurrency import with_slots_for_each_kind
-    from anarchy_operator.watches.project import read_project
+    from api.sdk_ports import SdkPorts
 
     project = read_project(file, settings)
     try:
@@ -71,31 +65,15 @@ def _with_watches(settings: "Settings", file: "Path", with_governors: bool) -> "
         settings = with_slots_for_each_kind(settings, project, limits.plays_that_fit(), least)
         # As a variable, it reaches the runner.
         os.environ["RUNNER_CONCURRENCY"] = str(settings.runner_concurrency)
-    # Now, so that a taken port ends the start.
-    probes = _listen(settings.watches_probe_bind, "health probes")
-    scrapes = _listen(settings.watches_metrics_bind, "metrics")
+    ports = SdkPorts(settings)
+    watches = partial(Watches, client, settings, project, install)
 
-    def make_operator() -> "Operator":
-        from anarchy_operator.controller.operator import Operator
-        from anarchy_operator.watches.component import Watches
-        from api import sdk_ports
-
-        watches = partial(Watches, client, settings, project, install)
+    def make_operator() -> Operator:
         operator = Operator(client, settings, has_crds=has_crds, watches=watches)
-        sdk_ports.serve(operator, probes, scrapes)
+        ports.serve(operator)
         return operator
 
     return make_operator
-
-
-def _listen(address: str | None, purpose: str) -> "socket | None":
-    from anarchy_operator.sockets import bind_address
-
-    if not address:
-        return None
-    bound = bind_address(address, purpose)
-    bound.listen()
-    return bound
 
 
 def main(arguments: list[str] | None = None) -> None:

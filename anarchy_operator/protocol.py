@@ -12,8 +12,6 @@ SLOT_HEADER = "X-Anarchy-Slot"
 FEATURES_HEADER = "X-Anarchy-Features"
 HEARTBEATS_FEATURE = "heartbeats"
 WATCHES_FEATURE = "watches"
-# How many slots can wait for work at once.
-MAX_POLLS = 1000
 
 VarLayer = Literal["governor", "handler", "subject", "action"]
 

@@ -6,7 +6,7 @@ from flask import Blueprint, Flask, Response, g, jsonify, request
 
 from anarchy_operator.controller.runner_requests import RunnerRequests
 from anarchy_operator.errors import Refusal, Unavailable
-from anarchy_operator.protocol import FEATURES_HEADER, MAX_POLLS, SLOT_HEADER
+from anarchy_operator.protocol import FEATURES_HEADER, SLOT_HEADER
 from anarchy_operator.resources.kinds import Json
 from api import bodies
 from api.forwarding import caller_is_connected, current_term
@@ -14,6 +14,7 @@ from api.inputs import bearer_token, current_operator, parse_body
 
 blueprint = Blueprint("runs", __name__)
 
+MAX_POLLS = 1000
 MAX_RESULT = 16 * 1024 * 1024
 # Kubernetes would not store more.
 MAX_BODY = 2 * 1024 * 1024

@@ -13,22 +13,29 @@ from werkzeug.serving import WSGIRequestHandler, make_server
 
 from anarchy_operator.controller.operator import Operator
 from anarchy_operator.errors import Denied, Unauthenticated
-from anarchy_operator.sockets import OneRequestReader
+from anarchy_operator.settings import Settings
+from anarchy_operator.sockets import OneRequestReader, bind_address
 from api import health, metrics
 from api.errors import error_response
 from api.inputs import bearer_token, current_operator
 
 
-def serve(operator: Operator, probes: socket.socket | None, scrapes: socket.socket | None) -> None:
-    """On sockets that listen already. gunicorn cannot give just one port TLS."""
-    if probes:
-        _serve(probes, probe_app(operator))
-    if scrapes:
-        app = _app("metrics", operator)
-        app.get("/metrics")(metrics.scrape)
-        if operator.settings.watches_metrics_require_rbac:
-            app.before_request(_require_rbac)
-        _serve(scrapes, app, secure=operator.settings.watches_metrics_secure)
+class SdkPorts:
+    """Binds at once, so that a taken port ends the start. gunicorn cannot give just one port TLS."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._probes = _listen(settings.watches_probe_bind, "health probes")
+        self._metrics = _listen(settings.watches_metrics_bind, "metrics")
+
+    def serve(self, operator: Operator) -> None:
+        if self._probes:
+            _serve(self._probes, probe_app(operator))
+        if self._metrics:
+            app = _app("metrics", operator)
+            app.get("/metrics")(metrics.scrape)
+            if operator.settings.watches_metrics_require_rbac:
+                app.before_request(_require_rbac)
+            _serve(self._metrics, app, secure=operator.settings.watches_metrics_secure)
 
 
 def probe_app(operator: Operator) -> Flask:
@@ -62,6 +69,14 @@ def _require_rbac() -> None:
     spec["nonResourceAttributes"] = {"path": "/metrics", "verb": "get"}
     if not client.request("POST", path, body={"spec": spec})["status"]["allowed"]:
         raise Denied(f"{user['username']} may not get /metrics")
+
+
+def _listen(address: str | None, purpose: str) -> socket.socket | None:
+    if not address:
+        return None
+    bound = bind_address(address, purpose)
+    bound.listen()
+    return bound
 
 
 def _self_signed() -> ssl.SSLContext:

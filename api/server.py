@@ -1,8 +1,4 @@
-"""gunicorn with one threaded worker, which also runs the operator's loops.
-
-The operator and the application are imported in the worker. Whatever the master has loaded, the worker soon
-writes to, and so pays for twice.
-"""
+"""gunicorn with one threaded worker, which also runs the operator's loops."""
 
 import gc
 import logging
@@ -12,20 +8,19 @@ import tempfile
 import threading
 from collections.abc import Callable
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from flask import Flask
 from gunicorn.app.base import BaseApplication
 from gunicorn.glogging import Logger
+from gunicorn.sock import create_sockets
 from gunicorn.workers.gthread import TConn, ThreadWorker
 
-from anarchy_operator.protocol import MAX_POLLS
+from anarchy_operator.controller.operator import Operator
 from anarchy_operator.settings import Settings
 from anarchy_operator.sockets import ClientSocket, bind_address
-
-if TYPE_CHECKING:
-    from flask import Flask
-
-    from anarchy_operator.controller.operator import Operator
+from api.app import create_app
+from api.runs import MAX_POLLS
 
 log = logging.getLogger(__name__)
 
@@ -86,6 +81,13 @@ class _Worker(ThreadWorker):  # type: ignore[misc]
         os._exit(0)
 
 
+class _LoneWorker(_Worker):
+    """Has no master to die with."""
+
+    def is_parent_alive(self) -> bool:
+        return True
+
+
 class _Logger(Logger):  # type: ignore[misc]
     """Leaves gunicorn's warnings to our own handler and format."""
 
@@ -95,7 +97,7 @@ class _Logger(Logger):  # type: ignore[misc]
 
 
 class _Application(BaseApplication):  # type: ignore[misc]
-    def __init__(self, settings: Settings, descriptor: int, make_operator: Callable[[], "Operator"]) -> None:
+    def __init__(self, settings: Settings, descriptor: int, make_operator: Callable[[], Operator]) -> None:
         self._settings = settings
         self._descriptor = descriptor
         self._make_operator = make_operator
@@ -119,9 +121,12 @@ class _Application(BaseApplication):  # type: ignore[misc]
         for name, value in options.items():
             self.cfg.set(name, value)
 
-    def load(self) -> "Flask":
-        from api.app import create_app
+    def run_without_master(self) -> None:
+        logger = _Logger(self.cfg)
+        sockets = create_sockets(self.cfg, logger)
+        _LoneWorker(1, os.getppid(), sockets, self, self.cfg.timeout / 2, self.cfg, logger).init_process()
 
+    def load(self) -> Flask:
         operator = self._make_operator()
         app = create_app(operator)
         if operator.watches:
@@ -131,15 +136,22 @@ class _Application(BaseApplication):  # type: ignore[misc]
         return app
 
 
-def serve(settings: Settings, make_operator: Callable[[], "Operator"]) -> None:
-    """`make_operator` is called in the worker, after the fork."""
+def serve(settings: Settings, make_operator: Callable[[], Operator], *, with_master: bool = True) -> None:
+    """`make_operator` is called in the worker, after the fork.
+
+    The master replaces a worker that dies, and costs about 20 MiB. Without it, this process is the worker.
+    """
     descriptor = bind_address(settings.anarchy_api_bind, "ANARCHY_API_BIND").detach()
     _allow_more_open_files()
     # What is imported stays shared with the worker only if the collector leaves it alone.
     gc.collect()
     gc.freeze()
     log.info("Serving on %s", settings.anarchy_api_bind)
-    _Application(settings, descriptor, make_operator).run()
+    application = _Application(settings, descriptor, make_operator)
+    if with_master:
+        application.run()
+    else:
+        application.run_without_master()
 
 
 def _allow_more_open_files() -> None:

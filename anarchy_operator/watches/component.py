@@ -4,8 +4,9 @@ import logging
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
-from anarchy_operator.errors import ClaimGone, Unavailable
+from anarchy_operator.errors import ClaimGone, StartupError, Unavailable
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.events import EventRecorder
 from anarchy_operator.kube.informer import Informer
@@ -18,9 +19,10 @@ from anarchy_operator.plays.work import Group
 from anarchy_operator.pools.directory import RunnerDirectory
 from anarchy_operator.protocol import WATCHES_FEATURE, CheckInAnswer, ObjectId, Read
 from anarchy_operator.resources.kinds import Json, Kind
+from anarchy_operator.resources.manifests import ManifestError
 from anarchy_operator.resources.view import as_count
 from anarchy_operator.settings import Settings
-from anarchy_operator.watches.config import GVK, Watch
+from anarchy_operator.watches.config import GVK, Watch, load_watches
 from anarchy_operator.watches.controller_metrics import ControllerMetrics
 from anarchy_operator.watches.kinds import WatchedKind
 from anarchy_operator.watches.metrics import WatchMetrics
@@ -38,6 +40,26 @@ _CHECK_IN_SECONDS = 20.0
 # They must fit in an annotation.
 _MOST_RECORDS = 200
 _INSTALLATION = "the installation of Ansible for the watches"
+
+
+def read_project(path: Path, settings: Settings) -> list[Watch]:
+    """The watches, once their warnings are logged."""
+    try:
+        watches, warnings = load_watches(path, settings.environment)
+    except ManifestError as error:
+        raise StartupError(str(error)) from None
+    for warning in warnings:
+        log.warning("%s", warning)
+    trusting = [
+        watch.gvk.kind for watch in watches if not (watch.mark_unsafe or settings.watches_mark_unsafe)
+    ]
+    if trusting:
+        log.warning(
+            "Ansible evaluates templates in the spec of a %s, so whoever can write one runs code as the "
+            "operator. Set markUnsafe in the watch, or pass --mark-unsafe.",
+            " or ".join(trusting),
+        )
+    return watches
 
 
 @dataclass(frozen=True)

@@ -94,7 +94,7 @@ def test_files_merge_and_may_have_a_bom_crlf_and_relative_paths(
 
 def test_a_pod_does_not_import_kubernetes(pod_folder):
     program = (
-        "import sys, pathlib, api.app; from anarchy_operator.kube import client, kubeconfig;"
+        "import sys, pathlib, api.server; from anarchy_operator.kube import client, kubeconfig;"
         "kubeconfig.SERVICE_ACCOUNT_FOLDER = pathlib.Path(sys.argv[1]);"
         "client.KubeClient.connect().request('GET', '/version');"
         "sys.exit('kubernetes' in sys.modules)"

@@ -84,7 +84,9 @@ class OperatorProcess:
 
     @property
     def worker(self):
-        """gunicorn's worker, in which the loops run."""
+        """gunicorn's worker, in which the loops run. `ansible-operator run` has no master."""
+        if self._arguments[0] == "ansible-operator":
+            return psutil.Process(self.process.pid)
         return wait_for(psutil.Process(self.process.pid).children, "the worker")[0]
 
     @property
