@@ -1,5 +1,6 @@
 """Each AnarchyRunner's Deployment, service account and Ready condition."""
 
+import json
 import time
 
 import pytest
@@ -100,6 +101,7 @@ def with_container(**container):
     [
         ({"scaleUpDelay": "soon", "minReplicas": 0}, "InvalidSpec", "spec.scaleUpDelay: 'soon' is not"),
         (with_container(env={"A": "b"}), "InvalidSpec", "spec.podTemplate.spec.containers[0].env"),
+        (with_container(args=json.loads("[" * 400 + "]" * 400)), "InvalidSpec", "more than 320 levels"),
         (with_container(name="Not A Name"), "DeploymentRefused", "Not A Name"),
         (with_container(env=[{"name": "A", "value": 1}]), "DeploymentRefused", "value"),
         (with_container(securityContext={"runAsUser": 0}), "PodsRefused", "restricted"),

@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.alias_generators import to_camel
 
+from anarchy_operator.resources.depth import too_deep
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.runner import TOKEN_KEY, Runner, object_name
 from anarchy_operator.resources.validation import Problem, problems_in
@@ -65,6 +66,8 @@ class _Template(_Shape):
 
 
 def template_problems(runner: Runner) -> list[Problem]:
+    if cause := too_deep(runner.raw):
+        return [Problem(("spec",), cause)]
     try:
         _Template.model_validate(_given(runner))
     except ValidationError as error:
