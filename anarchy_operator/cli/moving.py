@@ -142,8 +142,10 @@ def _read_backup(path: Path) -> list[Json]:
     for obj in map(as_mapping, objects):
         metadata = as_mapping(obj.get("metadata"))
         what = printable(f"{path}: {obj.get('kind', 'an item')} {metadata.get('name', 'without a name')}")
-        if (str(obj.get("apiVersion")), str(obj.get("kind"))) not in known:
-            raise Failure(f"{what} is neither a Secret nor one of the kinds of {domain.name}")
+        is_typed = domain.subject_annotation in as_mapping(metadata.get("annotations"))
+        kind = obj.get("apiVersion"), obj.get("kind")
+        if not all(isinstance(each, str) for each in kind) or not (kind in known or is_typed):
+            raise Failure(f"{what} is neither a Secret, nor of a kind of {domain.name} or of a typed API")
         if not all(metadata.get(key) for key in _STORED_METADATA) or not as_time(
             metadata["creationTimestamp"]
         ):
@@ -152,7 +154,9 @@ def _read_backup(path: Path) -> list[Json]:
         is_work = obj["kind"] in (domain.actions.name, domain.runs.name)
         if is_work and "name" not in as_mapping(spec.get("subjectRef") or spec.get("subject")):
             raise Failure(f"{what} names no subject")
-    namespaces = {obj["metadata"]["namespace"] for obj in objects}
+    namespaces = {
+        obj["metadata"]["namespace"] for obj in objects if (obj["apiVersion"], obj["kind"]) in known
+    }
     if len(namespaces) != 1:
         raise Failure(f"{path} must hold the objects of one namespace, not of {len(namespaces)}")
     return objects

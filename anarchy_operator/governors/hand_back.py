@@ -47,6 +47,12 @@ class HandBack:
             for state in states:
                 self._hand_back_work(state)
             self._release_jobs()
+            links = filter(None, (state.subject.object_link for state in states))
+            for kind in sorted({str(link.key.group_kind) for link in links}):
+                self.warnings.append(
+                    f"v0.25 serves no {kind}: it follows no edit of one, and a deletion waits until you "
+                    f"delete the subject and remove the finalizer {self._domain.object_finalizer}"
+                )
             if not self._is_unfinished:
                 return
         raise Conflict("The namespace's objects keep changing. Try again", 409)

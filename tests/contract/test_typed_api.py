@@ -1,6 +1,7 @@
 """Governors that offer a kind of their own, and `varsSchema`."""
 
 import contextlib
+import json
 
 import pytest
 import yaml
@@ -236,3 +237,28 @@ def test_a_subject_that_does_not_fit_the_vars_schema_is_not_played(space, govern
     space.delete(SUBJECTS, subject)
     assert label(runner.play()["run"], "event") == "delete"
     space.wait_gone(SUBJECTS, subject)
+
+
+def test_a_backup_carries_objects_with_their_subjects(
+    service, space, runner, operator, control_plane, tmp_path
+):
+    db = service().install()
+    db.team.create(db.kind, "orders", {"size": "small"})
+    runner.play()
+    db.wait("orders", "Idle")
+    anarchy = CommandLine(control_plane.write_kubeconfig(tmp_path / "admin", namespace=space.namespace))
+    file = tmp_path / "backup.json"
+
+    with stopped(operator):
+        anarchy("backup", "-o", file)
+        (subject,) = db.subjects()
+        kept = (name_of(subject), "orders")
+        items = [each for each in json.loads(file.read_text())["items"] if name_of(each) in kept]
+        file.write_text(json.dumps({"items": items}))
+        wipe(db.team, db.kind, "orders")
+        wipe(space, SUBJECTS, subject)
+        assert "1 subject, 1 database" in anarchy("restore", file).output
+
+    db.wait("orders", "Idle")
+    db.edit("orders", size="large")
+    assert label(runner.play()["run"], "event") == "update"

@@ -52,6 +52,8 @@ def trip(control_plane, tmp_path_factory):
         old.deleting.runner.schedule(old.deleting.name, "destroy")
         old.deleting.runner.finish(assignment)
         space.wait(SUBJECTS, old.deleting.name, lambda found: "activeAction" in status_of(found))
+        # Also if nobody hands the namespace back.
+        assert space.get(SUBJECTS, old.deleting.name)["metadata"]["finalizers"] == [f"{D}/subject"]
         claimed = {}
         for each in (old.finished_there, old.playing_there):
             each.provision = space.action(each.name, "provision")

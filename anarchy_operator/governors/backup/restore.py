@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from anarchy_operator.governors.backup.family import BackedUpFamily, Translation, bare
+from anarchy_operator.governors.backup.typed_objects import TypedObjects
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.errors import AlreadyExists, KubeError, NotFound
 from anarchy_operator.resources.action import Action
@@ -18,6 +19,7 @@ from anarchy_operator.resources.domain import Domain
 from anarchy_operator.resources.kinds import SECRET, Json, Kind
 from anarchy_operator.resources.run import Run
 from anarchy_operator.resources.subject import Subject
+from anarchy_operator.resources.typed_api import ObjectKey
 from anarchy_operator.resources.view import View
 
 _CONFIG_MAP = Kind("", "v1", "ConfigMap", "configmaps")
@@ -46,10 +48,10 @@ class Restore:
         if is_news:
             self._restore_definitions()
             with ThreadPoolExecutor(_THREADS) as pool:
-                for family, was_restored in zip(
-                    families, pool.map(self._restore_family, families), strict=True
-                ):
-                    self._count(family, was_restored)
+                outcomes = list(zip(families, pool.map(self._restore_family, families), strict=True))
+            for family, was_restored in outcomes:
+                self._count(family, was_restored)
+            self._restore_typed_objects([family.subject for family, was_restored in outcomes if was_restored])
             text = "`anarchy restore` has stored this backup here, and will not store it again."
             client.create(_CONFIG_MAP, {"metadata": {"name": self._name}, "data": {"about": text}})
         self._release({family.subject.name: family.subject for family in families})
@@ -119,6 +121,17 @@ class Restore:
             )
         self._set_status(domain.subjects, old.name, translation.subject_status(subject))
         return True
+
+    def _restore_typed_objects(self, subjects: list[Subject]) -> None:
+        wanted = {subject.object_link.key for subject in subjects if subject.object_link}
+        typed = TypedObjects(self._client, self._domain)
+        for raw in self._objects:
+            if ObjectKey.of_object(raw) not in wanted:
+                continue
+            if remark := typed.restore(raw):
+                self.notes.append(remark)
+            else:
+                self.restored[raw["kind"]] += 1
 
     def _count(self, family: BackedUpFamily, was_restored: bool) -> None:
         domain, subject = self._domain, family.subject

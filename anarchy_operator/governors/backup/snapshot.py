@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from anarchy_operator.governors.backup.typed_objects import TypedObjects, links_in
 from anarchy_operator.kube.client import KubeClient
+from anarchy_operator.kube.errors import KubeError
 from anarchy_operator.resources.action import Action
 from anarchy_operator.resources.depth import too_deep
 from anarchy_operator.resources.domain import Domain
@@ -21,6 +23,13 @@ class Snapshot:
     # The objects that could not be read whole.
     left_out: list[str] = field(default_factory=list)
 
+    def add(self, obj: Json) -> None:
+        obj["metadata"].pop("managedFields", None)
+        if cause := too_deep(obj):
+            self.left_out.append(f"{obj['kind']} {obj['metadata']['name']}: {cause}")
+        else:
+            self.objects.append(obj)
+
 
 def take_snapshot(client: KubeClient, domain: Domain, *, with_secrets: bool) -> Snapshot:
     """All kinds are read at one version. The operator can go on from any such state, as after a crash."""
@@ -31,16 +40,19 @@ def take_snapshot(client: KubeClient, domain: Domain, *, with_secrets: bool) -> 
             kind, client.namespace, at_version=first_page["metadata"]["resourceVersion"]
         ):
             for obj in page["items"]:
-                obj["metadata"].pop("managedFields", None)
-                if cause := too_deep(obj):
-                    snapshot.left_out.append(f"{kind.name} {obj['metadata']['name']}: {cause}")
-                else:
-                    snapshot.objects.append(obj)
+                snapshot.add(obj)
     for namespace, name in sorted(set(_secrets_named(snapshot.objects, domain))):
         if namespace != client.namespace or not with_secrets:
             snapshot.notes.append(f"Secret {namespace}/{name} is not in the backup")
         elif secret := client.get(SECRET, namespace, name):
-            snapshot.objects.append(secret | {"metadata": secret["metadata"] | {"managedFields": None}})
+            snapshot.add(secret)
+    typed = TypedObjects(client, domain)
+    for link in list(links_in(snapshot.objects, domain)):
+        try:
+            if found := typed.read(link):
+                snapshot.add(found)
+        except KubeError as error:
+            snapshot.left_out.append(f"{link.key}: {error}")
     for job in client.list(JOB, client.namespace, label_selector=domain.action_label):
         metadata = job["metadata"]
         if domain.job_finalizer in metadata.get("finalizers", ()):

@@ -61,6 +61,7 @@ _RULES: tuple[Rule, ...] = (
     cancellation.cancel_runs,
     giving_up.fire_on_failure,
     deletion.fire_delete,
+    old_operator.drop_its_finalizer,
     events.fire_events,
     actions.advance_action,
     queue.label_queue,

@@ -5,6 +5,7 @@ from it. We remove that from unfinished work. Then v0.25 will not act again on w
 `diffBase` that is back shows that our own notes on that object are out of date.
 """
 
+from anarchy_operator.governors.rules.deletion import has_delete_work
 from anarchy_operator.governors.rules.state import State
 from anarchy_operator.plays.steps import Edit, Step, batch, edit_metadata, edit_status, edit_status_keys, step
 from anarchy_operator.resources.kinds import Json
@@ -32,6 +33,15 @@ def take_back(state: State) -> Step | None:
         or batch(because, map(_forget_attempt, runs))
         or batch(because, (edit_status(each, dict.fromkeys(("diffBase", "runOpen"))) for each in actions))
     )
+
+
+def drop_its_finalizer(state: State) -> Step | None:
+    """After a rollback, v0.25 would begin again any deletion on which it finds its own finalizer."""
+    subject, domain = state.subject, state.domain
+    if len(subject.our_finalizers) < 2 or not subject.deleting or not has_delete_work(state):
+        return None
+    finalizers = [name for name in subject.finalizers if name != domain.legacy_finalizer]
+    return step("removing the finalizer of Anarchy v0.25", edit_metadata(subject, finalizers=finalizers))
 
 
 def _mark_as_inherited(state: State, run: Run) -> Edit | None:
