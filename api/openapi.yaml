@@ -460,11 +460,11 @@ paths:
     post:
       operationId: steerSubject
       tags: [dashboard]
-      summary: Retry, pause or resume a subject
+      summary: Retry, pause or resume a subject, or dismiss its action's failure
       security: &steerer [{session: [], csrfToken: []}]
       parameters:
         - *name
-        - {name: verb, in: path, required: true, schema: {enum: [retry, pause, resume]}}
+        - {name: verb, in: path, required: true, schema: {enum: [retry, dismiss, pause, resume]}}
       requestBody: *no-data
       responses: &steered
         <<: *runner-responses
@@ -523,12 +523,12 @@ paths:
     post:
       operationId: steerWatched
       tags: [dashboard]
-      summary: Rerun, pause or resume a watched object
+      summary: Rerun, pause or resume a watched object, or cancel or kill its run
       security: *steerer
       parameters:
         - *resource
         - *name
-        - {name: verb, in: path, required: true, schema: {enum: [rerun, pause, resume]}}
+        - {name: verb, in: path, required: true, schema: {enum: [rerun, pause, resume, cancel, kill]}}
         - *namespace
       requestBody: *no-data
       responses: *steered

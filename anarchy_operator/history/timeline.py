@@ -36,7 +36,9 @@ def merged(live: list[Entry], records: Iterable[Record]) -> list[Entry]:
     entries = []
     for entry in live:
         known = stored.pop((entry.kind, entry.name), None)
-        entries.append(replace(entry, requested_by=known.requested_by) if known else entry)
+        entries.append(
+            replace(entry, requested_by=known.requested_by, record=known.record) if known else entry
+        )
     if not stored:
         return entries
     entries = [*stored.values(), *entries]

@@ -120,7 +120,7 @@ def standing(subject: Subject, governor: Governor | None = None) -> Standing:
     reason, message = str(ready.get("reason", "")), str(ready.get("message", ""))
     run = next(iter(subject.listed_runs), "")
     failure = {} if subject.ignored else failing_condition(subject.status)
-    cause = _LOCAL_MODULE.sub("", str(failure.get("message", "")))
+    cause = task_and_error(str(failure.get("message", "")))
     if subject.ignored:
         reason, message = PAUSED, "nothing starts until it is resumed"
     elif (as_count(ready.get("observedGeneration")) or 0) < subject.generation:
@@ -134,6 +134,11 @@ def standing(subject: Subject, governor: Governor | None = None) -> Standing:
     since = as_time((failure or ready).get("lastTransitionTime")) or subject.created
     state = _state_in_words(subject, governor)
     return Standing(subject.name, subject.governor_name, state, work, reason, message, failing, since, cause)
+
+
+def task_and_error(message: str) -> str:
+    """A failed run's message, without the words that nearly all of them begin with."""
+    return _LOCAL_MODULE.sub("", message)
 
 
 def is_at_rest(subject: Subject) -> bool:

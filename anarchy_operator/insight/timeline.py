@@ -28,7 +28,7 @@ class Entry:
     message: str
     trigger: str = ""
     requested_by: str = ""
-    # For one that only the history database has, the id of its last record.
+    # The id of its last record in the history database.
     record: str | None = None
 
 

@@ -8,7 +8,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 
-from anarchy_operator.insight.explain import IDLE, PAUSED, Explanation, Hint, Standing, relative, rough
+from anarchy_operator.insight.explain import (
+    IDLE,
+    PAUSED,
+    Explanation,
+    Hint,
+    Standing,
+    relative,
+    rough,
+    task_and_error,
+)
 from anarchy_operator.insight.timeline import Entry
 from anarchy_operator.insight.typed_objects import object_standing
 from anarchy_operator.resources.conditions import conditions_in
@@ -90,7 +99,7 @@ def watched_standing(domain: Domain, obj: Json, events: Sequence[Json] = ()) -> 
     since = max(
         filter(None, times), default=last.start if last else parse_time(metadata["creationTimestamp"])
     )
-    cause = error if has_failed else ""
+    cause = task_and_error(error) if has_failed else ""
     return Standing(metadata["name"], obj["kind"], "", "", reason, message, has_failed, since, cause)
 
 
@@ -103,7 +112,7 @@ def explain_watched(
     if report:
         reason, message = report["reason"], report["message"]
         failing = reason in _FAILING or (bool(report["failures"]) and reason not in (PAUSED, CANCELED))
-        cause = (report["error"] or message) if failing else ""
+        cause = task_and_error(report["error"] or message) if failing else ""
         standing = replace(standing, reason=reason, message=message, failing=failing, cause=cause)
         facts, summary = list(_facts(report, now)), message.partition(", after failure")[0]
         summary = f"Its last run failed. {summary}" if reason == "RunFailed" else summary

@@ -185,9 +185,6 @@ class Watches:
             return empty_report(Wait("Unknown", "Only the leader knows"))
         return leader.reporter.report(_key(kind, namespace, name))
 
-    def describe(self, kind: Kind, namespace: str | None, name: str) -> str:
-        return self.report(kind, namespace, name)["message"]
-
     def output(self, kind: Kind, namespace: str | None, name: str, offset: int) -> tuple[str, int, bool]:
         """The live or last run's masked output, the offset to go on from, and whether it is running."""
         leader = self._leader

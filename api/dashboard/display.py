@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
 from typing import Any
 
-from anarchy_operator.insight.explain import relative, rough
+from anarchy_operator.insight.explain import relative, rough, task_and_error
 from anarchy_operator.resources.times import format_time, utc_now
 from anarchy_operator.resources.view import as_time
 
@@ -72,6 +72,7 @@ def filters() -> dict[str, Callable[..., Any]]:
         "readable": readable,
         "rough": rough,
         "seconds": seconds,
+        "task_and_error": task_and_error,
         "timestamp": format_time,
         "tone": tone,
         "words": words,

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from anarchy_operator.governors.caches import Caches
 from anarchy_operator.insight.explain import IDLE, PAUSED, Standing, standing
+from anarchy_operator.insight.watched import UNKNOWN
 from anarchy_operator.resources.governor import Governor
 from anarchy_operator.resources.subject import Subject
 
@@ -43,7 +44,8 @@ def phase_of(found: Standing, *, deleting: bool) -> str:
         return "failing"
     if found.reason == PAUSED:
         return "paused"
-    return "deleting" if deleting else {"Running": "running", IDLE: "idle"}.get(found.reason, "waiting")
+    phases = {"Running": "running", IDLE: "idle", UNKNOWN: "unknown"}
+    return "deleting" if deleting else phases.get(found.reason, "waiting")
 
 
 def row_of(

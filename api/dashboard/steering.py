@@ -36,6 +36,8 @@ def subject_buttons(viewer: Viewer, state: State) -> list[Button]:
     failed = run and not subject.ignored and _may_retry(viewer, run)
     work = current_action(state) or run
     buttons = [_retry_button(subject.name, applies=bool(stalled or failed))]
+    if may_edit and subject.failed_action and not buttons[0].url:
+        buttons[0] = Button("retry", "Dismiss", _steering_url(subject.name, "dismiss"))
     if may_edit:
         verb = "resume" if subject.ignored else "pause"
         buttons.append(Button("pause", verb.capitalize(), _steering_url(subject.name, verb)))
@@ -97,7 +99,7 @@ def _cancel_buttons(viewer: Viewer, work: Action | Run | None, playing: Run | No
     return cancel, kill
 
 
-@blueprint.post("/subjects/<name>/<any(retry, pause, resume):verb>")
+@blueprint.post("/subjects/<name>/<any(retry, dismiss, pause, resume):verb>")
 def steer(name: str, verb: str) -> Json:
     viewer, domain = current_viewer(), current_caches().domain
     # The answer tells how the subject stands.
@@ -105,6 +107,8 @@ def steer(name: str, verb: str) -> Json:
     state = state_named(name)
     if verb == "retry":
         return done(steering.retry(viewer.client, state))
+    if verb == "dismiss":
+        return done(steering.dismiss(viewer.client, state.subject))
     edit = steering.pause if verb == "pause" else steering.resume
     return done(edit(viewer.client, domain, domain.subjects, state.subject.raw))
 

@@ -6,14 +6,21 @@ from flask import Blueprint, render_template, request, url_for
 
 from anarchy_operator.errors import Missing
 from anarchy_operator.insight import steering
+from anarchy_operator.insight.explain import IDLE, PAUSED, Explanation, Standing
+from anarchy_operator.insight.watched import CANCELED, entries_from_report, explain_watched, watched_standing
+from anarchy_operator.resources.conditions import conditions_in
 from anarchy_operator.resources.kinds import Json, Kind
+from anarchy_operator.resources.times import utc_now
+from anarchy_operator.resources.view import as_mapping
 from api.dashboard.context import current_viewer, leading_dispatcher
+from api.dashboard.rows import phase_of
 from api.dashboard.steering import Button, done
-from api.dashboard.watched_rows import conditions_of, watched_row
+from api.dashboard.timelines import page_of
 from api.inputs import current_operator, watched_kind
 
 if TYPE_CHECKING:
     from anarchy_operator.watches.component import Watches
+    from anarchy_operator.watches.report import Report
 
 blueprint = Blueprint("watched", __name__)
 
@@ -21,35 +28,63 @@ blueprint = Blueprint("watched", __name__)
 @blueprint.get("/watched/<resource>/<name>")
 def page(resource: str, name: str) -> str:
     watches, kind, obj = _find(resource, name)
-    namespace = obj["metadata"].get("namespace")
-    leads = leading_dispatcher() is not None
-    row = watched_row(current_operator().runners.directory.domain, kind, obj)
-    output, _, playing = watches.output(kind, namespace, name, 0) if leads else ("", 0, False)
-    paused = row.phase == "paused"
-    place = {"resource": resource, "name": name, "namespace": namespace}
-    toggle = "resume" if paused else "pause"
-    buttons = [
-        Button("retry", "Rerun", None if paused else url_for(".steer", verb="rerun", **place)),
-        Button("pause", toggle.capitalize(), url_for(".steer", verb=toggle, **place)),
-    ]
+    metadata, namespace = obj["metadata"], obj["metadata"].get("namespace")
+    report = watches.report(kind, namespace, name) if leading_dispatcher() else None
+    explanation = _explain(kind, obj, report)
+    output, _, playing = watches.output(kind, namespace, name, 0)
+    may_edit = current_viewer().may("patch", kind, namespace, name)
     return render_template(
         "watched.html",
-        row=row,
-        verdict=watches.describe(kind, namespace, name) if leads else "no replica leads at the moment",
-        conditions=conditions_of(obj),
+        name=name,
+        namespace=namespace,
+        resource=resource,
+        labels=metadata.get("labels") or {},
+        standing=explanation.standing,
+        explanation=explanation,
+        has_leader=report is not None,
+        phase=phase_of(explanation.standing, deleting="deletionTimestamp" in metadata),
+        conditions=conditions_in(as_mapping(obj.get("status"))),
+        timeline=page_of(entries_from_report(name, report) if report else [], kind, obj),
         output=output,
-        # The output says so itself.
-        cut=0,
         playing=playing,
-        buttons=buttons if current_viewer().may("patch", kind, namespace, name) else [],
+        buttons=_buttons(explanation.standing, resource, namespace) if may_edit else [],
     )
 
 
-@blueprint.post("/watched/<resource>/<name>/<any(rerun, pause, resume):verb>")
+def _buttons(found: Standing, resource: str, namespace: str | None) -> list[Button]:
+    def url(verb: str, *, applies: bool = True) -> str | None:
+        place: Json = {"resource": resource, "name": found.name, "namespace": namespace}
+        return url_for(".steer", verb=verb, **place) if applies else None
+
+    paused, toggle = found.reason == PAUSED, "resume" if found.reason == PAUSED else "pause"
+    cancel = f"Cancel the run of {found.name}? It is not tried again until something changes."
+    kill = f"End the play of {found.name} now? A task may be left half done."
+    return [
+        Button("retry", "Retry" if found.failing else "Rerun", url("rerun", applies=not paused)),
+        Button("pause", toggle.capitalize(), url(toggle)),
+        Button("cancel", "Cancel", url("cancel", applies=found.reason not in (IDLE, CANCELED)), cancel),
+        Button("kill", "Kill", url("kill", applies=found.reason == "Running"), kill),
+    ]
+
+
+@blueprint.post("/watched/<resource>/<name>/<any(rerun, pause, resume, cancel, kill):verb>")
 def steer(resource: str, name: str, verb: str) -> Json:
-    _, kind, obj = _find(resource, name)
+    watches, kind, obj = _find(resource, name)
+    client, operator = current_viewer().client, current_operator()
+    domain = operator.runners.directory.domain
+    if verb in ("cancel", "kill"):
+        report = watches.report(kind, obj["metadata"].get("namespace"), name) if operator.term else None
+        found = _explain(kind, obj, report).standing
+        return done(steering.cancel_watched(client, domain, kind, obj, found, kill=verb == "kill"))
     edit = {"rerun": steering.rerun, "pause": steering.pause, "resume": steering.resume}[verb]
-    return done(edit(current_viewer().client, current_operator().runners.directory.domain, kind, obj))
+    return done(edit(client, domain, kind, obj))
+
+
+def _explain(kind: Kind, obj: Json, report: "Report | None") -> Explanation:
+    metadata = obj["metadata"]
+    found = watched_standing(current_operator().runners.directory.domain, obj)
+    options = f"-n {metadata['namespace']}" if kind.namespaced else ""
+    return explain_watched(found, report, utc_now(), f"{kind.name.lower()}/{metadata['name']}", options)
 
 
 def _find(resource: str, name: str) -> tuple["Watches", Kind, Json]:

@@ -140,6 +140,12 @@ def test_a_watched_object(control_plane, space, leader, page):
     expect(page.locator("#log")).to_contain_text("TASK [Turn the widget]")
     assert "a-password-in-the-spec" not in page.content()
 
+    expect(page.locator(".verdict")).to_have_text("Check the widget: it is <jammed>")
+    expect(page.locator("#timeline")).to_contain_text("it was created")
+    page.get_by_role("button", name="Cancel").click()
+    page.get_by_role("button", name="Confirm").click()
+    expect(page.locator("h1")).to_contain_text("Canceled")
+
     page.get_by_role("button", name="Rerun").click()
     expect(page.get_by_role("status")).to_contain_text("reconciled again")
     page.get_by_role("button", name="Pause").click()

@@ -14,7 +14,9 @@ FAILED = {"type": "Failure", "status": "True", "reason": "Failed"}
 
 def row_with(conditions, **metadata):
     metadata |= {"name": "one", "creationTimestamp": "2026-01-02T03:04:05Z"}
-    return watched_row(Domain(D), POD, {"metadata": metadata, "status": {"conditions": conditions}})
+    return watched_row(
+        Domain(D), POD, {"kind": POD.name, "metadata": metadata, "status": {"conditions": conditions}}
+    )
 
 
 @pytest.mark.parametrize(

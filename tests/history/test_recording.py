@@ -147,10 +147,10 @@ def test_a_reader_needs_the_right_to_the_live_object(control_plane, space, opera
     own_run, other_run = (
         recorded(ask, 1, resource=WIDGETS.resource, object=each)[0] for each in (own, other)
     )
-    assert own_run["governor"] == "Widget"
+    assert (own_run["governor"], own_run["trigger"]) == ("Widget", "it was created")
     space.delete(WIDGETS, own)
     assert "Turn the widget" in anarchy("logs", f"widget/{own}").stdout
-    assert "reconcile" in anarchy("history", f"widget/{own}").stdout
+    assert "it was created" in anarchy("history", f"widget/{own}").stdout
 
     of_runs = token_that_may(control_plane, space.namespace, ["list"], ["anarchyruns"])
     of_subjects = token_that_may(control_plane, space.namespace, ["get", "list"], ["anarchysubjects"])
@@ -206,8 +206,9 @@ def test_an_outage_holds_up_only_the_pruning_and_a_dead_leader_loses_no_run(
     recorded(ask, 1, subject=slow)
     (record,) = recorded(ask, 1, subject=subject)
     assert "in the dark" in ask(f"runs/{record['id']}").json()["output"]
-    page = Visitor(operator.url, control_plane.admin_token).get(f"/subjects/{subject}").text
-    assert f'/ui/history/{record["id"]}">create event' in page
+    visitor = Visitor(operator.url, control_plane.admin_token)
+    assert f'/ui/runs/{name_of(run)}">create event' in visitor.get(f"/subjects/{subject}").text
+    assert visitor.get(f"/runs/{name_of(run)}").headers["Location"] == f"/ui/history/{record['id']}"
 
 
 def test_only_a_summary_stays_in_kubernetes(control_plane, space, operator, anarchy):
