@@ -15,8 +15,9 @@ from anarchy_operator.cli.common import EXIT_INTERRUPTED, Failure, printable
 from anarchy_operator.kube.errors import KubeError
 from anarchy_operator.local import LocalError
 from anarchy_operator.local.demo import run_demo
-from anarchy_operator.local.dev import SIMULATION_NOTICE, Terminal, default_state_directory, run_dev
-from anarchy_operator.local.project import Project
+from anarchy_operator.local.dev import SIMULATION_NOTICE, default_state_directory, run_dev
+from anarchy_operator.local.operator_log import Terminal
+from anarchy_operator.local.project import Project, is_project
 from anarchy_operator.local.testing.command import run_command
 from anarchy_operator.local.testing.junit import write_junit
 from anarchy_operator.local.testing.playbooks import Outcome, play_test
@@ -100,8 +101,10 @@ def dev(
     With a COMMAND, such as pytest, it runs that against a throwaway control plane, on which plays have only
     the project's own permissions, and exits with its code.
     """
-    project = Project.of(files, watches_file=watches_file, rules_file=node_rules)
     command = context.meta.get(_COMMAND)
+    if command and not files and is_project(Path()):
+        files = (Path(),)
+    project = Project.of(files, watches_file=watches_file, rules_file=node_rules)
     if command is None:
         with suppress(KeyboardInterrupt), _supervising():
             run_dev(project, state_dir, _terminal(verbose), port=port, reset=reset, has_node=node)

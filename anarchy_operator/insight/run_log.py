@@ -7,7 +7,7 @@ from datetime import datetime
 from anarchy_operator.resources.failures import cause_of
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.run import Run
-from anarchy_operator.resources.view import as_count, as_mapping, as_time
+from anarchy_operator.resources.view import as_count, as_mapping, as_mappings, as_time
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,8 @@ def tasks_of(run: Run) -> list[Task]:
 def tasks_in(ansible_run: object) -> list[Task]:
     return [
         _task(task, host, as_mapping(entry))
-        for play in _mappings(as_mapping(ansible_run).get("plays"))
-        for task in _mappings(play.get("tasks"))
+        for play in as_mappings(as_mapping(ansible_run).get("plays"))
+        for task in as_mappings(play.get("tasks"))
         for host, entry in (as_mapping(task.get("hosts")) or {"": {}}).items()
     ]
 
@@ -53,7 +53,7 @@ def trimmed_tasks(run: Run) -> int:
 
 def trimmed_in(ansible_run: object) -> int:
     """How many tasks were left out to make the result fit."""
-    plays = _mappings(as_mapping(ansible_run).get("plays"))
+    plays = as_mappings(as_mapping(ansible_run).get("plays"))
     return sum(as_count(play.get("trimmedTasks")) or 0 for play in plays)
 
 
@@ -91,11 +91,7 @@ def _task(task: Json, host: str, entry: Json) -> Task:
         ended=as_time(task.get("end")),
         args=as_mapping(entry.get("args")),
         result=result,
-        items=_mappings(entry.get("items")),
+        items=as_mappings(entry.get("items")),
         route=str(task.get("route") or ""),
         route_reason=str(task.get("routeReason") or ""),
     )
-
-
-def _mappings(value: object) -> list[Json]:
-    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []

@@ -1,17 +1,16 @@
 """Applies a project's manifests to a local control plane, and again whenever they are saved."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from anarchy_operator.local import LocalError
 from anarchy_operator.local.changes import SavedFiles
 from anarchy_operator.local.control_plane import ControlPlane
+from anarchy_operator.local.operator_log import Report
 from anarchy_operator.local.placement import operator_account, placed
 from anarchy_operator.local.project import Project
 from anarchy_operator.resources.manifests import Document, ManifestError
-
-Report = Callable[[str], None]
 
 
 class Applier:

@@ -13,6 +13,7 @@ from rich.console import Console
 from anarchy_operator.local import LocalError
 from anarchy_operator.local.binaries import find_binaries
 from anarchy_operator.local.control_plane import ControlPlane, direct_session
+from anarchy_operator.local.operator_log import Terminal
 from anarchy_operator.local.process import free_port
 from anarchy_operator.local.serving import NAMESPACE, local_operator, make_namespace_default
 from anarchy_operator.resources.conditions import ready_condition
@@ -34,7 +35,9 @@ def run_demo(console: Console) -> None:
         with _step(console, "Start the operator"):
             make_namespace_default(plane)
             settings = {"ANARCHY_DOMAIN": domain.name}
-            operator = running.enter_context(local_operator(plane, free_port(), settings=settings))
+            operator = running.enter_context(
+                local_operator(plane, free_port(), Terminal(print, print).show, settings=settings)
+            )
         Tour(plane, NAMESPACE, console, operator.process.check).run()
         with _step(console, "Stop everything and clean up"):
             running.close()

@@ -4,19 +4,18 @@ import os
 import shlex
 import time
 from contextlib import ExitStack, closing, nullcontext
-from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.errors import KubeError
 from anarchy_operator.local import LocalError
-from anarchy_operator.local.applier import Applier, Report
+from anarchy_operator.local.applier import Applier
 from anarchy_operator.local.changes import SavedFiles
 from anarchy_operator.local.commands import HISTORY
 from anarchy_operator.local.control_plane import ControlPlane
 from anarchy_operator.local.node.node import SimulatedNode
-from anarchy_operator.local.operator_log import OperatorLog
+from anarchy_operator.local.operator_log import Terminal
 from anarchy_operator.local.process import free_port, is_free
 from anarchy_operator.local.project import Project
 from anarchy_operator.local.replaying import ansible_files, rerun_watched_objects, retry_failing_subjects
@@ -27,18 +26,6 @@ from anarchy_operator.resources.manifests import ManifestError
 SIMULATION_NOTICE = "The node is simulated: pods become ready and Jobs complete, but no container runs."
 _USUAL_PORT = 5000
 _POLL_INTERVAL = 0.2
-
-
-@dataclass(frozen=True)
-class Terminal:
-    say: Report
-    warn: Report
-    is_verbose: bool = False
-
-    def show(self, log: OperatorLog) -> None:
-        for line in log.new_lines():
-            if self.is_verbose or not line.is_bookkeeping:
-                (self.warn if line.is_problem else self.say)(line.text)
 
 
 def default_state_directory() -> Path:
@@ -56,10 +43,9 @@ def run_dev(
 ) -> None:
     """Run until interrupted, or until one of the processes ends."""
     # A mistake should not have to wait for the control plane.
-    rules, watches, port = project.node_rules(), project.watches(), chosen_port(port)
+    rules, port = project.node_rules(), chosen_port(port)
+    project.watches()
     terminal.say("Starting a local control plane and the operator")
-    if watches:
-        terminal.say("The first start with a watches file also installs its Ansible")
     # The garbage collector is slow to notice a kind that is defined after it has started.
     definitions = [*crds(project.domain), *project.definitions()]
     with (
@@ -137,7 +123,7 @@ class _EditLoop:
         try:
             self._operator = self._start_operator()
         except LocalError as error:
-            self._terminal.warn(f"{error}\nSave {self._project.watches_file} to try again.")
+            self._terminal.warn(f"{error} Save {self._project.watches_file} to try again.")
 
     def _start_operator(self) -> LocalOperator:
         project, state = self._project, self._plane.directory
@@ -148,7 +134,9 @@ class _EditLoop:
         settings = {name: value for name, value in defaults.items() if name not in os.environ}
         if project.watches_file:
             settings["WATCHES_FILE"] = str(project.watches_file.absolute())
-        starting = local_operator(self._plane, self._port, settings=settings, cwd=project.home)
+        starting = local_operator(
+            self._plane, self._port, self._terminal.show, settings=settings, cwd=project.home
+        )
         return self._running.enter_context(starting)
 
 

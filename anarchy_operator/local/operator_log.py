@@ -2,10 +2,14 @@
 
 import json
 import re
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
+
+Report = Callable[[str], None]
 
 _ABOUT_PLAYS = tuple(
     f"anarchy_operator.execution.{name}" for name in ("recorder", "slot_worker", "environments")
@@ -38,6 +42,18 @@ class OperatorLog:
             whole = file.read().rpartition(b"\n")[0]
         self._position += len(whole) + bool(whole)
         return [readable(line) for line in whole.decode(errors="replace").split("\n") if line]
+
+
+@dataclass(frozen=True)
+class Terminal:
+    say: Report
+    warn: Report
+    is_verbose: bool = False
+
+    def show(self, log: OperatorLog) -> None:
+        for line in log.new_lines():
+            if self.is_verbose or not line.is_bookkeeping:
+                (self.warn if line.is_problem else self.say)(line.text)
 
 
 def readable(line: str) -> Line:

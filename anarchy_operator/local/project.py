@@ -18,7 +18,7 @@ from anarchy_operator.resources.manifests import (
     read_manifests,
 )
 from anarchy_operator.resources.typed_crds import manifests_for_files
-from anarchy_operator.resources.view import as_mapping
+from anarchy_operator.resources.view import as_mapping, as_mappings
 from anarchy_operator.watches.config import Watch, load_watches
 
 _SIGNS_OF_A_PROJECT = ("watches.yaml", "roles", "config", "tests")
@@ -42,9 +42,7 @@ class Project:
         cls, paths: Sequence[Path], *, watches_file: Path | None = None, rules_file: Path | None = None
     ) -> Self:
         """The first of the paths that looks like a project's folder is taken for it."""
-        folder = next(
-            (path for path in paths if any((path / sign).exists() for sign in _SIGNS_OF_A_PROJECT)), None
-        )
+        folder = next(filter(is_project, paths), None)
         if folder and (folder / "watches.yaml").exists():
             watches_file = watches_file or folder / "watches.yaml"
         return cls(
@@ -118,12 +116,13 @@ class Project:
     def manager_variables(self, namespace: str = "") -> dict[str, str]:
         """What that pod is given outright. If it watches only some namespace, it now watches this one."""
         variables = {}
-        for container in self.manager().get("containers") or ():
-            for each in container.get("env") or ():
-                if each["name"] == "WATCH_NAMESPACE" and (each.get("value") or "valueFrom" in each):
-                    variables[each["name"]] = namespace
-                elif "value" in each:
-                    variables[each["name"]] = str(each["value"])
+        for container in as_mappings(self.manager().get("containers")):
+            for each in as_mappings(container.get("env")):
+                name, value = str(each.get("name")), each.get("value")
+                if name == "WATCH_NAMESPACE" and (value or "valueFrom" in each):
+                    variables[name] = namespace
+                elif value is not None:
+                    variables[name] = str(value)
         return variables
 
     def _folders(self) -> list[Path]:
@@ -133,3 +132,7 @@ class Project:
         has_own_layout = self.watches_file and (self.folder / "config").is_dir()
         names = [*_CONFIG_FOLDERS, *([] if has_own_layout else ["."]), _SAMPLES_FOLDER]
         return [self.folder / name for name in names if (self.folder / name).is_dir()]
+
+
+def is_project(folder: Path) -> bool:
+    return any((folder / sign).exists() for sign in _SIGNS_OF_A_PROJECT)

@@ -3,7 +3,7 @@
 import os
 import sys
 import sysconfig
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,6 +39,7 @@ def anarchy_command() -> list[str | Path]:
 def local_operator(
     plane: ControlPlane,
     port: int,
+    show: Callable[[OperatorLog], None],
     *,
     settings: Mapping[str, str] | None = None,
     cwd: Path | None = None,
@@ -46,28 +47,25 @@ def local_operator(
 ) -> Iterator[LocalOperator]:
     """Run the operator as the administrator in `NAMESPACE`, unless `settings` say otherwise.
 
-    Plays find the `roles/` and `collections/` of `cwd`.
+    Plays find the `roles/` and `collections/` of `cwd`. `show` is given the log until it is ready.
     """
     url = f"http://127.0.0.1:{port}"
     environment = operator_environment(plane, port) | dict(settings or {})
     process = Process("operator", [*anarchy_command(), *arguments], plane.directory, environment, cwd)
+    log = OperatorLog(process.log)
+
+    def has_started() -> bool:
+        has_ended = process.exit_code() is not None
+        show(log)
+        if has_ended:
+            raise LocalError("The operator could not start.")
+        return is_ready(url)
+
     try:
-        _wait_until_ready(process, url)
-        yield LocalOperator(url, process, OperatorLog(process.log))
+        process.wait_until(has_started, _START_SECONDS)
+        yield LocalOperator(url, process, log)
     finally:
         process.stop(grace=20)
-
-
-def _wait_until_ready(process: Process, url: str) -> None:
-    try:
-        process.wait_until(lambda: is_ready(url), _START_SECONDS)
-    except LocalError as error:
-        problems = dict.fromkeys(
-            line.text for line in OperatorLog(process.log).new_lines() if line.is_problem
-        )
-        if not problems:
-            raise
-        raise LocalError("\n".join(["The operator did not start:", *list(problems)[-15:]])) from error
 
 
 def make_namespace_default(plane: ControlPlane) -> None:

@@ -14,6 +14,10 @@ def as_mapping(value: object) -> Json:
     return value if isinstance(value, dict) else {}
 
 
+def as_mappings(value: object) -> list[Json]:
+    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
+
+
 def as_count(value: object) -> int | None:
     text = str(value)
     return int(text) if text.isascii() and text.isdigit() and len(text) < 19 else None

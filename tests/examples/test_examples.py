@@ -5,8 +5,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from anarchy_operator.local.dev import Terminal
 from anarchy_operator.local.node.node import SimulatedNode
+from anarchy_operator.local.operator_log import Terminal
 from anarchy_operator.local.project import Project
 from anarchy_operator.local.testing.playbooks import play_test
 from tests.support.cluster import REPOSITORY

@@ -194,6 +194,7 @@ def test_only_the_api_server_is_let_in(cluster, control_plane):
         ("pods:\n- exec:\n  - match: a(", r":3: pods\[0\].exec\[0\].match: not a regular expression"),
         ("pods:\n- image: a", ":2: .*the rule has none of"),
         ("pods:\n- log: a\n  log: b", ":3: the key 'log' is repeated"),
+        ("pods:\n- state:", ":2: .*state has no value"),
         ("pods: {}", ":1: pods: Input should be a valid list"),
     ],
 )

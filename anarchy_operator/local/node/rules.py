@@ -58,6 +58,8 @@ class Rule(Behaviour):
 
     @model_validator(mode="after")
     def _changes_something(self) -> Self:
+        if empty := [name for name in self.model_fields_set if getattr(self, name) is None]:
+            raise ValueError(f"{to_camel(min(empty))} has no value")
         if not self.model_fields_set & Behaviour.model_fields.keys():
             raise ValueError("the rule has none of state, startSeconds, log, exec, files and ports")
         return self

@@ -5,7 +5,8 @@ import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
 
-from anarchy_operator.local.dev import SIMULATION_NOTICE, Terminal, chosen_port
+from anarchy_operator.local.dev import SIMULATION_NOTICE, chosen_port
+from anarchy_operator.local.operator_log import Terminal
 from anarchy_operator.local.project import Project
 from anarchy_operator.local.serving import NAMESPACE
 from anarchy_operator.local.testing.sandbox import Sandbox, deployed, throwaway_plane
@@ -13,7 +14,7 @@ from anarchy_operator.local.testing.sandbox import Sandbox, deployed, throwaway_
 # As in a shell.
 _NOT_FOUND = 127
 _ENDED_BY_SIGNAL = 128
-_GRACE_SECONDS = 10
+_GRACE_SECONDS = 3
 
 
 def run_command(
@@ -26,7 +27,7 @@ def run_command(
     )
     with (
         throwaway_plane(project, terminal.say, has_node=has_node) as plane,
-        deployed(plane, project, NAMESPACE, terminal.warn, with_samples=True, port=port) as sandbox,
+        deployed(plane, project, NAMESPACE, terminal, with_samples=True, port=port) as sandbox,
     ):
         environment = sandbox.environment()
         if not shutil.which(command[0], path=environment["PATH"]):
@@ -36,10 +37,11 @@ def run_command(
         try:
             code = _wait_for(child, sandbox, terminal)
         finally:
-            child.terminate()
-            with suppress(subprocess.TimeoutExpired):
-                child.wait(_GRACE_SECONDS)
-            child.kill()
+            # Ctrl-C has reached it too, so it may be cleaning up already.
+            for end in (child.terminate, child.kill):
+                with suppress(subprocess.TimeoutExpired):
+                    child.wait(_GRACE_SECONDS)
+                end()
         if code:
             for line in sandbox.operator.log.new_lines():
                 if line.is_problem:

@@ -15,8 +15,8 @@ from pathlib import Path
 
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.local.control_plane import ControlPlane
-from anarchy_operator.local.dev import Terminal
 from anarchy_operator.local.managed import failure_of, watched_objects
+from anarchy_operator.local.operator_log import Terminal
 from anarchy_operator.local.process import Process
 from anarchy_operator.local.project import Project
 from anarchy_operator.local.serving import anarchy_command
@@ -41,9 +41,7 @@ def play_test(
     plane: ControlPlane, project: Project, playbook: Path, terminal: Terminal, timeout: float
 ) -> Outcome:
     started = time.monotonic()
-    with deployed(
-        plane, project, f"test-{secrets.token_hex(4)}", terminal.warn, with_samples=False
-    ) as sandbox:
+    with deployed(plane, project, f"test-{secrets.token_hex(4)}", terminal, with_samples=False) as sandbox:
         code, output = _play(sandbox, playbook, terminal, timeout)
         failure = None if code == 0 else _cause(code, output, timeout)
         sections = [output, *(_explanations(sandbox) if failure else ())]

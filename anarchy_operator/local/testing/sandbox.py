@@ -11,10 +11,11 @@ from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.discovery import find_kind
 from anarchy_operator.kube.errors import AlreadyExists, NotFound
 from anarchy_operator.local import OPERATOR_MANIFESTS, LocalError
-from anarchy_operator.local.applier import Applier, Report
+from anarchy_operator.local.applier import Applier
 from anarchy_operator.local.binaries import cache_directory
 from anarchy_operator.local.control_plane import ControlPlane
 from anarchy_operator.local.node.node import SimulatedNode
+from anarchy_operator.local.operator_log import Report, Terminal
 from anarchy_operator.local.placement import operator_account
 from anarchy_operator.local.process import free_port
 from anarchy_operator.local.project import Project
@@ -68,7 +69,7 @@ def deployed(
     plane: ControlPlane,
     project: Project,
     namespace: str,
-    warn: Report,
+    terminal: Terminal,
     *,
     with_samples: bool,
     port: int | None = None,
@@ -84,7 +85,7 @@ def deployed(
     has_governors = any(each.body["kind"] == project.domain.governors.name for each in manifests)
     stands_alone = bool(project.manager()) and not has_governors
     plane.create_namespace(namespace)
-    applier = Applier(plane, namespace, project, lambda _: None, warn)
+    applier = Applier(plane, namespace, project, lambda _: None, terminal.warn)
     own_rbac = [] if stands_alone else read_manifests(OPERATOR_MANIFESTS / "rbac.yaml")
     for manifest in own_rbac:
         for rule in manifest.body.get("rules", ()):
@@ -96,6 +97,7 @@ def deployed(
     with local_operator(
         plane,
         port or free_port(),
+        Terminal(terminal.say, terminal.warn).show,
         settings=_settings(plane, project, namespace),
         cwd=project.home,
         arguments=_AS_OPERATOR_SDK if stands_alone else ("serve",),
