@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -23,6 +24,8 @@ class Line(NamedTuple):
     text: str
     is_problem: bool
     is_about_a_play: bool = False
+    run: str = ""
+    ends_its_play: bool = False
 
     @property
     def is_bookkeeping(self) -> bool:
@@ -56,6 +59,18 @@ class Terminal:
                 (self.warn if line.is_problem else self.say)(line.text)
 
 
+def failed_plays(lines: Iterable[Line]) -> list[list[Line]]:
+    """The lines of each run whose last finished attempt has failed, that attempt's only."""
+    going_on: dict[str, list[Line]] = defaultdict(list)
+    finished = {}
+    for line in lines:
+        if line.is_about_a_play:
+            going_on[line.run].append(line)
+            if line.ends_its_play:
+                finished[line.run] = going_on.pop(line.run)
+    return [play for play in finished.values() if play[-1].is_problem]
+
+
 def readable(line: str) -> Line:
     with suppress(ValueError, KeyError, TypeError):
         entry = json.loads(line)
@@ -67,5 +82,6 @@ def readable(line: str) -> Line:
         text = "\n    ".join([f"{time:%H:%M:%S} {f'{about}: ' if about else ''}{first}{took}", *more])
         is_problem = entry["level"] not in ("debug", "info") or message.startswith("Task failed")
         is_news = entry["logger"] in (*_ABOUT_PLAYS, _CALLBACKS) and not message.startswith("Task skipped")
-        return Line(text, is_problem and not _FAILURE_REPEATED.match(message), is_news)
+        is_problem = is_problem and not _FAILURE_REPEATED.match(message)
+        return Line(text, is_problem, is_news, entry.get("run", ""), ends_its_play="seconds" in entry)
     return Line(line, is_problem=True)  # Such as why it could not start.

@@ -85,9 +85,9 @@ def test_a_missing_permission_fails_its_test_with_why_and_the_play(shell, flags)
 
     assert done.returncode == 1
     assert "1 passed, 1 failed" in done.stdout
-    _, why, play = re.split(r"\$ anarchy (?:why|logs) ", done.stdout)
+    _, why, play = re.split(r"\$ anarchy why |The failing play:", done.stdout)
     assert "forbidden" in why
-    assert "TASK [webapp : " in play
+    assert re.search("Task failed: .* the page and its server", play)
     (failure,) = ElementTree.parse(shell.project / "out/junit.xml").iter("failure")
     assert "WebApp sample keeps failing" in failure.get("message")
 

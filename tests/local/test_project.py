@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from anarchy_operator.cli.main import cli
-from anarchy_operator.local.operator_log import OperatorLog
+from anarchy_operator.local.operator_log import Line, OperatorLog, failed_plays
 from anarchy_operator.local.placement import operator_account, placed
 from anarchy_operator.local.project import Project
 from anarchy_operator.local.serving import anarchy_command
@@ -133,6 +133,16 @@ def test_the_log_shows_plays_and_problems_and_waits_for_whole_lines(tmp_path):
     ]
     file.write_text("".join(lines) + last)
     assert [(line.text[9:], line.is_problem) for line in log.new_lines()] == [("Waiting to watch", True)]
+
+
+def test_the_failing_play_is_a_runs_last_finished_attempt():
+    def attempt(run, task, end=None):
+        ending = [Line(end, end == "failed", True, run, ends_its_play=True)] if end else []
+        return [Line(task, False, True, run), *ending]
+
+    lines = attempt("mended", "1", "failed") + attempt("bad", "2", "failed") + attempt("mended", "3", "ok")
+    lines += attempt("bad", "4", "failed") + attempt("bad", "5")
+    assert [[line.text for line in play] for play in failed_plays(lines)] == [["4", "failed"]]
 
 
 def test_junit_stays_well_formed_whatever_a_play_prints(tmp_path):

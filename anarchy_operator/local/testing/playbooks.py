@@ -16,7 +16,7 @@ from pathlib import Path
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.local.control_plane import ControlPlane
 from anarchy_operator.local.managed import failure_of, watched_objects
-from anarchy_operator.local.operator_log import Terminal
+from anarchy_operator.local.operator_log import OperatorLog, Terminal, failed_plays
 from anarchy_operator.local.process import Process
 from anarchy_operator.local.project import Project
 from anarchy_operator.local.serving import anarchy_command
@@ -57,8 +57,8 @@ def _play(sandbox: Sandbox, playbook: Path, terminal: Terminal, timeout: float) 
     inventory.write_text(f"localhost ansible_connection=local ansible_python_interpreter={python}\n")
     variables = {"anarchy_namespace": sandbox.namespace, "anarchy_url": sandbox.operator.url}
     # With -P, a folder of the project's cannot stand in for a Python package.
-    command = [sys.executable, "-P", "-m", "ansible.cli.playbook", f"--inventory={inventory}"]
-    command += [f"--extra-vars={json.dumps(variables)}", str(playbook.absolute())]
+    command = [sys.executable, "-P", "-Wignore:DSA is deprecated", "-m", "ansible.cli.playbook"]
+    command += [f"--inventory={inventory}", f"--extra-vars={json.dumps(variables)}", str(playbook.absolute())]
     ansible = Process("ansible-playbook", command, directory, _environment(sandbox), project.folder)
     deadline = time.monotonic() + timeout
     try:
@@ -117,9 +117,11 @@ def _explanations(sandbox: Sandbox) -> Iterator[str]:
         target = [name if kind == subjects else f"{kind.resource}/{name}"]
         if namespace != sandbox.namespace:
             target += ["--namespace", namespace]
-        for verb in ("why", "logs") if failure_of(obj) else ("why",):
-            yield _output_of(sandbox, [verb, *target])
-    lines = sandbox.operator.log.new_lines()
+        yield _output_of(sandbox, ["why", *target])
+    # Not from `anarchy logs`, which would show a retry that has only just begun.
+    lines = OperatorLog(sandbox.operator.process.log).new_lines()
+    for play in failed_plays(lines)[-_MOST_OBJECTS_EXPLAINED:]:
+        yield "\n".join(["The failing play:", *(line.text for line in play)])
     warnings = [line.text for line in lines if line.is_problem and not line.is_about_a_play]
     if warnings:
         yield "\n".join(["The operator's warnings:", *warnings[-_MOST_LOG_LINES:]])
