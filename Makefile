@@ -15,7 +15,7 @@ LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 \
 install = $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python $(1) \
 	|| $(BIN)/python -m pip install --quiet $(1)
 
-.PHONY: help demo test lint format crds chart lock base-image test-image test-ansible test-project bench chaos venv
+.PHONY: help demo test lint format crds chart lock base-image test-image test-scaffolds test-ansible test-project bench chaos venv
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-13s %s\n", $$1, $$2}' Makefile
@@ -60,6 +60,9 @@ base-image: ## Build the image that an Operator SDK project names in FROM, as IM
 
 test-image: venv ## Build the images with buildah, and run a governor and a project in them; needs root
 	$(BIN)/python -m pytest --capture=no tests/shipping/image_check.py $(ARGS)
+
+test-scaffolds: venv ## Use what anarchy init writes, from an installed package
+	$(BIN)/python -m pytest tests/local/scaffold_check.py $(ARGS)
 
 test-ansible: venv ## Test the engines with each supported version of Ansible
 	$(BIN)/python -m tests.engines.versions $(ARGS)

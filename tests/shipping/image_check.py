@@ -17,6 +17,7 @@ from anarchy_operator.execution.collection_versions import version_of
 from anarchy_operator.local import LocalError
 from anarchy_operator.local.demo import Tour
 from anarchy_operator.local.process import free_port
+from anarchy_operator.local.scaffold import Api, write_project
 from anarchy_operator.local.serving import is_ready
 from tests.shipping.galaxy import Galaxy
 from tests.shipping.image import Builder, init_process
@@ -288,3 +289,23 @@ def test_a_scaffolded_project_runs_on_the_base_image_as_its_deployment_would(
         init_process(container).terminate()
         with pytest.raises(LocalError, match="ended with status 0"):
             container.wait_until(lambda: False, timeout=10)
+
+
+@pytest.mark.parametrize(
+    ("style", "fixture", "base"),
+    [("watches", "base_image", "anarchy-ansible-operator"), ("governor", "image", "anarchy")],
+)
+def test_what_init_writes_builds_with_its_role_and_that_roles_modules(
+    builder, galaxy_setting, request, tmp_path, scratch, style, fixture, base
+):
+    request.getfixturevalue(fixture)
+    write_project(tmp_path / "project", style, Api("db.example.com", "v1", "Cache", "caches"))
+
+    built = builder.build(style, tmp_path / "project", base=builder.with_variable(base, galaxy_setting))
+
+    (scratch / "play.yml").write_text("- {hosts: localhost, roles: [cache]}")
+    paths = "ANSIBLE_LOCAL_TEMP=/tmp/local ANSIBLE_ROLES_PATH=roles"
+    own_modules = "ANSIBLE_LIBRARY=anarchy_operator/execution/plugins/modules"
+    assert "cache : " in built.shell(
+        scratch, f"{paths} {own_modules} ansible-playbook --list-tasks /tmp/play.yml"
+    )
