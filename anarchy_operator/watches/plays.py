@@ -42,8 +42,9 @@ class ObjectPlays:
             try:
                 obj = self._open(key, cached, schedule)
             except KubeError as error:
-                self._fail_to_start(key, cached, schedule, error)
-                raise FailedToStart(schedule.last_failure) from None
+                message = f"Unable to start the run: {error}"
+                reconciler.fail_unplayed(key, cached, schedule, message, show=not will_pass(error))
+                raise FailedToStart(message) from None
             if not obj:
                 return None
             triggers, play = reconciler.triggers(obj, schedule), self._play(obj, schedule)
@@ -102,13 +103,6 @@ class ObjectPlays:
             obj and not (obj.skipped or obj.problem) and obj.lock_timeouts == cached.lock_timeouts
         )
         return obj if is_as_expected else None
-
-    def _fail_to_start(self, key: Key, obj: Watched, schedule: RunSchedule, error: KubeError) -> None:
-        message = f"Unable to start the run: {error}"
-        schedule.begin(obj, None)
-        self._reconciler.note_failure(key, schedule, message)
-        if not will_pass(error):
-            self._reconciler.writes.failure(key, schedule, message)
 
     def _play(self, obj: Watched, schedule: RunSchedule) -> WatchPlay:
         watch, settings = obj.watch, self._settings

@@ -103,6 +103,15 @@ class ObjectReconciler:
         self.writes.failure(key, schedule, message, totals)
         self.note_failure(key, schedule, message)
 
+    def fail_unplayed(
+        self, key: Key, obj: Watched, schedule: RunSchedule, message: str, *, show: bool = True
+    ) -> None:
+        """The retry is scheduled first: with its triggers taken, a failed write must not lose the run."""
+        schedule.begin(obj, None)
+        self.note_failure(key, schedule, message)
+        if show:
+            self.writes.failure(key, schedule, message)
+
     def lose(self, key: Key, schedule: RunSchedule, because: str) -> None:
         message = KILLED if schedule.killed else f"The run was lost: {because}"
         self.writes.failure(key, schedule, message)
@@ -181,12 +190,8 @@ class ObjectReconciler:
         if timeout := timeouts[lock]:
             looks.append(timeout - (utc_now() - since).total_seconds())
             if looks[-1] <= 0:
-                schedule.begin(obj, None)
-                self.fail(
-                    key,
-                    schedule,
-                    f"Gave up after {format_interval(timedelta(seconds=timeout))}. {wait.message}",
-                )
+                waited = format_interval(timedelta(seconds=timeout))
+                self.fail_unplayed(key, obj, schedule, f"Gave up after {waited}. {wait.message}")
                 return 0
         self._events.emit(obj.raw, wait.reason, wait.message)
         return min(looks, default=None)
