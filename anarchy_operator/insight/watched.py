@@ -83,7 +83,10 @@ def watched_standing(domain: Domain, obj: Json, events: Sequence[Json] = ()) -> 
         # `Running` stays true between runs, with another reason.
         reason, message = "Running", "a run has begun, and not yet succeeded"
     elif has_failed or failure:
-        reason, message = "RunFailed" if has_failed else CANCELED, error or "its status does not say why"
+        reason, message = (
+            "RunFailed" if has_failed else CANCELED,
+            error or f"its run {'failed' if has_failed else 'was canceled'}",
+        )
     elif "deletionTimestamp" in metadata:
         reason, message = "Deleting", "it is being deleted"
     elif observed and observed < metadata.get("generation", 0):

@@ -12,7 +12,7 @@ from anarchy_operator.kube.workqueue import WorkQueue
 from anarchy_operator.plays.fence import Fence
 from anarchy_operator.plays.locks import ASK_AGAIN_SECONDS, PlayLocks
 from anarchy_operator.plays.term import Term
-from anarchy_operator.plays.triggers import Cause, Trigger, Triggers, coalesce
+from anarchy_operator.plays.triggers import Cause, Trigger, Triggers, coalesce, in_words
 from anarchy_operator.plays.watchdog import CLAIM_MARGIN
 from anarchy_operator.plays.work import Group, Offer
 from anarchy_operator.resources.domain import Domain
@@ -214,9 +214,8 @@ class ObjectReconciler:
 
 
 def describe_loop(schedule: RunSchedule) -> str | None:
-    if not (trigger := schedule.loop):
-        return None
-    return f"It keeps triggering itself: each time it plays, {trigger}"
+    loops = in_words(schedule.loops)
+    return f"It keeps triggering itself: each time it plays, {loops}" if loops else None
 
 
 def _trigger_at_start(obj: Watched) -> Trigger | None:

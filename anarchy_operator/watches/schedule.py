@@ -12,26 +12,34 @@ from anarchy_operator.watches import conditions
 from anarchy_operator.watches.objects import Fingerprint, Watched
 
 # An object triggers itself if so many plays in a row were each followed at once by another.
-_ECHOES_IN_A_LOOP = 3
+_ECHOES_IN_A_LOOP = 4
 # The watch may bring a play's last write a little after its result.
 _ECHO_SECONDS = 1.0
 
 
 @dataclass(slots=True)
 class Echoes:
-    """Counts the plays in a row during which the object was triggered again."""
+    """For each cause, counts the plays in a row during which it triggered the object again."""
 
-    count: int = 0
-    last: Trigger | None = None
-    # Whether the latest play is counted.
-    is_current: bool = False
+    counts: dict[Cause, int] = field(default_factory=dict)
+    latest: dict[Cause, Trigger] = field(default_factory=dict)
+    # The causes for which the latest play is counted.
+    current: set[Cause] = field(default_factory=set)
 
     def note(self, trigger: Trigger) -> None:
-        if not self.is_current:
-            self.count, self.last, self.is_current = self.count + 1, trigger, True
+        if (cause := trigger.cause) not in self.current:
+            self.latest[cause], self.counts[cause] = trigger, self.counts.get(cause, 0) + 1
+            self.current.add(cause)
 
-    def next_play(self) -> None:
-        self.count, self.is_current = self.count if self.is_current else 0, False
+    def next_play(self, *, is_asked_for: bool) -> None:
+        """A play for an edit is expected to change dependents, unless the edits are a loop themselves."""
+        afresh = is_asked_for and self.counts.get(Cause.EDIT, 0) < 2
+        going_on = self.current & {Cause.EDIT} if afresh else self.current
+        self.counts, self.current = {cause: self.counts[cause] for cause in going_on}, set()
+
+    def loops(self, *, is_playing: bool) -> list[Trigger]:
+        causes = (cause for cause, count in list(self.counts.items()) if count >= _ECHOES_IN_A_LOOP)
+        return [self.latest[cause] for cause in causes if is_playing or cause in self.current]
 
 
 @dataclass(slots=True)
@@ -88,14 +96,13 @@ class RunSchedule:
         return self.again_at
 
     @property
-    def loop(self) -> Trigger | None:
+    def loops(self) -> list[Trigger]:
         """What the object keeps triggering itself with."""
-        goes_on = self.echoes.is_current or self.attempt
-        return self.echoes.last if goes_on and self.echoes.count >= _ECHOES_IN_A_LOOP else None
+        return self.echoes.loops(is_playing=self.attempt is not None)
 
     def is_routine(self, triggers: Triggers) -> bool:
         """Nobody is waiting for such a run, so it gives way."""
-        routine = (Cause.START, Cause.TIMER, self.loop and self.loop.cause)
+        routine = (Cause.START, Cause.TIMER, *(each.cause for each in self.loops))
         return all(trigger.cause in routine for trigger in triggers)
 
     def note(self, triggers: Iterable[Trigger], now: float) -> None:
@@ -115,6 +122,7 @@ class RunSchedule:
 
     def begin(self, obj: Watched, attempt: str | None) -> None:
         """The triggers so far are dealt with, whether or not a play follows."""
+        self.echoes.next_play(is_asked_for=any(self._changes(obj)))
         if self.canceled:
             self.failures, self.last_failure = 0, ""
         self.seen, self.content, self.generation = (
@@ -124,7 +132,6 @@ class RunSchedule:
         )
         self.attempt, self.noted, self.canceled, self.killed = attempt, (), False, False
         self.due_since = self.ended_at = self.again_at = None
-        self.echoes.next_play()
 
     def note_own_edit(self, obj: Watched) -> None:
         """For the end of a play."""

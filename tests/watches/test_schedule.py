@@ -74,18 +74,37 @@ def test_a_new_leader_knows_the_successful_spec_only_if_it_is_the_current_one():
     assert known == [{"a": 1}, None]
 
 
-def test_an_object_triggers_itself_only_while_each_play_is_followed_at_once_by_another():
+def loops_after_each(plays):
+    """In a play, `d` changes a dependent at once, `l` much later, and `e` edits the object."""
     obj = watched()
-    schedule, seen = RunSchedule.of(obj), []
-    for start, triggered_at in ((0, 1), (2, 3.5), (4, 30), (30, 31), (32, 33), (34, 35), (36, None)):
+    schedule, found = RunSchedule.of(obj), []
+    for number, happenings in enumerate(plays.split()):
         schedule.begin(obj, "attempt")
-        schedule.succeed(start + 1)
-        schedule.note([DRIFT] if triggered_at else [], triggered_at)
-        seen.append(schedule.loop)
-        if schedule.loop:
+        if "e" in happenings:
+            schedule.note_own_edit(obj := watched(number + 2, {"turn": number}))
+        schedule.succeed(100 * number)
+        schedule.note([DRIFT] * ("d" in happenings), 100 * number + 0.5)
+        schedule.note([DRIFT] * ("l" in happenings), 100 * number + 50)
+        found.append("".join(sorted(each.cause[0] for each in schedule.loops)) or "-")
+        if "d" in found[-1] and "e" not in found[-1]:
             assert schedule.is_routine((DRIFT,))
             assert not schedule.is_routine((Trigger(Cause.EDIT), DRIFT))
-    assert seen == [None, None, None, None, None, DRIFT, None]
+    return " ".join(found)
+
+
+@pytest.mark.parametrize(
+    ("plays", "loops"),
+    [
+        ("d d d d d -", "- - - d d -"),
+        ("d d d l d d", "- - - - - -"),
+        ("e e e e", "- - - e"),
+        ("de de de de de", "- - - e de"),
+        # An installation that settles, with one edit by its user on the way.
+        ("d de d d -", "- - - - -"),
+    ],
+)
+def test_an_object_triggers_itself_only_while_each_play_is_followed_at_once_by_another(plays, loops):
+    assert loops_after_each(plays) == loops
 
 
 def test_a_cancel_gives_up_retries_and_dependents_but_no_edit():
