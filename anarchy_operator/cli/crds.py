@@ -39,5 +39,5 @@ def _for_governors(paths: tuple[Path, ...], namespace: str | None, service_accou
     except ManifestError as error:
         raise Failure(printable(str(error))) from None
     if not manifests:
-        raise Failure("No governor in these files has an `api`. For Anarchy's own CRDs, give no file.")
+        raise Failure("These files have no AnarchyGovernor with an `api`. For Anarchy's own CRDs, give none.")
     return manifests

@@ -60,6 +60,7 @@ def _compiled(vars_schema: str) -> tuple[list[Problem], "Draft4Validator | None"
     schema = json.loads(vars_schema)
     if problems := _schema_problems(schema, ("spec", "varsSchema"), allows_cel=False):
         return problems, None
+    schema = _without_empty_keywords(schema)
     for _, part in _parts(schema, ()):
         if part.get("x-kubernetes-int-or-string"):
             part["type"] = ["integer", "string"]
@@ -73,7 +74,7 @@ def _schema_problems(schema: Json, root: Path, *, allows_cel: bool) -> list[Prob
 
     if is_deeper_than(schema, _DEEPEST_SCHEMA):
         return [Problem(root, f"it is nested more than {_DEEPEST_SCHEMA} levels deep")]
-    problems = []
+    problems, schema = [], _without_empty_keywords(schema)
     for path, part in _parts(schema, root):
         for key in part:
             if key == "x-kubernetes-validations" and not allows_cel:
@@ -100,6 +101,15 @@ def _parts(schema: object, path: Path) -> Iterator[tuple[Path, Json]]:
         for place, each in enumerate(child) if isinstance(child, list) else ():
             yield from _parts(each, (*path, key, place))
         yield from _parts(child, (*path, key))
+
+
+def _without_empty_keywords(schema: Json) -> Json:
+    """To Kubernetes, `description:` with nothing after it is no description."""
+    copy: Json = json.loads(json.dumps(schema))
+    for _, part in _parts(copy, ()):
+        for key in [key for key, value in part.items() if value is None]:
+            del part[key]
+    return copy
 
 
 def _fault_in_pattern(pattern: Any) -> str | None:

@@ -76,6 +76,7 @@ def test_plurals_follow_the_rules_of_english():
     [
         ({"type": "integer", "minimum": 1, "exclusiveMinimum": True}, [2], [1, True, "2", None]),
         ({"type": "string", "nullable": True, "pattern": "^a"}, [None, "ab"], ["b", 1]),
+        ({"type": "string", "description": None, "enum": None}, ["a"], [1]),
         ({"x-kubernetes-int-or-string": True}, [1, "1"], [1.5, []]),
         ({"type": "string", "format": "ipv4"}, ["192.0.2.1"], ["host"]),
         ({"type": "object", "additionalProperties": {"type": "string"}}, [{"a": "b"}], [{"a": 1}]),
@@ -114,7 +115,7 @@ def test_a_deep_schema_works_or_says_that_it_is_too_deep(depth, fault):
 
 def test_crds_prints_what_the_governors_in_a_folder_need_or_names_the_fault(tmp_path):
     (tmp_path / "requirements.yml").write_text("collections: []")
-    assert "No governor" in invoke("crds", tmp_path, expect=1).output
+    assert "no AnarchyGovernor" in invoke("crds", tmp_path, expect=1).output
     (tmp_path / "governor.yaml").write_text(GOVERNOR)
     *_, binding = manifests = list(yaml.safe_load_all(invoke("crds", tmp_path, "-n", "platform").stdout))
     assert [each["kind"] for each in manifests] == [
