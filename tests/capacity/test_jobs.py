@@ -95,8 +95,8 @@ def test_a_job_that_fails_or_is_deleted_says_why(fleet, space, action):
     space.wait_gone(JOB, deleted)
 
 
-def test_jobs_go_with_an_action_that_is_canceled_or_gone(fleet, space):
-    canceled, deleted, finished = actions = [waiting_action(fleet) for _ in range(3)]
+def test_jobs_go_with_an_action_that_is_canceled_gives_up_or_is_gone(fleet, space):
+    canceled, overdue, deleted, finished = actions = [waiting_action(fleet) for _ in range(4)]
     *doomed, spared = jobs = [start_job(space, action) for action in actions]
     unlabelled = start_job(space, finished)
     for job in (*jobs, unlabelled):
@@ -105,6 +105,7 @@ def test_jobs_go_with_an_action_that_is_canceled_or_gone(fleet, space):
     space.set_label(JOB, unlabelled, "action", None)
     wait_released(space, unlabelled)
     space.set_label(ACTIONS, canceled, "canceled")
+    fleet.change(label(space.get(ACTIONS, overdue), "governor"), actions={"work": {"deadline": "0.1s"}})
     space.delete(ACTIONS, deleted)
     space.set_label(ACTIONS, finished, "finished", "successful")
 

@@ -1,5 +1,7 @@
 """Giving up and correcting, with the commands that go with them."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import requests
 
@@ -79,3 +81,21 @@ def test_a_governor_can_have_corrections_reach_failing_runs_at_once(space, gover
     fail_for_long(space, runner)
     space.set_vars(subject, size="small")
     assert runner.play()["subject"]["vars"] == {"size": "small"}
+
+
+def test_waiting_for_a_start_ends_when_it_fails_and_works_after_a_failure(space, governor, runner, anarchy):
+    name, subject = governor("create", "update", actions={"boot": {}}), unique("subject")
+    with ThreadPoolExecutor(1) as pool:
+        command = pool.submit(anarchy, "start", subject, "--governor", name, "--timeout", "2m", expect=1)
+        create = runner.take()
+        runner.schedule(subject, "boot")
+        runner.finish(create)
+        runner.play(finishAction={"state": "failed"})
+        assert f"{subject} is not started: action" in command.result().output
+
+        command = pool.submit(anarchy, "stop", subject, "--timeout", "2m")
+        update = runner.take()
+        runner.update(subject, spec={"vars": {"current_state": "stopped"}}, skip_update_processing=True)
+        runner.finish(update)
+        assert f"{subject} is stopped" in command.result().output
+    space.wait_reason(subject, "ActionFailed")
