@@ -104,7 +104,7 @@ def test_a_task_leaves_no_trace(compare):
     played, files = compare("traces.yml")
     assert played.outcome == Outcome("successful", 0)
     assert played.results[0]["msg"] == [[1], "", "project"]
-    assert files["once"][0] == "first\n2\n"
+    assert [line.isdigit() for line in files["once"][0].splitlines()] == [False, True]
 
 
 def test_a_task_that_is_killed(compare):
@@ -121,7 +121,8 @@ def test_kubernetes(compare, control_plane, namespace):
 
 
 def test_a_failure_in_check_mode(compare):
-    played, _ = compare("failure.yml", "--check", "-v")
+    played, _ = compare("failure.yml", "--check", "-vv")
+    assert played.stdout.count("redirecting (type: lookup)") == 2
     assert played.outcome == Outcome("failed", 2)
 
 

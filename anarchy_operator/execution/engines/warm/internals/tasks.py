@@ -6,6 +6,7 @@ task does anything else. The child carries on from that very point as an ordinar
 twice, and the play's process abandons its half of the task.
 """
 
+import contextvars
 import inspect
 import io
 import multiprocessing.process
@@ -17,12 +18,13 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from multiprocessing.reduction import ForkingPickler
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
 from ansible.executor.process import worker as workers
-from ansible.executor.task_queue_manager import FinalQueue
+from ansible.executor.task_queue_manager import DisplaySend, FinalQueue
 from ansible.plugins import strategy as strategies
 from ansible.utils.display import Display
 from ansible.utils.multiprocessing import context as forking
@@ -229,8 +231,15 @@ class InlineWorker(_Worker):  # type: ignore[misc]
             return
         # As through the queue: the play gets a copy, and what cannot be sent fails the task.
         received = pickle.loads(ForkingPickler.dumps(message))
+        deliver = partial(strategies.results_thread_main, _WithOneMessage(self._strategy, received))
         with self._as_the_play():
-            strategies.results_thread_main(_WithOneMessage(self._strategy, received))
+            if isinstance(received, DisplaySend):
+                # ansible-runner adds to a message's event whatever the showing thread is in the middle of.
+                thread = threading.Thread(target=deliver)
+                thread.start()
+                thread.join()
+            else:
+                contextvars.Context().run(deliver)
 
     def run(self) -> None:
         if SINCE_2_19:
