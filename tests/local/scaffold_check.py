@@ -16,6 +16,7 @@ import pytest
 
 from anarchy_operator.local.binaries import find_binaries
 from tests.shipping.source import copy_source
+from tests.support.cluster import REPOSITORY
 
 pytestmark = pytest.mark.timeout(1200)
 
@@ -97,3 +98,30 @@ def test_dev_runs_a_command_against_the_project_and_exits_with_its_code(shell):
     script = "kubectl wait webapp/sample --for=condition=Ready --timeout=200s && exit 7"
     done = shell(f"anarchy dev . -- sh -c '{script}'")
     assert (done.returncode, done.stdout) == (7, "webapp.example.com/sample condition met\n")
+
+
+def test_the_tutorial_leads_from_init_to_a_cluster(shell, control_plane, tmp_path):
+    blocks = re.findall(r"```sh\n(.*?)```", (REPOSITORY / "docs/tutorial.md").read_text(), re.DOTALL)
+    init, dev, look, change, refused, grant, image, deploy = blocks
+    assert {line.split()[0] for line in image.splitlines()} == {"podman"}
+    home = {"HOME": str(tmp_path), "XDG_STATE_HOME": ""}
+
+    first_terminal = f"""
+        {dev.strip()} > ../dev.log 2>&1 &
+        trap 'kill $!; wait; cat ../dev.log' EXIT
+        until grep -qs 'config/samples' ../dev.log; do kill -0 $!; sleep 0.2; done
+    """
+    developed = shell(init + first_terminal + look + change, **home)
+    assert developed.returncode == 0
+    assert re.search(r"(?m)^sample +ClusterIP .* 8080/TCP", developed.stdout)
+
+    failed = shell(f"cd shop\n{refused}")
+    assert failed.returncode == 1
+    assert re.search("services .* is forbidden", failed.stdout)
+    assert "1 passed, 0 failed" in shell(f"cd shop\n{grant}").stdout
+
+    assert shell(f"cd shop\n{deploy}", KUBECONFIG=str(control_plane.kubeconfig)).returncode == 0
+    found = control_plane.run_kubectl(
+        "-n", "storefront-operator", "get", "deployments", "-o=jsonpath={..image}"
+    )
+    assert found == image.split()[-1]
