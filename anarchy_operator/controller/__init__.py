@@ -1,1 +1,25 @@
-"""The operator process: its start-up checks, election and metrics. It wires the other packages together."""
+"""The operator process: its start-up checks, election and metrics. It wires the other packages together.
+
+Under `ansible-operator run` gunicorn's worker has no master, to save memory. `checkup/` is `anarchy doctor`.
+
+Threads on every replica:
+
+- requests, up to 1,200. At most 1,000 are polls, so probes, callbacks and results always find one
+- `watch-<kind>` keeps a cache
+- `election` and `lease-*` hold the Lease, over connections of their own
+- `predecessor` gives way to a pod of Anarchy v0.25, which takes no Lease
+- `events` writes Events for the other threads
+
+Threads on the leader, woken by watches and timers:
+
+- `main-N` decide subjects. One with a backlog gives way about once a second
+- `cleanup` deletes expired runs and actions, behind live work
+- `rescue` brings back restored actions that Kubernetes has deleted
+- `watchdog` gives up on runs whose runner is gone or silent
+- `governors` validates, counts and evicts
+- `apis` and `objects-N` watch each typed API's kind, and keep its objects and their subjects in step
+- `admission`, `locks` and `jobs` keep actions within their limits, hold their locks and follow their Jobs
+- `watches-N` decide watched objects, and `questions` answers the CLI about them
+- `runners` keeps the pools' tokens, Deployments, sizes and statuses
+- `runner` restarts the all-in-one runner
+"""
