@@ -120,7 +120,7 @@ def kinds_named(
     word, slash, name = reference.rpartition("/")
     if slash:
         named = [kind for kind in kinds if word.lower() in _spellings(kind)]
-        kinds = named or [_other_kind(client, word, kinds, watched)]
+        kinds = named or [_other_kind(client, word, name, kinds, watched)]
     return kinds, name
 
 
@@ -211,13 +211,20 @@ def _spellings(kind: Kind) -> set[str]:
     return words | {f"{word}.{kind.group}" for word in words}
 
 
-def _other_kind(client: KubeClient, word: str, ours: Sequence[Kind], watched: bool) -> Kind:
+def _other_kind(client: KubeClient, word: str, name: str, ours: Sequence[Kind], watched: bool) -> Kind:
+    """Two API groups can have a kind of one name. Then it is the one that has such an object."""
     wanted, _, group = word.lower().partition(".")
     known: list[str] = []
+    first = None
     for kind, spellings in _served_kinds(client, group) if watched else ():
         if wanted in spellings and kind not in current_domain().kinds:
-            return kind
+            first = first or kind
+            with suppress(Forbidden):
+                if not name or client.get(kind, client.namespace, name):
+                    return kind
         known.append(kind.name.lower())
+    if first:
+        return first
     if watched and wanted not in known:
         message = f"The cluster has no kind {word}.{did_you_mean(wanted, known)}"
         raise Failure(printable(message), EXIT_NOT_FOUND)

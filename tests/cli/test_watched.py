@@ -37,7 +37,9 @@ PLAYBOOK = "- {hosts: localhost, gather_facts: false, tasks: [{debug: {msg: 'lit
 
 @pytest.fixture(scope="module")
 def space(control_plane):
-    control_plane.install_crds([yaml.safe_load(CRD)])
+    # Another group has a kind of the same name, and comes first.
+    namesake = CRD.replace(LANTERN.group, f"a.{LANTERN.group}").replace("[ln]", "[]")
+    control_plane.install_crds([yaml.safe_load(namesake), yaml.safe_load(CRD)])
     control_plane.create_namespace("cli-watched")
     space = Space(control_plane, "cli-watched")
     space.create(LANTERN, "porch", {"colour": "amber"})
@@ -76,7 +78,7 @@ def test_logs_rerun_and_pause(anarchy, space):
         anarchy("resume", "Lantern/porch")
         read_until(process, "lit in green")
     wait_for(lambda: "1 task in" in anarchy("logs", "ln/porch", "--timings").stdout, "the timings")
-    assert "Did you mean porch?" in anarchy("logs", "lanterns/prch", expect=4).stderr
+    assert "Did you mean porch?" in anarchy("logs", "ln/prch", expect=4).stderr
     assert "Did you mean lantern?" in anarchy("logs", "lantren/porch", expect=4).stderr
     assert "does not watch namespaces" in anarchy("logs", "namespace/default", expect=1).stderr
 
