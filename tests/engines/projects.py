@@ -24,6 +24,7 @@ _TEXT = [
     (r"\b[0-9a-f]{40,}\b", "<digest>"),
     (r"\b\d+\.\d+\.\d+\.\d+\b", "<address>"),
     (r"\b[bcdfghjklmnpqrstvwxz2456789]{8,10}(-[bcdfghjklmnpqrstvwxz2456789]{5})?\b", "<generated>"),
+    (r"(?:(?<=%27)|\b)[A-Za-z0-9]{32}\b", "<password>"),
     (r"(?<=kube-api-access-)\w{5}", "<generated>"),
 ]
 _ENDS = (
