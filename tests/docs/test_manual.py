@@ -3,7 +3,9 @@
 import re
 
 import pytest
+import yaml
 
+from anarchy_operator.local.node.rules import read_rules
 from anarchy_operator.settings import Settings
 from tests.support.cluster import REPOSITORY
 
@@ -39,3 +41,18 @@ def test_every_setting_is_documented():
     manual = "".join(page.read_text() for page in PAGES)
     names = map(str.upper, Settings.model_fields.keys() - {"environment"})
     assert [name for name in names if f"`{name}`" not in manual] == []
+
+
+def yaml_blocks(page):
+    return re.findall(r"```yaml\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def test_every_yaml_example_can_be_read():
+    blocks = [block for page in PAGES for block in yaml_blocks(page)]
+    assert len(blocks) > 10
+    assert [block for block in blocks if not all(yaml.safe_load_all(block))] == []
+
+
+def test_the_simulated_node_takes_the_manuals_rules(tmp_path):
+    (tmp_path / "rules.yaml").write_text(yaml_blocks(REPOSITORY / "docs/developing.md")[-1])
+    assert len(read_rules(tmp_path / "rules.yaml").pods) == 2
