@@ -4,7 +4,9 @@ from datetime import timedelta
 
 import pytest
 
+from anarchy_operator.governors.backup.family import BackedUpFamily, Translation
 from anarchy_operator.governors.rules.decide import decide, wake_time
+from anarchy_operator.governors.rules.deletion import abandoned_action
 from anarchy_operator.governors.rules.scheduling import ScheduleCall
 from anarchy_operator.governors.rules.state import Verdict
 from anarchy_operator.insight.explain import is_at_rest, why
@@ -117,6 +119,13 @@ def test_delete_work_that_gives_up_stalls_the_deletion_whatever_else_succeeds():
     world.play("s")
     assert reason(world) == "DeletionStalled"
     assert "gave up (attempt 1 of 1" in ready_condition(world.state("s").subject.status)["message"]
+
+    old, elsewhere = world.state("s"), world_with({})
+    translation = Translation(BackedUpFamily(old.subject), "test", {})
+    translation.created(old.subject, elsewhere.change(old.subject.raw, {("metadata", "uid"): "restored"}))
+    for each in old.actions.values():
+        elsewhere.add(ACTIONS, each.name, each.spec, translation.status(each), labels=each.labels)
+    assert abandoned_action(elsewhere.state("s")).type == "work"
 
     world.set_metadata(world.get(SUBJECTS, "s"), "annotations", DOMAIN.rerun_delete_annotation, "again")
     world.play("s")

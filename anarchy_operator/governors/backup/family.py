@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import timedelta
 
-from anarchy_operator.governors.rules.deletion import deletion_record
+from anarchy_operator.governors.rules.deletion import delete_run_name, deletion_record
 from anarchy_operator.resources.action import Action
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.run import Run, RunState
@@ -32,9 +32,12 @@ class Translation:
         self._domain = family.subject.domain
         self._namespace = namespace
         self._uids = dict(governor_uids)
+        self._delete_runs: dict[str, str] = {}
 
     def created(self, old: View, new: Json) -> None:
         self._uids[old.uid] = new["metadata"]["uid"]
+        if isinstance(old, Subject):
+            self._delete_runs[delete_run_name(old)] = delete_run_name(Subject(self._domain, new))
 
     def work(self, work: Action | Run, position: int) -> Json:
         """`position` is its place in the order of arrival, which new creation times would not keep."""
@@ -67,6 +70,8 @@ class Translation:
         status = view.status | references
         if isinstance(view, Run):
             status.pop("logToken", None)
+        if isinstance(view, Action) and (name := self._delete_runs.get(view.failure.get("deleteRun", ""))):
+            status["failure"] = view.failure | {"deleteRun": name}
         return status
 
     def subject_status(self, stored: Subject) -> Json:
