@@ -153,6 +153,9 @@ spec: {governor: database, vars: {count: two}}
         (1, None, "Pending"),
         (480, None, "Idle"),
         (0, "canceled", "Canceled"),
+        (0, "unstarted", "Canceled"),
+        (1, "unstarted", "Canceled"),
+        (480, "unstarted", "Idle"),
         (0, "failed", "ActionFailed"),
         (0, "successful", "Idle"),
     ],
@@ -164,8 +167,10 @@ def test_an_object_is_ready_only_once_its_first_action_is_done(minutes, finish, 
         SUBJECTS, "s", {"governor": "governor"}, annotations={DOMAIN.object_annotation: compact_json(obj.ref)}
     )
     after = format_time(world.now + timedelta(minutes=minutes))
-    world.add(ACTIONS, "first", {"action": "work", "subjectRef": {"name": "s"}, "after": after})
-    if finish:
+    first = world.add(ACTIONS, "first", {"action": "work", "subjectRef": {"name": "s"}, "after": after})
+    if finish == "unstarted":
+        world.set_metadata(first, "labels", DOMAIN.canceled_label, "")
+    elif finish:
         world.play("s", finishAction={"state": finish})
     pair = Pair(world.now, DOMAIN, "test", ObjectKey.of_object(obj.raw), obj, world.settle("s").subject, None)
     ready = ready_condition(report(pair).operations[0].values["status",])

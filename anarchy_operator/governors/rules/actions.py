@@ -3,7 +3,7 @@
 from anarchy_operator.governors.rules.admission import WAITING_FOR_LOCK
 from anarchy_operator.governors.rules.children import action_run
 from anarchy_operator.governors.rules.deletion import delete_run_name
-from anarchy_operator.governors.rules.outcomes import next_finish_sequence
+from anarchy_operator.governors.rules.outcomes import next_finish_sequence, would_provision
 from anarchy_operator.governors.rules.state import State
 from anarchy_operator.plays.steps import (
     Admit,
@@ -46,7 +46,7 @@ def finish_action(
 
 
 def _finish_status(state: State, action: Action, finish_state: str) -> Json:
-    is_news = action.started or finish_state != "canceled"
+    is_news = action.started or finish_state != "canceled" or would_provision(state, action)
     return {
         "state": finish_state,
         "finishedTimestamp": format_time(state.now),

@@ -8,9 +8,10 @@ provisioned again.
 import json
 from collections.abc import Container
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from anarchy_operator.governors.rules.object_vars import reserved_keys, with_edit
+from anarchy_operator.governors.rules.outcomes import PROVISIONING_STARTS_WITHIN
 from anarchy_operator.plays.steps import (
     Create,
     Delete,
@@ -36,8 +37,6 @@ from anarchy_operator.resources.view import View, as_mapping, as_time
 
 # Half of what Kubernetes allows for all annotations.
 _LARGEST_RECORDED_SPEC = 128 * KIB
-# A first action that is due later than this is something like a scheduled stop.
-_PROVISIONING_STARTS_WITHIN = timedelta(minutes=5)
 _PENDING = Wait("Pending", "the latest change has yet to be handled")
 
 
@@ -123,7 +122,7 @@ def _why_unprovisioned(subject: Subject) -> Wait | None:
     if last.get("state") == "canceled" and subject.last_finish_sequence == 1:
         return Wait("Canceled", f"its first action, {last.get('type')}, was canceled: {last.get('message')}")
     first = as_mapping(pending[0]) if isinstance(pending, list) and pending and not last else {}
-    if (due := as_time(first.get("after"))) and due <= subject.created + _PROVISIONING_STARTS_WITHIN:
+    if (due := as_time(first.get("after"))) and due <= subject.created + PROVISIONING_STARTS_WITHIN:
         return Wait("Pending", f"its first action, {first.get('name')}, is due at {first['after']}")
     return None
 
