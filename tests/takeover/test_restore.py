@@ -86,9 +86,13 @@ def running(control_plane, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def restored(source, running, control_plane):
-    """The first try is cut off at a status of one subject's runs."""
+    """The first try is cut off at the governors, and the second at a status of one subject's runs."""
     site = running("restored")
     proxy, site.anarchy = site.proxy(), command_line(site, control_plane)
+    with proxy.answer(500, match=lambda request: GOVERNORS.plural in request.path):
+        command_line(site, control_plane, server=proxy.server)("restore", source.file, expect=1)
+    # A governor that came before them would give the objects of its typed API new subjects.
+    assert len(site.space.list(SUBJECTS)) == 5
     cut = f"/anarchyruns/{source.queued.action}"
     with proxy.answer(500, match=lambda request: cut in request.path and request.path.endswith("/status")):
         said = command_line(site, control_plane, server=proxy.server)("restore", source.file, expect=1).output

@@ -46,9 +46,12 @@ class Restore:
         families = self._families()
         is_news = client.get(_CONFIG_MAP, client.namespace, self._name) is None
         if is_news:
-            self._restore_definitions()
             with ThreadPoolExecutor(_THREADS) as pool:
-                outcomes = list(zip(families, pool.map(self._restore_family, families), strict=True))
+                # Once its governor is there, a typed API's object that has no subject gets a new one.
+                subjects = list(pool.map(self._hold_subject, (family.subject for family in families)))
+                self._restore_definitions()
+                restored = pool.map(self._restore_family, families, subjects)
+                outcomes = list(zip(families, restored, strict=True))
             for family, was_restored in outcomes:
                 self._count(family, was_restored)
             self._restore_typed_objects([family.subject for family, was_restored in outcomes if was_restored])
@@ -93,13 +96,15 @@ class Restore:
                 if kind == domain.governors:
                     self._governor_uids[old.uid] = stored["metadata"]["uid"]
 
-    def _restore_family(self, family: BackedUpFamily) -> bool:
-        client, domain, old = self._client, self._domain, family.subject
-        manifest = bare(old)
+    def _hold_subject(self, old: Subject) -> Subject:
+        domain, manifest = self._domain, bare(old)
         # Those of other controllers would never come off, unless they move too. Then they put them back.
         manifest["metadata"]["finalizers"] = old.our_finalizers
         manifest["metadata"]["labels"][domain.ignore_label] = self._name
-        subject = Subject(domain, self._create(domain.subjects, manifest))
+        return Subject(domain, self._create(domain.subjects, manifest))
+
+    def _restore_family(self, family: BackedUpFamily, subject: Subject) -> bool:
+        client, domain, old = self._client, self._domain, family.subject
         if subject.labels.get(domain.ignore_label) != self._name:
             return False
         translation = Translation(family, client.namespace, self._governor_uids)
