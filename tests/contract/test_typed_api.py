@@ -259,6 +259,15 @@ def test_a_backup_carries_objects_with_their_subjects(
         wipe(space, SUBJECTS, subject)
         assert "1 subject, 1 database" in anarchy("restore", file).output
 
+        # As if it had been backed up from another namespace of this cluster.
+        elsewhere = {DOMAIN.subject_annotation: f"elsewhere/{name_of(subject)}"}
+        db.team.patch(db.kind, "orders", {"metadata": {"annotations": elsewhere}})
+        wipe(space, SUBJECTS, subject)
+        assert "Stop that subject's operator" in anarchy("restore", file, "--again").output
+
     db.wait("orders", "Idle")
     db.edit("orders", size="large")
     assert label(runner.play()["run"], "event") == "update"
+    db.team.delete(db.kind, "orders")
+    assert label(runner.play()["run"], "event") == "delete"
+    db.team.wait_gone(db.kind, "orders")

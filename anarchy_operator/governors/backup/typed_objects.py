@@ -30,7 +30,7 @@ class TypedObjects:
         return self._client.get(kind, link.key.namespace, link.key.name)
 
     def restore(self, raw: Json) -> str | None:
-        """After its subject. Returns a remark if the object was there, and is served from elsewhere."""
+        """After its subject. Returns a remark if the object was there, and was served from elsewhere."""
         client, domain, old = self._client, self._domain, View(self._domain, raw)
         kind, key = self._kind(raw["apiVersion"], raw["kind"]), ObjectKey.of_object(raw)
         address = f"{client.namespace}/{key.subject_name}"
@@ -43,6 +43,9 @@ class TypedObjects:
             stored = client.get(kind, key.namespace, key.name) or manifest
             marks = stored["metadata"].get("annotations", {})
             if (served_by := marks.get(domain.subject_annotation, address)) != address:
+                # Only the operator that this names lets the object go once its subject is gone.
+                patch = {"metadata": {"annotations": {domain.subject_annotation: address}}}
+                client.merge_patch(kind, key.namespace, key.name, patch)
                 return f"{key} exists, and subject {served_by} follows it too. Stop that subject's operator"
         if old.deleting:
             client.delete(kind, key.namespace, key.name)
