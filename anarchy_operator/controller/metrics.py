@@ -204,8 +204,8 @@ def _queue(dispatcher: Dispatcher, governors: list[Governor]) -> Iterator[Metric
     ages = dict(pending)
     for group, offers in dispatcher.pending().items():
         key = group.name, group.pool or ""
-        pending[key] = len(offers)
-        ages[key] = max(0, (now - min(offer.since for offer in offers)).total_seconds())
+        pending[key] = pending.get(key, 0) + len(offers)
+        ages[key] = max(ages.get(key, 0), (now - min(offer.since for offer in offers)).total_seconds())
     yield _gauge("runner_pending_runs", "Runs that wait only for a slot.", "governor runner", pending)
     yield _gauge("oldest_pending_run_age_seconds", "How long the oldest has waited.", "governor runner", ages)
 

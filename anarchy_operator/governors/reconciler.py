@@ -24,6 +24,7 @@ from anarchy_operator.plays.term import Term
 from anarchy_operator.plays.waits import Wait
 from anarchy_operator.plays.work import Group, Offer, WorkSource
 from anarchy_operator.plays.writer import Writer
+from anarchy_operator.protocol import HEARTBEATS_FEATURE
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.run import HandlerType, Run
 from anarchy_operator.resources.subject import Subject
@@ -156,7 +157,9 @@ class Reconciler:
         governor = state.known_governor
         if not governor:
             return Group(state.subject.governor_name, self._source)
-        return Group(governor.name, self._source, governor.pool, governor.max_concurrent_runs)
+        # Anarchy v0.25's runner, which sends no heartbeats, would evaluate templates in an object's spec.
+        feature = HEARTBEATS_FEATURE if state.subject.object_link else None
+        return Group(governor.name, self._source, governor.pool, governor.max_concurrent_runs, feature)
 
     def _offer(self, state: State) -> Offer | None:
         run = ready_run(state) if is_governed(state) else None

@@ -41,7 +41,7 @@ class OfferLine:
 
 class Offers:
     def __init__(self) -> None:
-        self._lines: dict[tuple[str, bool], OfferLine] = {}
+        self._lines: dict[Hashable, OfferLine] = {}
         self._by_key: dict[Hashable, Offer] = {}
         self._starts = 0
         # The number of each group's last start, and of the last routine one.
@@ -56,11 +56,11 @@ class Offers:
         """The group with the fewest plays goes first, and of those the one that was served longest ago."""
         routine_is_owed = self._starts - self._last_routine_start >= _ROUTINE_SHARE - 1
 
-        def turn(line: OfferLine) -> tuple[int, int, int]:
+        def turn(line: OfferLine) -> tuple[int, int, int, datetime]:
             name, first, rank = line.group.name, line.first(), 0
             if first.routine:
                 rank = -1 if routine_is_owed and utc_now() - first.since > _ROUTINE_PATIENCE else 1
-            return rank, playing.get(name, 0), self._last_start.get(name, 0)
+            return rank, playing.get(name, 0), self._last_start.get(name, 0), first.since
 
         return sorted(self, key=turn)
 
@@ -75,11 +75,16 @@ class Offers:
         if earlier == offer:
             return False
         if earlier:
-            line = self._lines[earlier.group.name, earlier.routine]
+            line = self._lines[_line_key(earlier)]
             del self._by_key[key], line.offers[key]
             if not line.offers:
-                del self._lines[earlier.group.name, earlier.routine]
+                del self._lines[_line_key(earlier)]
         if offer:
             self._by_key[key] = offer
-            self._lines.setdefault((offer.group.name, offer.routine), OfferLine(offer.group)).add(offer)
+            self._lines.setdefault(_line_key(offer), OfferLine(offer.group)).add(offer)
         return True
+
+
+def _line_key(offer: Offer) -> Hashable:
+    """Work that only some runners can play must not hold up the rest of its group, nor pass for that."""
+    return offer.group.name, offer.group.feature, offer.routine

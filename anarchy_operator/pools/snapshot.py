@@ -40,12 +40,13 @@ class PoolsSnapshot:
 
     def demand(self, name: str) -> Demand:
         waiting: Counter[str | None] = Counter()
+        taken = self._running.copy()
         for group, offers in self._pending.items():
             # More pods do nothing for runs that their governor's limit holds back.
-            allowed = (
-                len(offers) if group.max_running is None else group.max_running - self._running[group.name]
-            )
-            waiting[group.pool] += max(0, min(len(offers), allowed))
+            allowed = len(offers) if group.max_running is None else group.max_running - taken[group.name]
+            startable = max(0, min(len(offers), allowed))
+            waiting[group.pool] += startable
+            taken[group.name] += startable
         if not (count := waiting[name] + waiting[None]):
             return Demand()
         pools = [self.pool(Runner(self._directory.domain, raw)) for raw in self._directory.runners.all()]

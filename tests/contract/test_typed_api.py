@@ -10,6 +10,7 @@ from anarchy_operator.kube.errors import Invalid
 from anarchy_operator.resources.conditions import ready_condition
 from anarchy_operator.resources.kinds import EVENT, Kind
 from tests.support.command_line import CommandLine, invoke
+from tests.support.hand_runner import HandRunner
 from tests.support.space import DOMAIN, GOVERNORS, SUBJECTS, D, Space, label, name_of, status_of, unique
 from tests.support.waiting import wait_for
 
@@ -89,7 +90,8 @@ def wipe(space, kind, obj):
 
 
 @pytest.fixture
-def service(control_plane, space, governor, namespace, tmp_path):
+def service(control_plane, space, governor, runner, namespace, tmp_path):
+    runner.headers = {"X-Anarchy-Features": "heartbeats"}
     return lambda **spec: Service(control_plane, space, governor, namespace, tmp_path, **spec)
 
 
@@ -108,6 +110,10 @@ def test_an_object_is_provisioned_edited_and_destroyed(
     db.team.create(db.kind, "orders", spec | overrides)
     db.install()
 
+    assert "v0.25" in db.wait("orders", "WaitingForRunner")["message"]
+    old_runner, plain = HandRunner(space, operator.url, runner.pool), space.subject(db.governor)
+    assert name_of(old_runner.play()["subject"]) == plain
+    assert old_runner.poll() is None
     create = runner.take()
     subject = name_of(create["subject"])
     assert (create["subject"]["vars"], create["governor"]["spec"]["markUnsafe"]) == (spec, True)

@@ -95,6 +95,8 @@ def _wait_of_run(state: State, run: Run) -> Wait:
     message = f"run {run.name} waits for a free slot in " + (
         f"runner {governor.pool}" if governor.pool else "a runner"
     )
+    if state.subject.object_link:
+        message += " (none of Anarchy v0.25 may play for a typed API)"
     if governor.max_concurrent_runs is not None:
         message += f", within governor {governor.name}'s maxConcurrentRuns of {governor.max_concurrent_runs}"
     if run.failures or run.state in RETRY_STATES:
