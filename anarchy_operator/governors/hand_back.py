@@ -26,6 +26,8 @@ from anarchy_operator.resources.times import format_time, utc_now
 from anarchy_operator.resources.view import View, as_mapping
 
 _PASSES = 5
+# The value of the ignore label on the subjects of typed APIs.
+_PAUSED = "handed-back"
 
 
 class HandBack:
@@ -48,10 +50,12 @@ class HandBack:
                 self._hand_back_work(state)
             self._release_jobs()
             links = filter(None, (state.subject.object_link for state in states))
+            label = self._domain.ignore_label
             for kind in sorted({str(link.key.group_kind) for link in links}):
                 self.warnings.append(
-                    f"v0.25 serves no {kind}: it follows no edit of one, and a deletion waits until you "
-                    f"delete the subject and remove the finalizer {self._domain.object_finalizer}"
+                    f"v0.25 serves no {kind}, and would evaluate templates in the spec of one, so their "
+                    "subjects are paused, and edits and deletions wait. Once v0.25 is gone again: "
+                    f"kubectl label -n {self._client.namespace} anarchysubjects -l {label}={_PAUSED} {label}-"
                 )
             if not self._is_unfinished:
                 return
@@ -79,7 +83,11 @@ class HandBack:
     def _hand_back_subject(self, state: State) -> None:
         subject, theirs = state.subject, self._domain.legacy_finalizer
         has_ours = self._domain.subject_finalizer in subject.finalizers
-        if not subject.deleting:
+        if subject.object_link and not subject.ignored:
+            labels = {self._domain.ignore_label: _PAUSED}
+            self._patch(self._domain.subjects, subject, {"metadata": {"labels": labels}})
+            self._is_unfinished = True
+        elif not subject.deleting:
             if has_ours and theirs not in subject.finalizers and not subject.ignored:
                 self._set_finalizers(self._domain.subjects, subject, [*subject.finalizers, theirs])
         elif not is_held(subject):
@@ -140,6 +148,11 @@ class HandBack:
             labels = dict.fromkeys(
                 (run.domain.finished_label, run.domain.runner_label), RunState.CANCELED.value
             )
+            self._patch(self._domain.runs, run, {"metadata": {"labels": labels}})
+            self._is_unfinished = True
+        elif state.subject.object_link and not run.finished and (run.pod or run.state == RunState.PENDING):
+            # v0.25's API hands these out without a look at their subject.
+            labels = {run.domain.runner_label: RunState.QUEUED.value}
             self._patch(self._domain.runs, run, {"metadata": {"labels": labels}})
             self._is_unfinished = True
         elif not run.finished:

@@ -68,6 +68,18 @@ def trip(control_plane, tmp_path_factory):
         space.patch(RUNS, unknown.name, {"spec": {"handler": {"type": "actionFailure"}}})
 
         first, second = anarchy("hand-back").output, anarchy("hand-back").output
+        typed = old.typed = OldSubject(space, HandRunner(space, operator.url))
+        link = {
+            "apiVersion": "db.example.com/v1",
+            "kind": "Database",
+            "namespace": "a",
+            "name": "b",
+            "uid": "c",
+        }
+        space.patch(SUBJECTS, typed.name, {"metadata": {"annotations": {f"{D}/object": json.dumps(link)}}})
+        for state in ("our-pod", "pending"):
+            typed.run(state, event="update")
+        typed.said = anarchy("hand-back", expect=3).output
         back = {name_of(obj): obj for kind in (SUBJECTS, ACTIONS, RUNS) for obj in space.list(kind)}
 
         each = old.deleted_there
@@ -113,6 +125,16 @@ def test_a_deletion_that_neither_operator_saw_gets_a_run_that_v025_takes_up(trip
         "",
     )
     assert json.loads(run["status"]["diffBase"])["metadata"]["labels"][f"{D}/runner"] == "queued"
+
+
+def test_v025_finds_nothing_to_play_for_a_typed_api(trip):
+    typed = trip.old.typed
+    assert label(trip.back[typed.name], "ignore") == "handed-back"
+    assert [label(run, "runner") for run in work_of(trip, typed, RUNS)] == ["queued", "queued"]
+    assert "subjects are paused" in typed.said
+    trip.space.set_label(SUBJECTS, typed.name, "ignore", None)
+    typed.runner.headers = OWN_SLOT
+    assert handler_of(typed.runner.play()) == (typed.name, "update")
 
 
 def test_v025_takes_no_finished_work_for_news(trip):
