@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 
-from anarchy_operator.governors.caches import Caches
+from anarchy_operator.governors.caches import Caches, changed_governor
 from anarchy_operator.governors.rules.typed_objects import Pair, decide, report
 from anarchy_operator.governors.typed_kinds import TypedKinds
 from anarchy_operator.kube.client import KubeClient
@@ -41,6 +41,7 @@ class ObjectLoop:
 
     def start(self) -> None:
         self._term.follow(self._caches.subjects, self._on_subject)
+        self._term.follow(self._caches.governors, self._on_governor)
         self._term.loops.consume("objects", self._queue, self._reconcile, _WORKERS)
         self.kinds.start()
 
@@ -76,8 +77,9 @@ class ObjectLoop:
         subject = self._caches.subject(key.subject_name)
         governor = self.kinds.governor_for(key.group_kind, subject)
         obj = View(domain, raw) if raw else None
+        own = self._caches.governor_of(subject) if subject else None
         return Pair(
-            utc_now(), domain, self._client.namespace, key, obj, subject, governor, saw_deletion, reread
+            utc_now(), domain, self._client.namespace, key, obj, subject, governor, saw_deletion, reread, own
         )
 
     def _take(self, pair: Pair, informer: Informer, step: Step, reread: set[str]) -> bool:
@@ -106,6 +108,11 @@ class ObjectLoop:
                 pair.object.raw, step.notice.reason, step.because, warning=step.notice.warning
             )
         return True
+
+    def _on_governor(self, old: Json | None, new: Json | None) -> None:
+        if name := changed_governor(old, new):
+            for raw in self._caches.subjects.by_index("api", f"/{name}"):
+                self._on_subject(None, raw)
 
     def _on_subject(self, old: Json | None, new: Json | None) -> None:
         for raw in filter(None, (old, new)):

@@ -184,6 +184,19 @@ def test_conflicts_removals_and_restores_lose_nothing_and_say_why(service, space
     assert runner.play()["subject"]["vars"] == {"size": "large"}
     db.wait("orders", "Idle")
 
+    trial = governor("create")
+    space.patch(SUBJECTS, subject, {"spec": {"governor": trial}})
+    db.wait("orders", "Idle")
+    space.patch(GOVERNORS, trial, {"spec": {"vars": {"size": "small"}}})
+    space.wait(SUBJECTS, subject, lambda found: not found["spec"].get("vars"))
+    space.wait_ready(subject)
+    space.patch(GOVERNORS, trial, {"spec": {"vars": None}})
+    space.wait(SUBJECTS, subject, lambda found: found["spec"].get("vars") == {"size": "large"})
+    space.wait_ready(subject)
+    space.patch(SUBJECTS, subject, {"spec": {"governor": db.governor}})
+    runner.play()
+    db.wait("orders", "Idle")
+
     # Restored under new UIDs: once before its subject, and once after.
     objects, subjects = (
         as_backed_up(db.team.get(db.kind, "orders")),

@@ -5,13 +5,14 @@ from datetime import timedelta
 import pytest
 import yaml
 
-from anarchy_operator.governors.rules.object_vars import with_edit
+from anarchy_operator.governors.rules.object_vars import with_edit, without_overrides
 from anarchy_operator.governors.rules.typed_objects import Pair, report
 from anarchy_operator.resources.conditions import ready_condition
 from anarchy_operator.resources.kinds import Kind
 from anarchy_operator.resources.names import compact_json
 from anarchy_operator.resources.schemas import problems_in_schemas, vars_problems
 from anarchy_operator.resources.sizes import abridged
+from anarchy_operator.resources.subject import Subject
 from anarchy_operator.resources.times import format_time
 from anarchy_operator.resources.typed_api import ObjectKey, TypedApi
 from anarchy_operator.resources.view import View
@@ -53,6 +54,23 @@ spec:
 )
 def test_an_edit_changes_only_what_its_user_changed(variables, before, after, expected):
     assert compact_json(with_edit(variables, before, after)) == compact_json(expected)
+
+
+@pytest.mark.parametrize(
+    ("spec", "variables", "expected"),
+    [
+        ({"region": "user's"}, {"region": "user's"}, {}),
+        ({}, {}, {}),
+        ({}, {"region": "a play's"}, {"region": "a play's"}),
+        (abridged({"region": "user's"}, 1), {"region": "user's"}, {}),
+    ],
+)
+def test_only_a_play_can_override_a_var_of_the_governor_that_plays(spec, variables, expected):
+    ref = {"apiVersion": "a.b/v1", "kind": "Database", "namespace": "a", "name": "b", "uid": "c"}
+    marks = {DOMAIN.object_annotation: compact_json(ref), DOMAIN.object_spec_annotation: compact_json(spec)}
+    subject = Subject(DOMAIN, World({}).add(SUBJECTS, "s", {"vars": variables}, annotations=marks))
+    played = without_overrides({"region": "user's", "size": 1}, subject, {"vars": {"region": "north"}})
+    assert played == {"size": 1} | expected
 
 
 def test_each_object_has_a_subject_name_of_its_own_in_any_version():

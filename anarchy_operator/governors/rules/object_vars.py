@@ -1,9 +1,12 @@
 """From the spec of a typed API's object to its subject's vars, which plays write to as well."""
 
+import json
+
 from anarchy_operator.resources.governor import handlers_in
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.names import compact_json
 from anarchy_operator.resources.sizes import is_placeholder, restored
+from anarchy_operator.resources.subject import Subject
 from anarchy_operator.resources.view import as_mapping
 
 _RESERVED_PREFIXES = ("ansible_", "anarchy_")
@@ -18,6 +21,27 @@ def reserved_keys(governor_spec: Json, keys: Json) -> list[str]:
             *(each.get("var") for each in holder.get("varSecrets") or ()),
         }
     return [key for key in keys if key in taken or key.startswith(_RESERVED_PREFIXES)]
+
+
+def recorded_spec(subject: Subject) -> Json:
+    """The part of its object's spec that its vars have. It may be abridged."""
+    try:
+        return as_mapping(json.loads(subject.annotations.get(subject.domain.object_spec_annotation, "")))
+    except (ValueError, RecursionError):
+        return {}
+
+
+def without_overrides(snapshot: Json, subject: Subject, governor_spec: Json) -> Json:
+    """A run's vars, in which a key that this governor reserves has only what a play has stored.
+
+    The snapshot may be from before the governor reserved the key, or before the subject was moved to it.
+    """
+    if not subject.object_link:
+        return snapshot
+    reserved, spec = set(reserved_keys(governor_spec, snapshot)), recorded_spec(subject)
+    from_plays = set() if is_placeholder(spec) else subject.vars.keys() - spec.keys()
+    kept = {key: value for key, value in snapshot.items() if key not in reserved}
+    return kept | {key: subject.vars[key] for key in reserved & from_plays}
 
 
 def with_edit(variables: Json, before: Json, after: Json) -> Json:

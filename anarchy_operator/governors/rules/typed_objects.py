@@ -5,12 +5,11 @@ marked as having one. That last mark keeps an object that is restored before its
 provisioned again.
 """
 
-import json
 from collections.abc import Container
 from dataclasses import dataclass
 from datetime import datetime
 
-from anarchy_operator.governors.rules.object_vars import reserved_keys, with_edit
+from anarchy_operator.governors.rules.object_vars import recorded_spec, reserved_keys, with_edit
 from anarchy_operator.governors.rules.outcomes import PROVISIONING_STARTS_WITHIN
 from anarchy_operator.plays.steps import (
     Create,
@@ -56,6 +55,8 @@ class Pair:
     saw_deletion: bool = False
     # The kinds that have been read live since the reconcile began.
     reread: Container[str] = frozenset()
+    # The one that plays the subject, which need not offer the kind.
+    subjects_governor: Governor | None = None
 
     @property
     def subject(self) -> Subject | None:
@@ -172,7 +173,7 @@ def _create(pair: Pair, obj: View) -> Step | None:
             f"afresh, remove the annotation {domain.has_subject_annotation} from this object"
         )
         return _confirm_no_subject(pair) or report(pair, Wait("SubjectMissing", message))
-    spec, notice, remark = _allowed_spec(pair.governor, obj)
+    spec, notice, remark = _allowed_spec(pair, obj)
     metadata = {
         "name": name,
         "namespace": pair.namespace,
@@ -202,20 +203,20 @@ def _follow(pair: Pair, obj: View, subject: Subject, obstacle: Wait | None) -> S
 
 
 def _apply_spec(pair: Pair, obj: View, subject: Subject) -> Step | None:
-    assert pair.governor
-    spec, notice, remark = _allowed_spec(pair.governor, obj)
+    spec, notice, remark = _allowed_spec(pair, obj)
     values = metadata_values(subject, annotations=_link(obj, spec))
     if not values:
         return None
-    variables = with_edit(subject.vars, _recorded_spec(subject), spec)
+    variables = with_edit(subject.vars, recorded_spec(subject), spec)
     if compact_json(variables) != compact_json(subject.vars):
         values["spec", "vars"] = variables
     return step(f"applying generation {obj.generation} of {pair.key}{remark}", Edit(subject, values), notice)
 
 
-def _allowed_spec(governor: Governor, obj: View) -> tuple[Json, Notice | None, str]:
+def _allowed_spec(pair: Pair, obj: View) -> tuple[Json, Notice | None, str]:
     """Also what there is to say about the rest."""
-    reserved = reserved_keys(governor.spec, obj.spec)
+    governors = filter(None, (pair.governor, pair.subjects_governor))
+    reserved = sorted({key for each in governors for key in reserved_keys(each.spec, obj.spec)})
     spec = {key: value for key, value in obj.spec.items() if key not in reserved}
     if not reserved:
         return spec, None, ""
@@ -231,13 +232,6 @@ def _link(obj: View, spec: Json) -> dict[str, str]:
         obj.domain.object_annotation: compact_json(obj.ref | {"generation": obj.generation}),
         obj.domain.object_spec_annotation: compact_json(abridged(spec, _LARGEST_RECORDED_SPEC)),
     }
-
-
-def _recorded_spec(subject: Subject) -> Json:
-    try:
-        return as_mapping(json.loads(subject.annotations.get(subject.domain.object_spec_annotation, "")))
-    except (ValueError, RecursionError):
-        return {}
 
 
 def _delete(pair: Pair, obj: View) -> Step | None:
