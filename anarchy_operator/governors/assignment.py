@@ -1,15 +1,15 @@
 """What a runner is told about a run."""
 
-from collections.abc import Iterator
+from contextlib import suppress
 
 from anarchy_operator.governors.rules.children import CALLBACK_DATA, PACKED_CALLBACK_DATA, PREVIOUS_STATE
 from anarchy_operator.governors.rules.queue import takes_current_vars
 from anarchy_operator.governors.rules.state import State
-from anarchy_operator.governors.var_secrets import SecretReader, SecretVars
+from anarchy_operator.governors.var_secrets import SecretReader, SecretRefused, SecretVars
 from anarchy_operator.protocol import Assignment, Attempt, VarLayer
 from anarchy_operator.resources.claim import Slot
 from anarchy_operator.resources.kinds import Json
-from anarchy_operator.resources.masking import secret_strings
+from anarchy_operator.resources.masking import Masker, secret_strings
 from anarchy_operator.resources.run import Run
 from anarchy_operator.resources.sizes import restored, unpack
 from anarchy_operator.resources.typed_api import ObjectLink
@@ -29,8 +29,15 @@ def read_layers(reader: SecretReader, state: State, run: Run) -> Layers:
     return layers
 
 
-def strings_to_mask(layers: Layers) -> Iterator[str]:
-    return secret_strings([[layer.top_level, layer.nested] for layer in layers.values()])
+def masker_for(reader: SecretReader, state: State, run: Run | None) -> Masker:
+    """For the result of a runner that masks nothing itself. The secrets are read as they are now."""
+    action = state.action_of(run) if run else None
+    masker = Masker([action.callback_token] if action else [])
+    if run and state.known_governor:
+        with suppress(SecretRefused):
+            layers = read_layers(reader, state, run).values()
+            masker.add(secret_strings([[layer.top_level, layer.nested] for layer in layers]))
+    return masker
 
 
 def assignment(

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from anarchy_operator.errors import Refusal
-from anarchy_operator.governors.assignment import assignment, read_layers, strings_to_mask
+from anarchy_operator.governors.assignment import assignment, masker_for, read_layers
 from anarchy_operator.governors.caches import Caches
 from anarchy_operator.governors.reconciler import Reconciler
 from anarchy_operator.governors.rules.attempts import (
@@ -40,7 +40,6 @@ from anarchy_operator.protocol import Attempt
 from anarchy_operator.resources.claim import Claim
 from anarchy_operator.resources.depth import too_deep
 from anarchy_operator.resources.kinds import Json
-from anarchy_operator.resources.masking import Masker
 from anarchy_operator.resources.run import Run
 from anarchy_operator.resources.subject import Subject
 from anarchy_operator.resources.times import utc_now
@@ -139,7 +138,9 @@ class SubjectPlays:
         stored = result if claim.slot.masks_its_results else {"status": result["status"]}
         with suppress(SubjectGone), self._reconciler.exclusive(key) as turn:
             if not claim.slot.masks_its_results:
-                result = self._masker(turn.state()).result(result)
+                result = masker_for(self._secret_reader(), state := turn.state(), state.claimed_run).result(
+                    result
+                )
             stored = result = trim_result(result)
             try:
                 self._store(turn, claim, result)
@@ -149,16 +150,6 @@ class SubjectPlays:
                 with suppress(KubeError):
                     turn.finish_off(keep_result_in_subject)
         return stored
-
-    def _masker(self, state: State) -> Masker:
-        """The secrets are read again, since another leader may have handed the run out."""
-        run = state.claimed_run
-        action = state.action_of(run) if run else None
-        masker = Masker([action.callback_token] if action else [])
-        if run and state.known_governor:
-            with suppress(SecretRefused):
-                masker.add(strings_to_mask(read_layers(self._secret_reader(), state, run)))
-        return masker
 
     def _secret_reader(self) -> SecretReader:
         return SecretReader(self._client, self._client.namespace, self._open_namespaces)

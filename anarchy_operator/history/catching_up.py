@@ -8,19 +8,21 @@ import threading
 from collections.abc import Callable
 from itertools import islice
 
+from anarchy_operator.governors.assignment import masker_for
 from anarchy_operator.governors.caches import Caches
 from anarchy_operator.governors.recorded_work import RecordedWork
+from anarchy_operator.governors.var_secrets import SecretReader
 from anarchy_operator.history import describing, writing
 from anarchy_operator.history.connections import Connections, DatabaseError
 from anarchy_operator.history.recorder import Recorder
 from anarchy_operator.history.records import Record
+from anarchy_operator.insight.reading import state_of
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.errors import KubeError
 from anarchy_operator.kube.loops import LoopContext
 from anarchy_operator.plays.term import Term
 from anarchy_operator.resources.action import Action
 from anarchy_operator.resources.kinds import Json
-from anarchy_operator.resources.masking import Masker
 from anarchy_operator.resources.run import Run
 
 _BATCH = 500
@@ -34,6 +36,7 @@ class CatchUp:
         client: KubeClient,
         caches: Caches,
         recorded: RecordedWork,
+        secret_namespaces: frozenset[str],
         connections: Connections,
         recorder: Recorder,
         describe: Callable[[Action | Run], Record],
@@ -41,6 +44,7 @@ class CatchUp:
         self._client = client.background()
         self._caches = caches
         self._recorded = recorded
+        self._secret_namespaces = secret_namespaces
         self._connections = connections
         self._recorder = recorder
         self._describe = describe
@@ -115,11 +119,12 @@ class CatchUp:
             for key in present:
                 if (work := self._unconfirmed.pop(key, None)) and work.finished:
                     self._recorded.add(work)
+        secrets = SecretReader(self._client, self._client.namespace, self._secret_namespaces)
         for key in asked:
             if key in self._unconfirmed:
-                self._add(batch[key])
+                self._add(batch[key], secrets)
 
-    def _add(self, work: Action | Run) -> None:
+    def _add(self, work: Action | Run, secrets: SecretReader) -> None:
         if isinstance(work, Action) or not work.result:
             self._recorder.add(self._describe(work))
             return
@@ -128,11 +133,20 @@ class CatchUp:
         whole = Run(work.domain, raw) if raw else work
         if describing.id_of(whole) != describing.id_of(work):
             whole = work
-        # Anarchy v0.25 stored results as they came.
-        action = self._caches.action(work.action_name or "")
-        result = Masker([action.callback_token] if action else []).result(whole.result)
+        result = self._masked_result(whole, secrets)
         masked = Run(work.domain, whole.raw | {"status": whole.status | {"result": result}})
         self._recorder.add(self._describe(masked), describing.log_of(result))
+
+    def _masked_result(self, run: Run, secrets: SecretReader) -> Json:
+        """Ours are stored masked. Anarchy v0.25, which gave attempts no id, stored them as they came."""
+        if run.attempt:
+            return run.result
+        caches = self._caches
+        if not (subject := caches.subject(run.subject_name)):
+            return {"status": run.result.get("status")}
+        actions = caches.actions.by_index("subject", subject.name)
+        state = state_of(subject, caches.governor_of(subject), actions, [run.raw])
+        return masker_for(secrets, state, run).result(run.result)
 
 
 def _has_ended(work: Action | Run) -> bool:

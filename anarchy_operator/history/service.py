@@ -55,6 +55,7 @@ class History(Observer, Collector):
         self._caches = governors.caches if governors else None
         self._recorded = governors.recorded if governors else None
         self._watches = watches
+        self._secret_namespaces = settings.var_secret_namespaces
         self._domain = Domain(settings.anarchy_domain)
         self._connections = Connections(parse_url(settings.anarchy_history_url.get_secret_value()))
         self._recorder = Recorder(self._connections, client.namespace, self.retention, self._will_recover)
@@ -88,7 +89,13 @@ class History(Observer, Collector):
             self._editors.follow(self._watches.informers)
         if self._caches and self._recorded:
             self._catch_up = CatchUp(
-                self._client, self._caches, self._recorded, self._connections, self._recorder, self._describe
+                self._client,
+                self._caches,
+                self._recorded,
+                self._secret_namespaces,
+                self._connections,
+                self._recorder,
+                self._describe,
             )
             self._catch_up.start(term)
 

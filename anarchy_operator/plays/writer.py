@@ -7,6 +7,7 @@ from anarchy_operator.kube.errors import AlreadyExists, Conflict, NotFound
 from anarchy_operator.kube.informer import Informer
 from anarchy_operator.plays.steps import Create, Delete, Edit, Write
 from anarchy_operator.plays.term import Term
+from anarchy_operator.resources.domain import Domain
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.run import Run
 
@@ -36,6 +37,8 @@ class Writer:
             stored = self._send(informer, write)
         except (AlreadyExists, Conflict, NotFound) as error:
             live = informer.refresh(obj["metadata"]["name"], obj["metadata"].get("namespace"))
+            if isinstance(error, AlreadyExists) and live and not informer.get(obj["metadata"]["name"]):
+                self._delete_if_summary(informer, live)
             # If the object itself is not what is missing, deciding again would change nothing.
             if isinstance(error, NotFound) and (live or isinstance(write, Create)):
                 raise
@@ -45,6 +48,12 @@ class Writer:
         else:
             informer.record_deletion(obj)
         return stored or obj
+
+    def _delete_if_summary(self, informer: Informer, obj: Json) -> None:
+        """No decision sees a run's summary, so it must give up its name as a pruned run has."""
+        metadata = obj["metadata"]
+        if Domain(informer.kind.group).summary_label in metadata.get("labels", ()):
+            self._client.delete(informer.kind, metadata["namespace"], metadata["name"], uid=metadata["uid"])
 
     def _send(self, informer: Informer, write: Write) -> Json | None:
         client, kind = self._client, informer.kind

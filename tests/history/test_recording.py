@@ -10,7 +10,7 @@ from anarchy_operator.resources.names import compact_json
 from tests.support.command_line import CommandLine
 from tests.support.dashboard import WIDGETS, Visitor, text_of, token_that_may, watch_widgets
 from tests.support.operator import Installation
-from tests.support.space import ACTIONS, GOVERNORS, RUNS, SUBJECTS, label, name_of, unique
+from tests.support.space import ACTIONS, DOMAIN, GOVERNORS, RUNS, SUBJECTS, label, name_of, unique
 from tests.support.waiting import wait_for
 
 GOVERNOR = """
@@ -20,6 +20,7 @@ subjectEventHandlers:
     tasks:
       - name: Greet
         debug: {msg: "{{ greeting }} with {{ password }} and {{ lookup('env', 'ANARCHY_HISTORY_URL') }}"}
+  update: {tasks: []}
   delete:
     tasks: [{name: Part, debug: {msg: farewell}}]
 actions:
@@ -73,6 +74,12 @@ def recorded(ask, count, **query):
     found = wait_for(all_of_them, f"{count} records of {query}")
     assert len(found) == count
     return found[::-1]
+
+
+def finished_by_v025(space, subject, **result):
+    spec = {"subject": {"name": subject}, "handler": {"type": "subjectEvent", "name": "update"}}
+    run = space.create(RUNS, unique("inherited"), spec, labels={DOMAIN.runner_label: "successful"})
+    return space.patch(RUNS, run, {"status": {"result": {"status": "successful", **result}}}, "status")
 
 
 def metric(operator, name):
@@ -196,6 +203,7 @@ def test_an_outage_holds_up_only_the_pruning_and_a_dead_leader_loses_no_run(
         (run,) = space.runs(subject)
         operator.kill()
         space.delete(LEASE, "anarchy")
+        inherited = finished_by_v025(space, subject, output="it is a-secret-password")
         operator.settings["ANARCHY_HISTORY_SUMMARIES"] = "true"
         operator.start().wait_until_leading()
         assert space.get(RUNS, run)
@@ -204,7 +212,8 @@ def test_an_outage_holds_up_only_the_pruning_and_a_dead_leader_loses_no_run(
 
     space.wait_gone(RUNS, run)
     recorded(ask, 1, subject=slow)
-    (record,) = recorded(ask, 1, subject=subject)
+    (record,), (old,) = (recorded(ask, 1, name=name_of(each)) for each in (run, inherited))
+    assert ask(f"runs/{old['id']}").json()["output"] == "it is ********"
     assert "in the dark" in ask(f"runs/{record['id']}").json()["output"]
     visitor = Visitor(operator.url, control_plane.admin_token)
     assert f'/ui/runs/{name_of(run)}">create event' in visitor.get(f"/subjects/{subject}").text
@@ -232,6 +241,15 @@ def test_only_a_summary_stays_in_kubernetes(control_plane, space, operator, anar
     assert "the start x x" in anarchy("logs", subject).stdout
     answer = Visitor(operator.url, control_plane.admin_token).get(f"/runs/{name_of(runs[0])}")
     assert answer.headers["Location"].startswith("/ui/history/")
+
+    # A hidden summary must not keep a later run from having its name.
+    for request in "121":
+        space.patch(SUBJECTS, subject, {"metadata": {"annotations": {DOMAIN.rerun_annotation: request}}})
+        space.wait(
+            SUBJECTS, subject, lambda found, asked=request: found["status"].get("handledRerun") == asked
+        )
+        space.wait_ready(subject)
+        wait_for(summaries, "the summaries")
 
     space.patch(GOVERNORS, governor, {"spec": {"removeSuccessfulRuns": {"after": "0s"}}})
     wait_for(lambda: not space.runs(subject), "the summaries to be pruned")

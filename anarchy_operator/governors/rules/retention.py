@@ -82,7 +82,13 @@ def _orphan_messages(family: Family) -> Iterator[Edit | None]:
 def summarize_runs(family: Family) -> Step | None:
     """Two writes each, since the status is a subresource. The label comes last, and hides the run."""
     runs = (work for work in _dispensable(family) if isinstance(work, Run))
-    whole = (run for run in runs if run.domain.summary_label not in run.labels)
+    # After a restore without statuses, only its runs show that an unfinished action was played.
+    unfinished = {action.name for action in family.actions if not action.finished}
+    whole = (
+        run
+        for run in runs
+        if run.domain.summary_label not in run.labels and run.action_name not in unfinished
+    )
     return batch("keeping only the summaries of runs that the history has", map(_summarize, whole))
 
 
