@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from anarchy_operator.governors.rules.children import CALLBACK_DATA, PACKED_CALLBACK_DATA, PREVIOUS_STATE
+from anarchy_operator.governors.rules.object_vars import without_overrides
 from anarchy_operator.governors.rules.queue import takes_current_vars
 from anarchy_operator.governors.rules.state import State
 from anarchy_operator.governors.var_secrets import SecretReader, SecretRefused, SecretVars
@@ -48,6 +49,7 @@ def assignment(
     snapshot = (
         state.subject.vars if takes_current_vars(state, run) else as_mapping(run.spec["subject"].get("vars"))
     )
+    snapshot = without_overrides(snapshot, state.subject, state.governor.spec)
     if timeout := state.governor.timeout(handler):
         attempt["playTimeout"] = timeout.total_seconds()
     metadata = {key: value for key, value in run.metadata.items() if key != "managedFields"}

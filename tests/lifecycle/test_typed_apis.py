@@ -5,14 +5,16 @@ from datetime import timedelta
 import pytest
 import yaml
 
-from anarchy_operator.governors.rules.object_vars import with_edit, without_overrides
+from anarchy_operator.governors.assignment import assignment, read_layers
+from anarchy_operator.governors.rules.object_vars import with_edit
 from anarchy_operator.governors.rules.typed_objects import Pair, report
+from anarchy_operator.governors.var_secrets import SecretReader
+from anarchy_operator.resources.claim import Slot
 from anarchy_operator.resources.conditions import ready_condition
 from anarchy_operator.resources.kinds import Kind
 from anarchy_operator.resources.names import compact_json
 from anarchy_operator.resources.schemas import problems_in_schemas, vars_problems
 from anarchy_operator.resources.sizes import abridged
-from anarchy_operator.resources.subject import Subject
 from anarchy_operator.resources.times import format_time
 from anarchy_operator.resources.typed_api import ObjectKey, TypedApi
 from anarchy_operator.resources.view import View
@@ -68,8 +70,13 @@ def test_an_edit_changes_only_what_its_user_changed(variables, before, after, ex
 def test_only_a_play_can_override_a_var_of_the_governor_that_plays(spec, variables, expected):
     ref = {"apiVersion": "a.b/v1", "kind": "Database", "namespace": "a", "name": "b", "uid": "c"}
     marks = {DOMAIN.object_annotation: compact_json(ref), DOMAIN.object_spec_annotation: compact_json(spec)}
-    subject = Subject(DOMAIN, World({}).add(SUBJECTS, "s", {"vars": variables}, annotations=marks))
-    played = without_overrides({"region": "user's", "size": 1}, subject, {"vars": {"region": "north"}})
+    world = World({"vars": {"region": "north"}, "subjectEventHandlers": {"create": {}}})
+    subject = world.add(SUBJECTS, "s", {"governor": "governor", "vars": {"region": "user's", "size": 1}})
+    run = world.claim("s")
+    world.change(subject, {("spec", "vars"): variables, ("metadata", "annotations"): marks})
+    state = world.state("s")
+    layers = read_layers(SecretReader(None, "test", frozenset()), state, run)
+    played = assignment(state, run, layers, {}, "", Slot("default", "pod"))["subject"]["vars"]
     assert played == {"size": 1} | expected
 
 
