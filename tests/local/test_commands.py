@@ -17,6 +17,8 @@ from anarchy_operator.local.process import free_port
 from anarchy_operator.local.scaffold import Api, write_project
 from anarchy_operator.local.serving import operator_environment
 from tests.support.cluster import REPOSITORY
+from tests.support.dashboard import Visitor
+from tests.support.space import SUBJECTS
 from tests.support.waiting import wait_for
 
 ANARCHY = [sys.executable, REPOSITORY / "anarchy.py"]
@@ -49,6 +51,10 @@ class Dev:
     @property
     def output(self):
         return self._output.read_text()
+
+    def dashboard(self):
+        """Its address and token."""
+        return re.search(r"(http://\S+)/ui/login#token=(\S+)", self.output).groups()
 
     def wait_until_shown(self, text, times=1):
         wait_for(lambda: self.output.count(text) >= times, f"dev to show {text!r}", 120)
@@ -100,10 +106,15 @@ def test_dev_follows_its_files_and_keeps_its_state_until_reset(tmp_path):
         wait_for(lambda: first.greetings() == "hello", "the create handler")
         manifest.write_text(PROJECT.replace("hello", "goodbye"), encoding="utf-8-sig", newline="\r\n")
         wait_for(lambda: first.greetings() == "goodbye", "the update handler")
+        first.wait_until_shown("Play successful", times=2)
         assert "Task changed: anarchy_subject_update" in first.output
         assert "Elected leader" not in first.output
+        visitor = Visitor(*first.dashboard())
     with dev(tmp_path) as second:
         assert second.greetings() == "goodbye"
+        visitor.url, _ = second.dashboard()
+        # Still signed in, and the history is kept too.
+        visitor.page_with(f"/trends/{SUBJECTS.resource}/greeter", "2 succeeded")
 
 
 def test_dev_plays_a_project_again_when_a_role_or_its_watches_are_saved(tmp_path, monkeypatch):
