@@ -73,6 +73,10 @@ class Metrics(Observer, Collector):
         self._tasks_by_route = Counter(
             "anarchy_engine_tasks", "Tasks by the route that they took.", ["route"], registry=registry
         )
+        for route in _PLAY_ROUTES:
+            self._plays_by_route.labels(route)
+        for route in _TASK_ROUTES:
+            self._tasks_by_route.labels(route)
         self._run_seconds = histogram("anarchy_run_duration_seconds", "From a run's claim to its result.")
         self._wait_seconds = histogram("anarchy_run_wait_seconds", "How long ready runs waited for a slot.")
         self._lock_seconds = histogram("anarchy_lock_wait_seconds", "How long actions waited for locks.")

@@ -67,7 +67,6 @@ class ObjectPlays:
                 return result
             if obj and obj.uid == schedule.uid:
                 reconciler.catch_up(key, obj, schedule)
-                schedule.note_own_edit(obj)
             was_killed = schedule.killed and result["status"] == "lost"
             try:
                 self._conclude(key, schedule, result)
@@ -76,6 +75,9 @@ class ObjectPlays:
                     raise  # The runner brings the result again.
                 log.warning("Cannot record the run of %s: %s", key, error)
                 reconciler.fail(key, schedule, f"Unable to record the run: {error}")
+            # Only now, since the watch may lag, and writing the status has brought the cache up to date.
+            if (obj := reconciler.kinds[key.gvk].cached(key)) and obj.uid == schedule.uid:
+                schedule.note_own_edit(obj)
             for blind_spot in reconciler.blind_spots(key):
                 reconciler.notify(key, "WatchForbidden", blind_spot, warning=True)
             if not schedule.failures:

@@ -126,6 +126,9 @@ def test_what_is_nested_too_deeply_says_so_and_holds_up_nothing(space, governor,
     assert "spec.vars.tree" in space.wait_reason(corrected, "InvalidGovernor")["message"]
     space.wait(GOVERNORS, name, lambda found: ready_condition(status_of(found))["reason"] == "Invalid")
     assert [label(run, "event") for run in space.runs(corrected)] == ["create"]
+    # A backup of the shared namespace would refuse them.
+    space.delete(ACTIONS, action)
+    space.delete(GOVERNORS, name)
 
 
 @pytest.mark.parametrize("reason", ["Forbidden", "Invalid"])

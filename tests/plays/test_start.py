@@ -40,7 +40,7 @@ def test_missing_crds_come_with_the_command_that_installs_them(installation):
 
 def test_missing_permissions_are_listed(installation):
     message = refusal(installation, ANARCHY_RUNNING_ALL_IN_ONE="false")
-    assert "patch, delete on pods" in message
+    assert "patch on pods" in message
     assert "anarchyruns" not in message
 
 
