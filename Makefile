@@ -15,7 +15,7 @@ LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 \
 install = $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python $(1) \
 	|| $(BIN)/python -m pip install --quiet $(1)
 
-.PHONY: help demo test lint format crds chart lock base-image test-image test-scaffolds test-ansible test-project bench chaos venv
+.PHONY: help demo test test-slow lint format crds chart lock base-image test-image test-scaffolds test-ansible test-project bench chaos venv
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-13s %s\n", $$1, $$2}' Makefile
@@ -25,7 +25,10 @@ demo: $(VENV)/.installed ## Take an example subject through its life on a local 
 
 test: lint ## Lint, check types and run the tests; ARGS go to pytest
 	@$(BIN)/python -m compileall -q anarchy_operator api # Tests start them hundreds of times.
-	$(BIN)/python -m pytest -n $(WORKERS) $(ARGS)
+	$(BIN)/python -m pytest -n $(WORKERS) -m 'not slow' $(ARGS)
+
+test-slow: venv ## Run whole examples, `anarchy dev` and a short chaos run
+	$(BIN)/python -m pytest -n $(WORKERS) -m slow $(ARGS)
 
 lint: venv ## Check style, types, imports and shell scripts
 	$(BIN)/ruff check

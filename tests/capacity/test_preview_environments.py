@@ -64,6 +64,7 @@ def history(previews):
     loops.stop()
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_thirty_commits_with_a_restart_in_the_middle(previews, history):
     space, operator = previews.space, previews.replicas[0]

@@ -1,5 +1,7 @@
 """`make chaos` in small."""
 
+import pytest
+
 from tests.chaos.campaign import Plan, run_modes
 
 # The API server is not restarted, since other tests share it.
@@ -16,6 +18,7 @@ KINDS = (
 )
 
 
+@pytest.mark.slow
 def test_every_invariant_holds_in_both_modes(control_plane, tmp_path):
     plan = Plan(seed=1, subjects=4, faults=len(KINDS), time_limit=240, kinds=KINDS)
 
@@ -25,6 +28,7 @@ def test_every_invariant_holds_in_both_modes(control_plane, tmp_path):
         assert set(outcome.struck) == set(KINDS)
 
 
+@pytest.mark.slow
 def test_the_checker_catches_a_callback_that_was_acknowledged_but_not_stored(control_plane, tmp_path):
     plan = Plan(seed=1, subjects=1, faults=0, time_limit=240, stretch=4, lose_a_callback=True)
 

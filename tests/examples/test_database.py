@@ -1,5 +1,7 @@
 """The database service, as its platform team installs it and another team uses it."""
 
+import pytest
+
 from anarchy_operator.resources.conditions import ready_condition
 from anarchy_operator.resources.kinds import JOB, SERVICE, Kind
 from tests.examples.conftest import EXAMPLES
@@ -16,6 +18,7 @@ POLICY = Kind("networking.k8s.io", "v1", "NetworkPolicy", "networkpolicies")
 ELECTION = {"LEASE_DURATION": "6", "LEASE_RENEW_DEADLINE": "5", "LEASE_RETRY_PERIOD": "0.5"}
 
 
+@pytest.mark.slow
 def test_a_database_is_provisioned_across_a_change_of_leader_stopped_and_destroyed(
     control_plane, namespace, tmp_path
 ):

@@ -20,6 +20,7 @@ def wait_state(space, subject, state):
     return space.wait(SUBJECTS, subject, lambda found: found["spec"]["vars"].get("current_state") == state)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("playbook", sorted(EXAMPLES.glob("*/tests/*.yml")), ids=lambda path: path.parts[-3])
 def test_an_example_passes_its_own_test(control_plane, playbook, monkeypatch):
     monkeypatch.setenv("ANARCHY_CACHE_DIR", str(environment_cache()))

@@ -91,6 +91,7 @@ def is_alive(process):
         return False
 
 
+@pytest.mark.slow
 def test_dev_follows_its_files_and_keeps_its_state_until_reset(tmp_path):
     tasks = tmp_path / "roles/greet/tasks/main.yml"
     tasks.parent.mkdir(parents=True)
@@ -117,6 +118,7 @@ def test_dev_follows_its_files_and_keeps_its_state_until_reset(tmp_path):
         visitor.page_with(f"/trends/{SUBJECTS.resource}/greeter", "2 succeeded")
 
 
+@pytest.mark.slow
 def test_dev_plays_a_project_again_when_a_role_or_its_watches_are_saved(tmp_path, monkeypatch):
     monkeypatch.setenv("WATCHES_ANSIBLE", "own")
     folder = tmp_path / "project"

@@ -80,6 +80,7 @@ def test_a_deployments_flags(site):
     site.succeeded(second)
 
 
+@pytest.mark.slow
 def test_the_example_beside_governors(site):
     shutil.copytree(EXAMPLE, site.project, dirs_exist_ok=True)
     plane, space = site.plane, site.space
