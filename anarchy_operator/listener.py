@@ -1,4 +1,4 @@
-"""A small loopback HTTP server for relays, which need the connection itself: WSGI cannot upgrade one."""
+"""The HTTP server of the proxy and the simulated kubelet. Both upgrade connections, as WSGI cannot."""
 
 import logging
 import socket

@@ -1,20 +1,18 @@
 """The probe and metrics ports that an Operator SDK Deployment expects, served by the API's own views."""
 
-import io
 import socket
 import ssl
 import subprocess
 import sys
 import tempfile
-import threading
 
 from flask import Flask, Response
-from werkzeug.serving import WSGIRequestHandler, make_server
 
+from anarchy_operator import side_port
 from anarchy_operator.controller.operator import Operator
 from anarchy_operator.errors import Denied, Unauthenticated
 from anarchy_operator.settings import Settings
-from anarchy_operator.sockets import OneRequestReader, bind_address
+from anarchy_operator.sockets import bind_address
 from api import health, metrics
 from api.errors import error_response
 from api.inputs import bearer_token, current_operator
@@ -29,13 +27,14 @@ class SdkPorts:
 
     def serve(self, operator: Operator) -> None:
         if self._probes:
-            _serve(self._probes, probe_app(operator))
+            side_port.serve(self._probes, probe_app(operator))
         if self._metrics:
             app = _app("metrics", operator)
             app.get("/metrics")(metrics.scrape)
             if operator.settings.watches_metrics_require_rbac:
                 app.before_request(_require_rbac)
-            _serve(self._metrics, app, secure=operator.settings.watches_metrics_secure)
+            tls = _self_signed() if operator.settings.watches_metrics_secure else None
+            side_port.serve(self._metrics, app, tls)
 
 
 def probe_app(operator: Operator) -> Flask:
@@ -87,23 +86,3 @@ def _self_signed() -> ssl.SSLContext:
         subprocess.run([sys.executable, "-P", "-c", program, f"{folder}/tls"], check=True)
         context.load_cert_chain(f"{folder}/tls.crt", f"{folder}/tls.key")
     return context
-
-
-class _QuietHandler(WSGIRequestHandler):
-    def setup(self) -> None:
-        super().setup()
-        self.rfile.close()
-        self.rfile = io.BufferedReader(OneRequestReader(self.connection))
-
-    def log(self, type: str, message: str, *args: object) -> None:
-        pass
-
-
-def _serve(bound: socket.socket, app: Flask, *, secure: bool = False) -> None:
-    host, port = bound.getsockname()[:2]
-    server = make_server(host, port, app, threaded=True, request_handler=_QuietHandler, fd=bound.fileno())
-    if secure:
-        # The handshake happens on the connection's thread, where a slow client holds up nobody.
-        tls = server.ssl_context = _self_signed()
-        server.socket = tls.wrap_socket(server.socket, server_side=True, do_handshake_on_connect=False)
-    threading.Thread(target=server.serve_forever, args=(3600,), name=app.name, daemon=True).start()

@@ -278,6 +278,7 @@ def test_bad_reports_of_user_metrics_are_refused(site):
     for body, cause in (("{", "not JSON"), ('{"name": "a"}', "exactly one"), ("[]", "JSON object")):
         response = requests.post(url, data=body, timeout=10)
         assert (response.status_code, cause in response.text) == (400, True)
+    assert requests.post(url, data=" " * 70_000, timeout=10).status_code == 413
 
 
 def test_the_probes_and_metrics(site):

@@ -1,6 +1,5 @@
 """What a runner tells the operator about watches, apart from results."""
 
-import json
 import logging
 import threading
 import time
@@ -11,7 +10,6 @@ from dataclasses import asdict
 from anarchy_operator.execution.client import OperatorClient, OperatorError
 from anarchy_operator.execution.player import NotPlayable
 from anarchy_operator.execution.watches.artifacts import ObjectFolders
-from anarchy_operator.listener import Handler
 from anarchy_operator.protocol import CheckIn, CheckInAnswer, ObjectId, Read, Result
 from anarchy_operator.resources.kinds import Kind
 
@@ -71,20 +69,6 @@ class WatchReporter:
                     log.warning("Cannot have what a play read watched: %s", error)
                     return
                 time.sleep(_PAUSE)
-
-    def pass_on_metric(self, request: Handler) -> None:
-        """Answers on the port that `osdk_metric` posts to."""
-        if request.path.partition("?")[0] != "/metrics":
-            return request.answer(404, "Not found\n")
-        if request.command != "POST":
-            return request.answer(405, "Only POST is allowed\n")
-        try:
-            self._client.post("/watches/metrics", json.loads(request.read_body()), _REPORT_TIMEOUT)
-        except (ValueError, RecursionError) as error:
-            return request.answer(400, f"the body is not JSON: {error}\n")
-        except OperatorError as error:
-            return request.answer(error.status or 503, f"{error}\n")
-        return request.answer(200, "")
 
     def _keep_checking_in(self) -> None:
         cursor, must_ask = "", True

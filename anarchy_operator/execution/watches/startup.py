@@ -15,6 +15,7 @@ from anarchy_operator.execution.watches.preparation import WatchPlays
 from anarchy_operator.execution.watches.proxy import Proxy
 from anarchy_operator.execution.watches.reporter import WatchReporter
 from anarchy_operator.execution.watches.settings import WatchSettings, artifacts_folder
+from anarchy_operator.execution.watches.user_metrics import start_metrics_relay
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.errors import KubeError
 from anarchy_operator.listener import Listener
@@ -35,7 +36,7 @@ def start_watches(
     reporter = WatchReporter(client, folders)
     proxy = _start_proxy(settings.proxy_port)
     try:
-        Listener(_LOOPBACK, settings.metrics_port).start("user-metrics", reporter.pass_on_metric)
+        start_metrics_relay(client, _LOOPBACK, settings.metrics_port)
     except OSError as error:
         log.warning("Plays cannot report metrics on port %d: %s", settings.metrics_port, error.strerror)
     reporter.start()
