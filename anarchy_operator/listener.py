@@ -20,7 +20,7 @@ class BadBody(Exception):
     pass
 
 
-class Handler(BaseHTTPRequestHandler):
+class RequestHandler(BaseHTTPRequestHandler):
     server: "Listener"
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -87,11 +87,11 @@ class Listener(socketserver.ThreadingTCPServer):
 
     def __init__(self, host: str, port: int) -> None:
         self.tls: ssl.SSLContext | None = None
-        self.respond: Callable[[Handler], None]
-        super().__init__((host, port), Handler)
+        self.respond: Callable[[RequestHandler], None]
+        super().__init__((host, port), RequestHandler)
         self.port: int = self.server_address[1]
 
-    def start(self, name: str, respond: Callable[[Handler], None]) -> None:
+    def start(self, name: str, respond: Callable[[RequestHandler], None]) -> None:
         self.respond = respond
         threading.Thread(target=self.serve_forever, args=(3600,), name=name, daemon=True).start()
 

@@ -43,7 +43,7 @@ class Assignment(TypedDict):
     secretVars: NotRequired[dict[VarLayer, list[list[str]]]]
 
 
-class Heartbeat(TypedDict):
+class HeartbeatMessage(TypedDict):
     """The body of `POST /run/<name>/heartbeat`."""
 
     attempt: str
@@ -52,7 +52,7 @@ class Heartbeat(TypedDict):
     logOffset: NotRequired[int]
 
 
-class Result(TypedDict):
+class PlayResult(TypedDict):
     """The `result` in `POST /run/<name>`, and in the run's status."""
 
     rc: int

@@ -1,4 +1,4 @@
-"""`/metrics`."""
+"""`/metrics`: the operator's figures, for Prometheus."""
 
 from flask import Blueprint, Response, request
 from prometheus_client import generate_latest

@@ -1,4 +1,4 @@
-"""`anarchy completion`."""
+"""`anarchy completion`: a script with which a shell completes commands and names."""
 
 import click
 from click.shell_completion import ShellComplete, get_completion_class

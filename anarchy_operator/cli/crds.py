@@ -1,4 +1,4 @@
-"""`anarchy crds`."""
+"""`anarchy crds`: Anarchy's CRDs, or those that governors with a typed API need."""
 
 from pathlib import Path
 

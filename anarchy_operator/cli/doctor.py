@@ -1,4 +1,4 @@
-"""`anarchy doctor`."""
+"""`anarchy doctor`: checks a namespace before or after installing, and says what to mend."""
 
 import os
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ from anarchy_operator.kube.errors import NotFound
 from anarchy_operator.resources.kinds import Json
 
 if TYPE_CHECKING:
-    from anarchy_operator.controller.checkup.findings import Finding
+    from anarchy_operator.controller.checkup.findings import CheckResult
     from anarchy_operator.kube.client import KubeClient
 
 _COLOURS = {"ok": "green", "note": "blue", "warning": "yellow", "problem": "red"}
@@ -77,10 +77,10 @@ def _namespaces_in_use(client: "KubeClient") -> list[str]:
     return sorted(found)
 
 
-def _examine(client: "KubeClient", service_account: str | None, *, goes_on: bool) -> Iterator["Finding"]:
+def _examine(client: "KubeClient", service_account: str | None, *, goes_on: bool) -> Iterator["CheckResult"]:
     from anarchy_operator.cli.operator_link import NoAnswer, OperatorLink
     from anarchy_operator.controller.checkup import examine
-    from anarchy_operator.controller.checkup.findings import Finding
+    from anarchy_operator.controller.checkup.findings import CheckResult
     from anarchy_operator.controller.checkup.installation import Installation
 
     def ask(service: str, path: str) -> Json:
@@ -97,6 +97,6 @@ def _examine(client: "KubeClient", service_account: str | None, *, goes_on: bool
     except StartupError as error:
         if not goes_on:
             raise Failure(printable(str(error)), EXIT_FAILING) from error
-        yield Finding("Settings", "problem", str(error))
+        yield CheckResult("Settings", "problem", str(error))
         return
     yield from examine(installation)

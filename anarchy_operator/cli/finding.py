@@ -248,7 +248,7 @@ def _served_kinds(client: KubeClient, only_group: str) -> Iterator[tuple[Kind, l
 
 
 def api_groups(client: KubeClient) -> list[tuple[str, str]]:
-    """Each with its preferred version."""
+    """The cluster's API groups, each with its preferred version."""
     return [
         (each["name"], each["preferredVersion"]["version"])
         for each in client.request("GET", "/apis")["groups"]

@@ -31,7 +31,7 @@ class HistoryLink:
         return [Record.from_json(each) for each in self._items(most, query)]
 
     def of_object(self, kind: Kind, name: str, most: int) -> list[Record]:
-        """Also of earlier objects of this name."""
+        """The records of every object that has had this name."""
         namespace = self._namespace if kind.namespaced else None
         return self.search(most, resource=kind.resource, namespace=namespace, object=name)
 

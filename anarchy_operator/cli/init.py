@@ -1,4 +1,4 @@
-"""`anarchy init`."""
+"""`anarchy init`: writes a small operator to start from."""
 
 import shlex
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`anarchy lint`."""
+"""`anarchy lint`: checks governors, subjects and watches files with no cluster."""
 
 from dataclasses import asdict
 from pathlib import Path

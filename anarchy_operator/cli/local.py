@@ -20,7 +20,7 @@ from anarchy_operator.local.operator_log import Terminal
 from anarchy_operator.local.project import Project, is_project
 from anarchy_operator.local.testing.command import run_command
 from anarchy_operator.local.testing.junit import write_junit
-from anarchy_operator.local.testing.playbooks import Outcome, play_test
+from anarchy_operator.local.testing.playbooks import PlaybookResult, play_test
 from anarchy_operator.local.testing.sandbox import throwaway_plane
 from anarchy_operator.resources.manifests import ManifestError
 
@@ -153,7 +153,7 @@ def test(
         time.monotonic(),
     )
     playbooks = _chosen(project, folder, words)
-    outcomes: list[Outcome] = []
+    outcomes: list[PlaybookResult] = []
     terminal.say(f"Starting a throwaway control plane. {SIMULATION_NOTICE}")
     with _exiting_on_interrupt(), _supervising(_EXIT_NOT_TESTED):
         try:
@@ -164,7 +164,8 @@ def test(
         finally:
             if junit:
                 untested = [
-                    Outcome(each, 0, "It could not be played", "") for each in playbooks[len(outcomes) :]
+                    PlaybookResult(each, 0, "It could not be played", "")
+                    for each in playbooks[len(outcomes) :]
                 ]
                 write_junit(junit, folder.resolve().name, outcomes + untested)
     failed = [each for each in outcomes if each.failure]
@@ -193,7 +194,7 @@ def _chosen(project: Project, folder: Path, words: tuple[str, ...]) -> list[Path
     return chosen
 
 
-def _print_outcome(outcome: Outcome, terminal: Terminal) -> None:
+def _print_outcome(outcome: PlaybookResult, terminal: Terminal) -> None:
     word = click.style("FAILED", fg="red") if outcome.failure else click.style("passed", fg="green")
     click.echo(f"{word} {printable(str(outcome.playbook))} ({outcome.seconds:.1f}s)")
     if outcome.failure or terminal.is_verbose:

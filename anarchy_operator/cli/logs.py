@@ -1,4 +1,4 @@
-"""`anarchy logs`."""
+"""`anarchy logs`: the output of a play, live, from its run or from the history."""
 
 import math
 from collections.abc import Callable

@@ -27,7 +27,7 @@ class NoAnswer(Exception):
 
 
 def service_name() -> str:
-    """Also the name of the leader's Lease."""
+    """The name of the operator's Service and of its leader's Lease."""
     return os.environ.get("ANARCHY_SERVICE") or "anarchy"
 
 

@@ -1,4 +1,4 @@
-"""`anarchy run`."""
+"""`anarchy run`: schedules an action for one subject or many."""
 
 import math
 from datetime import datetime

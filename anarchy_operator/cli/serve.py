@@ -1,4 +1,4 @@
-"""`anarchy serve`."""
+"""`anarchy serve`: runs the operator in this process."""
 
 import os
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""`anarchy status`."""
+"""`anarchy status`: how every subject and watched object stands, once or as it changes."""
 
 import shutil
 import sys

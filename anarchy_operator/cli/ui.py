@@ -1,4 +1,4 @@
-"""`anarchy ui`."""
+"""`anarchy ui`: opens the dashboard, through a forwarded port if need be."""
 
 import re
 import shlex
@@ -55,7 +55,7 @@ def _open(client: KubeClient, url: str, no_browser: bool) -> None:
 
 
 def _signing_in_link(url: str, token: str) -> str | None:
-    """With a short-lived ticket in place of the token, since browsers keep links in their history."""
+    """A link with a short-lived ticket in place of the token, since browsers remember links."""
     try:
         answer = urllib3.request(
             "POST", f"{url}/ui/login-link", json={"token": token}, timeout=10, retries=False

@@ -42,7 +42,7 @@ class WatchedLink:
 
     @property
     def is_direct(self) -> bool:
-        """Otherwise each question costs three writes to the object."""
+        """Whether questions go to the API. One through the object costs three writes to it."""
         return self._direct is not None
 
     def ask(self, **query: int) -> Answer:

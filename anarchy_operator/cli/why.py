@@ -1,4 +1,4 @@
-"""`anarchy why`."""
+"""`anarchy why`: what one object waits for, and what would help."""
 
 from dataclasses import asdict
 

@@ -14,8 +14,8 @@ from anarchy_operator.protocol import (
     HEARTBEATS_FEATURE,
     SLOT_HEADER,
     Assignment,
-    Heartbeat,
-    Result,
+    HeartbeatMessage,
+    PlayResult,
 )
 
 _CONNECT_TIMEOUT = 5.0
@@ -62,10 +62,10 @@ class OperatorClient:
     def stop_polls(self) -> None:
         self._request("DELETE", "/run", _CONNECT_TIMEOUT)
 
-    def heartbeat(self, run: str, heartbeat: Heartbeat, timeout: float) -> None:
+    def heartbeat(self, run: str, heartbeat: HeartbeatMessage, timeout: float) -> None:
         self._request("POST", f"/run/{quote(run)}/heartbeat", timeout, json=heartbeat)
 
-    def post_result(self, run: str, result: Result, attempt: str | None) -> None:
+    def post_result(self, run: str, result: PlayResult, attempt: str | None) -> None:
         body = {"result": result, "attempt": attempt} if attempt else {"result": result}
         self._request("POST", f"/run/{quote(run)}", _READ_TIMEOUT, json=body)
 

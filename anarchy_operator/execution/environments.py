@@ -13,7 +13,7 @@ from pathlib import Path
 from anarchy_operator.execution.collection_versions import installed_collections, version_of
 from anarchy_operator.execution.engines.config_file import find_config_file, read_config_file
 from anarchy_operator.execution.engines.interface import Environment
-from anarchy_operator.execution.install_cache import Installation, InstallCache
+from anarchy_operator.execution.install_cache import InstallCache, InstallFolder
 from anarchy_operator.execution.requirements import (
     Requirements,
     install_galaxy,
@@ -73,15 +73,15 @@ class Environments:
     ) -> Environment:
         """Install what is missing, telling `report` so. Raises `InstallError` or `InstallStopped`."""
 
-        def announce(what: str, installation: Installation) -> None:
+        def announce(what: str, installation: InstallFolder) -> None:
             log.info("Installing %s in %s", what, installation.folder)
             report(f"Installing {what}")
 
-        def fill_python(installation: Installation) -> None:
+        def fill_python(installation: InstallFolder) -> None:
             announce("Python requirements", installation)
             install_python(installation, requirements.python, self._inherited)
 
-        def fill_galaxy(installation: Installation) -> None:
+        def fill_galaxy(installation: InstallFolder) -> None:
             announce("Galaxy requirements", installation)
             install_galaxy(installation, requirements, self._environment(python, None), self._inherited)
 
@@ -95,7 +95,7 @@ class Environments:
         return self._environment(python, galaxy) if python or galaxy else self.base
 
     def for_project(self, project: Path) -> "Environments":
-        """The same, for plays that follow the `ansible.cfg` in a project's folder."""
+        """A copy of these, for plays that follow the `ansible.cfg` in a project's folder."""
         environments = copy.copy(self)
         environments._project = project
         if "ANSIBLE_CONFIG" not in self._inherited:

@@ -8,7 +8,7 @@ from typing import Self
 from anarchy_operator.execution.client import OperatorClient, OperatorError
 from anarchy_operator.execution.engines.interface import Stop
 from anarchy_operator.execution.output import TAIL_LENGTH, WHOLE_LENGTH, PlayOutput
-from anarchy_operator.protocol import Attempt, Heartbeat
+from anarchy_operator.protocol import Attempt, HeartbeatMessage
 
 log = logging.getLogger(__name__)
 
@@ -91,7 +91,7 @@ class Heartbeats:
         """One heartbeat, with the next piece of output. Returns whether the operator took it."""
         with self._sending:
             now, (offset, text) = time.monotonic(), self._output.since(self._sent)
-            heartbeat = Heartbeat(attempt=attempt["id"])
+            heartbeat = HeartbeatMessage(attempt=attempt["id"])
             if text:
                 heartbeat["log"], heartbeat["logOffset"] = text, offset
             try:

@@ -34,7 +34,7 @@ class InstallStopped(Exception):
 
 
 @dataclass(frozen=True)
-class Installation:
+class InstallFolder:
     """A folder that is being filled."""
 
     folder: Path
@@ -79,7 +79,7 @@ class InstallCache:
         self._built_in = built_in
 
     def get(
-        self, kind: str, key: object, install: Callable[[Installation], None], stop: threading.Event
+        self, kind: str, key: object, install: Callable[[InstallFolder], None], stop: threading.Event
     ) -> Path:
         """The folder for `key`, installed now if it is not there. A failed install leaves nothing."""
         digest = hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:20]
@@ -93,7 +93,7 @@ class InstallCache:
             _await_lock(lock, stop)
             try:
                 if not _use(folder):
-                    _fill(Installation(folder, lock, stop), install)
+                    _fill(InstallFolder(folder, lock, stop), install)
             finally:
                 fcntl.flock(lock, fcntl.LOCK_UN)
         self._remove_unused()
@@ -107,7 +107,7 @@ class InstallCache:
                     remove_tree(marker.parent)
 
 
-def _fill(installation: Installation, install: Callable[[Installation], None]) -> None:
+def _fill(installation: InstallFolder, install: Callable[[InstallFolder], None]) -> None:
     # Filled in place, because a virtual environment cannot be moved.
     remove_tree(installation.folder)
     installation.folder.mkdir()

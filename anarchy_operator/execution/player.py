@@ -19,7 +19,7 @@ from anarchy_operator.execution.output import PlayOutput
 from anarchy_operator.execution.plugins.exchange import EXCHANGE_VARIABLE, Exchange
 from anarchy_operator.execution.recorder import Recorder
 from anarchy_operator.execution.untrusted import Data, entries
-from anarchy_operator.protocol import Attempt, Result
+from anarchy_operator.protocol import Attempt, PlayResult
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.times import format_interval
 
@@ -34,7 +34,7 @@ _ERROR_CODES = (1, 2, 4, 5, 250, 255)
 class NotPlayable(Exception):
     """No play can be made of an assignment. `result` says why."""
 
-    def __init__(self, result: Result) -> None:
+    def __init__(self, result: PlayResult) -> None:
         self.result = result
 
 
@@ -56,7 +56,7 @@ class PreparedPlay:
     play: Play
     recorder: Recorder
     # Adds what this front end's results have beyond those of any play.
-    complete: Callable[[Result], None]
+    complete: Callable[[PlayResult], None]
     # Later failures are in `always` sections, or on other hosts.
     names_every_failure: bool = False
 
@@ -82,7 +82,7 @@ class Player:
         self._governors = governors
         self._watches = watches
 
-    def play(self, assignment: Any, output: PlayOutput, stop: threading.Event) -> Result | None:
+    def play(self, assignment: Any, output: PlayOutput, stop: threading.Event) -> PlayResult | None:
         """None if `stop` ended it. The play's secrets are added to the output's masker."""
         front_end = self._watches if self._watches and "watch" in assignment else self._governors
         folder = Path(tempfile.mkdtemp(prefix="play-", dir=self._scratch.restore()))
@@ -96,11 +96,11 @@ class Player:
             except NotPlayable as refusal:
                 return refusal.result
             except InstallError as error:
-                return Result(rc=1, status="failed", statusMessage=str(error))
+                return PlayResult(rc=1, status="failed", statusMessage=str(error))
             except InstallStopped:
                 return None
 
-    def _run(self, prepared: PreparedPlay, workspace: Workspace) -> Result | None:
+    def _run(self, prepared: PreparedPlay, workspace: Workspace) -> PlayResult | None:
         recorder, exchange, ended = prepared.recorder, workspace.exchange, threading.Event()
         play = replace(
             prepared.play, variables={**prepared.play.variables, EXCHANGE_VARIABLE: str(exchange.folder)}
@@ -118,7 +118,9 @@ class Player:
             ended.set()
         if outcome.status == "canceled":
             return None
-        result = Result(rc=outcome.rc, status="successful" if outcome.status == "successful" else "failed")
+        result = PlayResult(
+            rc=outcome.rc, status="successful" if outcome.status == "successful" else "failed"
+        )
         if outcome.status != "successful":
             result["statusMessage"] = _why_failed(outcome, prepared, workspace, guarded.why_ended)
         if outcome.rc != _NOT_STARTED:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from anarchy_operator.execution.engines.interface import Environment
-from anarchy_operator.execution.install_cache import Installation
+from anarchy_operator.execution.install_cache import InstallFolder
 from anarchy_operator.resources.kinds import Json
 
 PYTHON_REQUIREMENTS = "pythonRequirements"
@@ -46,7 +46,7 @@ def own_site_packages() -> list[str]:
     return [entry for entry in dict.fromkeys(reversed(sys.path)) if entry in known][::-1]
 
 
-def install_python(installation: Installation, text: str, variables: Mapping[str, str]) -> None:
+def install_python(installation: InstallFolder, text: str, variables: Mapping[str, str]) -> None:
     """Make a virtual environment whose packages come before the runner's own, which it also sees."""
     folder = installation.folder
     python = folder / "bin/python"
@@ -71,7 +71,7 @@ def install_python(installation: Installation, text: str, variables: Mapping[str
 
 
 def install_galaxy(
-    installation: Installation, requirements: Requirements, plays: Environment, variables: Mapping[str, str]
+    installation: InstallFolder, requirements: Requirements, plays: Environment, variables: Mapping[str, str]
 ) -> None:
     """Fill `roles/` and `collections/`. A collection that `plays` already get as asked is not fetched."""
     folder = installation.folder

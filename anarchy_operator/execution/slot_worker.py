@@ -12,7 +12,7 @@ from anarchy_operator.execution.client import OperatorClient, OperatorError
 from anarchy_operator.execution.heartbeats import Heartbeats
 from anarchy_operator.execution.output import PlayOutput
 from anarchy_operator.execution.player import Player
-from anarchy_operator.protocol import Assignment, Result
+from anarchy_operator.protocol import Assignment, PlayResult
 from anarchy_operator.resources.masking import DIRECTIVES, Masker
 from anarchy_operator.resources.trimming import trim_result
 
@@ -79,21 +79,21 @@ class SlotWorker:
                 self.heartbeats.send_remaining_output()
             masked = output.masker.result({**result, **({"output": tail} if tail else {})})
             masked["outputLength"] = left_out + len(masked.get("output", ""))
-            result = cast(Result, trim_result(masked))
+            result = cast(PlayResult, trim_result(masked))
             _log_result(run, result, time.monotonic() - started)
             self._post(run, result, attempt["id"] if attempt else None)
 
-    def _play(self, assignment: Assignment, output: PlayOutput, heartbeats: Heartbeats) -> Result:
+    def _play(self, assignment: Assignment, output: PlayOutput, heartbeats: Heartbeats) -> PlayResult:
         try:
             result = self._player.play(assignment, output, heartbeats.stop) if heartbeats.confirm() else None
         except Exception as error:
             log.error("%s", output.masker.text(traceback.format_exc()))
             message = f"The runner could not play this run: {type(error).__name__}: {error}"
-            return Result(rc=1, status="failed", statusMessage=message)
+            return PlayResult(rc=1, status="failed", statusMessage=message)
         heartbeats.end_if_lapsed()
-        return result or Result(rc=1, status="lost", statusMessage=heartbeats.reason)
+        return result or PlayResult(rc=1, status="lost", statusMessage=heartbeats.reason)
 
-    def _post(self, run: str, result: Result, attempt: str | None) -> None:
+    def _post(self, run: str, result: PlayResult, attempt: str | None) -> None:
         for failures, delay in enumerate(_delays(), start=1):
             try:
                 return self._client.post_result(run, result, attempt)
@@ -101,7 +101,7 @@ class SlotWorker:
                 if error.status in (400, 413) and result.keys() & DIRECTIVES:
                     # They are never trimmed. Without a result the run would count as lost, and not say why.
                     message = f"The operator refused the play's result: {error}"
-                    return self._post(run, Result(rc=1, status="failed", statusMessage=message), attempt)
+                    return self._post(run, PlayResult(rc=1, status="failed", statusMessage=message), attempt)
                 if not error.temporary:
                     level = logging.DEBUG if result["status"] == "lost" else logging.WARNING
                     return log.log(level, "The operator refused the result: %s", error, extra={"run": run})
@@ -118,7 +118,7 @@ def _delays() -> Iterator[float]:
         delay = min(2 * delay, 1.0)
 
 
-def _log_result(run: str, result: Result, seconds: float) -> None:
+def _log_result(run: str, result: PlayResult, seconds: float) -> None:
     fields = {"run": run, "seconds": round(seconds, 3)}
     log.debug("Output:\n%s", result.get("output", ""), extra={"run": run})
     if result["status"] == "successful":

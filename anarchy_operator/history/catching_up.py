@@ -14,7 +14,7 @@ from anarchy_operator.governors.recorded_work import RecordedWork
 from anarchy_operator.governors.var_secrets import SecretReader
 from anarchy_operator.history import describing, writing
 from anarchy_operator.history.connections import Connections, DatabaseError
-from anarchy_operator.history.recorder import Recorder
+from anarchy_operator.history.recorder import RecordWriter
 from anarchy_operator.history.records import Record
 from anarchy_operator.insight.reading import state_of
 from anarchy_operator.kube.client import KubeClient
@@ -38,7 +38,7 @@ class CatchUp:
         recorded: RecordedWork,
         secret_namespaces: frozenset[str],
         connections: Connections,
-        recorder: Recorder,
+        recorder: RecordWriter,
         describe: Callable[[Action | Run], Record],
     ) -> None:
         self._client = client.background()

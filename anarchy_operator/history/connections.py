@@ -23,7 +23,7 @@ _POSTGRESQL_DEFAULTS = {
 
 
 class DatabaseError(Unavailable):
-    """Its text holds neither the password nor any record."""
+    """The database failed or is away. The text holds neither the password nor any record."""
 
 
 def parse_url(text: str) -> URL:

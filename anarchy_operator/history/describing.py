@@ -15,7 +15,7 @@ from anarchy_operator.resources.view import as_count, as_mapping, as_time
 
 
 def id_of(work: Action | Run) -> str:
-    """Of a run, that of its latest attempt. Anarchy v0.25 gave attempts no id."""
+    """The id of an action's record, or of a run's latest attempt. Anarchy v0.25 gave attempts no id."""
     return record_id(work.uid, (work.attempt or work.uid) if isinstance(work, Run) else "")
 
 

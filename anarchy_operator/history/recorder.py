@@ -26,8 +26,8 @@ _PRUNING_SECONDS = 600.0
 _SLOW_SECONDS = 30.0
 
 
-class Recorder:
-    """It belongs to the process and not to a term, so a deposed leader still writes what it has."""
+class RecordWriter:
+    """Belongs to the process and not to a term, so that a deposed leader still writes what it has."""
 
     def __init__(
         self,

@@ -15,7 +15,7 @@ FAILED_OUTCOMES = frozenset({"failed", "lost", "error"})
 
 
 def record_id(*parts: str) -> str:
-    """The same for whichever leader writes the record, which is how it is written only once."""
+    """An id that every leader works out alike, which is how a record is written only once."""
     return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:24]
 
 

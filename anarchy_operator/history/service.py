@@ -14,7 +14,7 @@ from anarchy_operator.history import describing, reading
 from anarchy_operator.history.catching_up import CatchUp
 from anarchy_operator.history.connections import Connections, DatabaseError, parse_url
 from anarchy_operator.history.editors import Editors
-from anarchy_operator.history.recorder import Recorder
+from anarchy_operator.history.recorder import RecordWriter
 from anarchy_operator.history.records import Record, Scope, Search
 from anarchy_operator.kube.client import USER_AGENT, KubeClient
 from anarchy_operator.kube.informer import Informer
@@ -38,7 +38,7 @@ _READ_SECONDS = 5
 _FLUSH_SECONDS = 3
 
 
-class Watched(Protocol):
+class WatchedKinds(Protocol):
     @property
     def informers(self) -> list[Informer]: ...
 
@@ -47,7 +47,11 @@ class Watched(Protocol):
 
 class History(Observer, Collector):
     def __init__(
-        self, client: KubeClient, settings: Settings, governors: Governors | None, watches: Watched | None
+        self,
+        client: KubeClient,
+        settings: Settings,
+        governors: Governors | None,
+        watches: WatchedKinds | None,
     ) -> None:
         assert settings.anarchy_history_url
         self.retention = timedelta(seconds=settings.anarchy_history_retention)
@@ -58,7 +62,7 @@ class History(Observer, Collector):
         self._secret_namespaces = settings.var_secret_namespaces
         self._domain = Domain(settings.anarchy_domain)
         self._connections = Connections(parse_url(settings.anarchy_history_url.get_secret_value()))
-        self._recorder = Recorder(self._connections, client.namespace, self.retention, self._will_recover)
+        self._recorder = RecordWriter(self._connections, client.namespace, self.retention, self._will_recover)
         self._readers = ThreadPoolExecutor(_READERS, "history-reader")
         self._editors = Editors(USER_AGENT)
         if self._caches:

@@ -149,7 +149,7 @@ def is_at_rest(subject: Subject) -> bool:
 
 
 def state_words(domain: Domain, governor: Governor | None) -> StateWords:
-    """Without a governor to ask, the default words."""
+    """The governor's words for its subjects' states, or the default ones if it is not known."""
     return (governor or Governor(domain, {"metadata": {"name": "", "uid": ""}})).state_words
 
 

@@ -25,7 +25,7 @@ class Cluster:
 
 
 @dataclass(frozen=True, repr=False)
-class Identity:
+class ClientIdentity:
     authorization: str | None = None
     certificate_and_key: bytes | None = None
     impersonation_headers: tuple[tuple[str, str], ...] = ()
@@ -48,7 +48,7 @@ def read_file(path: Path, purpose: str) -> bytes:
 class Credentials:
     """The current TLS context and headers. Tokens and certificates rotate, so ask for each request."""
 
-    def __init__(self, cluster: Cluster, namespace: str, load_identity: Callable[[], Identity]) -> None:
+    def __init__(self, cluster: Cluster, namespace: str, load_identity: Callable[[], ClientIdentity]) -> None:
         self.cluster = cluster
         self.namespace = namespace
         self._load_identity = load_identity
@@ -58,7 +58,7 @@ class Credentials:
         self._tls = _tls_context(cluster, self._identity)
 
     def with_token(self, token: str) -> "Credentials":
-        identity = Identity(bearer(token))
+        identity = ClientIdentity(bearer(token))
         return Credentials(self.cluster, self.namespace, lambda: identity)
 
     def tls_context(self) -> ssl.SSLContext:
@@ -98,7 +98,7 @@ class Credentials:
         self._identity = identity
 
 
-def _tls_context(cluster: Cluster, identity: Identity) -> ssl.SSLContext:
+def _tls_context(cluster: Cluster, identity: ClientIdentity) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     # As in kubectl, the authority may be an intermediate one.
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN

@@ -7,7 +7,7 @@ importing it takes.
 import os
 from pathlib import Path
 
-from anarchy_operator.kube.credentials import Cluster, Credentials, Identity, bearer, read_file
+from anarchy_operator.kube.credentials import ClientIdentity, Cluster, Credentials, bearer, read_file
 from anarchy_operator.kube.errors import ConfigError
 
 SERVICE_ACCOUNT_FOLDER = Path("/var/run/secrets/kubernetes.io/serviceaccount")
@@ -28,7 +28,7 @@ def load_credentials(
         chosen = KubeconfigContext(paths, context)
         cluster, namespace, load_identity = chosen.cluster, chosen.namespace, chosen.identity
     if token is not None:
-        identity = Identity(bearer(token))
+        identity = ClientIdentity(bearer(token))
         return Credentials(cluster, namespace, lambda: identity)
     return Credentials(cluster, namespace, load_identity)
 
@@ -46,8 +46,8 @@ def _cluster_of_pod() -> Cluster:
     return Cluster(f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}", _read("ca.crt"))
 
 
-def _identity_of_pod() -> Identity:
-    return Identity(bearer(_read("token").decode()))
+def _identity_of_pod() -> ClientIdentity:
+    return ClientIdentity(bearer(_read("token").decode()))
 
 
 def _existing_files(given: str | None) -> list[Path]:

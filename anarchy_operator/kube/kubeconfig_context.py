@@ -18,7 +18,7 @@ import yaml
 from kubernetes.client import Configuration
 from kubernetes.config.kube_config import ConfigNode, KubeConfigLoader, KubeConfigMerger
 
-from anarchy_operator.kube.credentials import Cluster, Identity, bearer, read_file
+from anarchy_operator.kube.credentials import ClientIdentity, Cluster, bearer, read_file
 from anarchy_operator.kube.errors import ConfigError
 from anarchy_operator.resources.kinds import Json
 
@@ -46,10 +46,10 @@ class KubeconfigContext:
             loaded.host, authority, not loaded.verify_ssl, loaded.tls_server_name, settings.get("proxy-url")
         )
 
-    def identity(self) -> Identity:
+    def identity(self) -> ClientIdentity:
         """Reads the files afresh, since `oc login` rewrites the token in place."""
         if not self._user_name:
-            return Identity()
+            return ClientIdentity()
         files = _Files(self._paths)
         user = files.entry("user", self._user_name)
         if user.get("tokenFile"):
@@ -61,7 +61,7 @@ class KubeconfigContext:
             authorization = bearer(authorization.removeprefix("Bearer ").removeprefix("\ufeff"))
         if (user.get("exec") or user.get("auth-provider")) and not (authorization or certificate):
             raise ConfigError(f"The credential plugin of context {self._name!r} gave no credentials")
-        return Identity(authorization, certificate or None, tuple(_impersonation(user)))
+        return ClientIdentity(authorization, certificate or None, tuple(_impersonation(user)))
 
     @contextmanager
     def _loaded(self, files: "_Files") -> Iterator[Any]:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from anarchy_operator.local.credentials import Credentials
+from anarchy_operator.local.credentials import ControlPlaneKeys
 from anarchy_operator.resources.kinds import Json
 
 # etcd has no authentication, so it listens on sockets in the private state directory. It wants
@@ -57,7 +57,7 @@ def etcd(program: Path, *, durable: bool) -> list[str | Path]:
     ]
 
 
-def api_server(program: Path, port: int, credentials: Credentials, *, audit: bool) -> list[str | Path]:
+def api_server(program: Path, port: int, credentials: ControlPlaneKeys, *, audit: bool) -> list[str | Path]:
     auditing = [
         f"--audit-policy-file={AUDIT_POLICY_FILE}",
         f"--audit-log-path={AUDIT_LOG}",

@@ -16,7 +16,7 @@ import requests
 
 from anarchy_operator.local import LocalError, commands
 from anarchy_operator.local.binaries import find_binaries
-from anarchy_operator.local.credentials import Credentials, write_private
+from anarchy_operator.local.credentials import ControlPlaneKeys, write_private
 from anarchy_operator.local.process import Process, free_port
 from anarchy_operator.resources.kinds import Json
 
@@ -44,7 +44,7 @@ class ControlPlane:
         self.kubectl = self._binaries.kubectl
         self._port = free_port()
         self.server = f"https://127.0.0.1:{self._port}"
-        self.credentials = Credentials(self.directory)
+        self.credentials = ControlPlaneKeys(self.directory)
         self.certificate = self.credentials.certificate
         self._crds = crds
         self._audit = audit

@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 
-class Credentials:
+class ControlPlaneKeys:
     """Keys are made afresh for each start, so none expires. The token is kept, and with it a sign-in."""
 
     def __init__(self, directory: Path) -> None:

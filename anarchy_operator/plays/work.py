@@ -134,7 +134,7 @@ class FinishedAttempt:
     # For an attempt that an earlier leader began, when this one took it over.
     started: datetime
     ended: datetime
-    # As `protocol.Result` has it, masked.
+    # As `protocol.PlayResult` has it, masked.
     result: Json
     # The output that heartbeats brought. The result has its end.
     log: LiveLog

@@ -8,7 +8,7 @@ from anarchy_operator.plays.dispatcher import Dispatcher
 from anarchy_operator.plays.work import Observer
 
 
-class Demand(Observer):
+class WorkMonitor(Observer):
     """Follows whether there is anything for a runner to do."""
 
     def __init__(self, dispatcher: Dispatcher) -> None:

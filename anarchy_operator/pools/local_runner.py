@@ -13,7 +13,7 @@ from anarchy_operator.kube.backoff import backoff
 from anarchy_operator.kube.loops import LoopContext
 from anarchy_operator.plays.term import Term
 from anarchy_operator.pools.directory import RunnerDirectory
-from anarchy_operator.pools.idle_stop import Demand, has_async_jobs
+from anarchy_operator.pools.idle_stop import WorkMonitor, has_async_jobs
 from anarchy_operator.resources.runner import DEFAULT_RUNNER
 from anarchy_operator.settings import Settings
 
@@ -37,12 +37,12 @@ class LocalRunner:
         self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
         self._retired = False
-        self._demand: Demand | None = None
+        self._demand: WorkMonitor | None = None
 
     def start(self) -> None:
         self._term.loops.on_stop(self._halt)
         if timeout := self._settings.runner_idle_timeout:
-            demand = self._demand = Demand(self._term.dispatcher)
+            demand = self._demand = WorkMonitor(self._term.dispatcher)
             self._term.loops.on_stop(demand.close)
             self._term.loops.start("runner-idle", lambda loop: self._stop_when_idle(loop, demand, timeout))
         self._term.loops.start("runner", self._supervise)
@@ -92,8 +92,8 @@ class LocalRunner:
             loop.stopping.wait(max(delay, _ORPHANED_PLAY_SECONDS if was_playing else 0))
             self._term.dispatcher.lose_pod(self._settings.own_name, f"the runner {ending}")
 
-    def _stop_when_idle(self, loop: LoopContext, demand: Demand, timeout: float) -> None:
-        """With it go its warm Ansible and most of the pod's memory."""
+    def _stop_when_idle(self, loop: LoopContext, demand: WorkMonitor, timeout: float) -> None:
+        """Stopping an idle runner frees its warm Ansible, which is most of the pod's memory."""
         while not loop.stopping.wait(max(timeout - demand.idle_seconds(), timeout / 10)):
             with self._lock:
                 process = None if self._retired or self._directory.local_is_stopping else self._process

@@ -1,4 +1,4 @@
-"""AnarchyAction."""
+"""Reads an AnarchyAction: work that is scheduled for a subject."""
 
 from datetime import datetime
 from functools import cached_property

@@ -1,4 +1,4 @@
-"""AnarchyGovernor."""
+"""Reads an AnarchyGovernor: the tasks to play for its subjects' events and actions."""
 
 from collections.abc import Iterator
 from datetime import timedelta

@@ -1,4 +1,4 @@
-"""AnarchyRun."""
+"""Reads an AnarchyRun: one play that is due, with the result of its last attempt."""
 
 from datetime import datetime
 from enum import StrEnum

@@ -24,7 +24,7 @@ def component_of(pod_spec: Json, domain: Domain) -> str | None:
 
 
 def works_on_subjects(pod: Json, domain: Domain) -> bool:
-    """Also while the pod is starting or terminating."""
+    """Whether this is a pod of v0.25's operator, even one that is starting or terminating."""
     has_ended = pod.get("status", {}).get("phase") in ("Failed", "Succeeded")
     return not has_ended and component_of(pod["spec"], domain) in ("operator", "api")
 

@@ -27,7 +27,7 @@ class Key(NamedTuple):
     name: str
 
     def __str__(self) -> str:
-        """Also the name of its runs."""
+        """How the object is named in the log, and the name of its runs."""
         return ".".join(filter(None, [self.gvk.kind.lower(), self.namespace, self.name]))
 
 

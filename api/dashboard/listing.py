@@ -38,7 +38,7 @@ def page() -> str:
 
 
 def visible_rows() -> tuple[list[Row], list[str]]:
-    """Also the resources that the viewer may not list."""
+    """The rows that the viewer may see, and the resources that they may not list."""
     operator, viewer, dashboard = current_operator(), current_viewer(), current_dashboard()
     domain = operator.runners.directory.domain
     rows, hidden = [], []

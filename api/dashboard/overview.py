@@ -22,7 +22,7 @@ _LISTED_FAILURES = 6
 
 
 @dataclass
-class Line:
+class GroupQueue:
     """The work of one governor or kind."""
 
     running: int = 0
@@ -31,7 +31,7 @@ class Line:
 
 
 @dataclass(frozen=True)
-class Pool:
+class PoolSlots:
     name: str
     pods: int
     busy: int
@@ -102,20 +102,22 @@ def _visible_groups() -> dict[str, str]:
     return groups
 
 
-def _lines(dispatcher: Dispatcher, groups: dict[str, str]) -> dict[str, Line]:
-    lines: dict[str, Line] = {}
+def _lines(dispatcher: Dispatcher, groups: dict[str, str]) -> dict[str, GroupQueue]:
+    lines: dict[str, GroupQueue] = {}
     for group, offers in dispatcher.pending().items():
-        lines[group.name] = Line(0, len(offers), min(offer.since for offer in offers))
+        lines[group.name] = GroupQueue(0, len(offers), min(offer.since for offer in offers))
     for hold in dispatcher.holds():
-        lines.setdefault(hold.group.name, Line()).running += 1
+        lines.setdefault(hold.group.name, GroupQueue()).running += 1
     return {groups[name]: lines[name] for name in sorted(lines) if name in groups}
 
 
-def _pools(dispatcher: Dispatcher, names: list[str]) -> list[Pool]:
+def _pools(dispatcher: Dispatcher, names: list[str]) -> list[PoolSlots]:
     busy, idle = [hold.claim.slot for hold in dispatcher.holds()], dispatcher.idle_slots()
     pods = Counter(runner for runner, _ in {(slot.runner, slot.pod) for slot in (*busy, *idle)})
     busy_counts, idle_counts = (Counter(slot.runner for slot in slots) for slots in (busy, idle))
-    return [Pool(name, pods[name], busy_counts[name], idle_counts[name]) for name in sorted({*names, *pods})]
+    return [
+        PoolSlots(name, pods[name], busy_counts[name], idle_counts[name]) for name in sorted({*names, *pods})
+    ]
 
 
 def _limits(caches: Caches) -> list[tuple[str, Limit]]:

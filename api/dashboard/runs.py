@@ -63,7 +63,7 @@ def whole_run(viewer: Viewer, name: str) -> Run | None:
 
 
 def _live_output(run: Run) -> tuple[str, int]:
-    """Also how many characters before it are no longer kept."""
+    """The output so far, and how many characters before it are no longer kept."""
     dispatcher = leading_dispatcher()
     holds = dispatcher.holds() if dispatcher else []
     text, end = next((hold.log.read() for hold in holds if hold.claim.run_uid == run.uid), ("", 0))

@@ -38,7 +38,7 @@ class Viewer:
         return self._answers[question]
 
     def may_list(self, kind: Kind) -> bool:
-        """In the operator's namespace."""
+        """Whether the viewer may list the kind in the operator's namespace."""
         return self.may("list", kind, self.client.namespace)
 
     def require(self, verb: str, kind: Kind, namespace: str | None, name: str = "") -> None:

@@ -4,7 +4,7 @@ import json
 from collections import Counter
 
 from anarchy_operator.execution.engines.interface import Environment
-from anarchy_operator.execution.engines.warm.store import Store
+from anarchy_operator.execution.engines.warm.store import DiskCache
 from tests.engines.playing import PYTHON, play_of, probe, succeed, write
 
 MODULE = """
@@ -70,7 +70,7 @@ def test_only_the_projects_own_text_is_kept_and_an_edit_takes_effect(engine, eng
 
 def test_the_store_is_bounded(tmp_path, monkeypatch):
     monkeypatch.setattr("anarchy_operator.execution.engines.warm.store.MAX_ENTRIES", 2)
-    store = Store(tmp_path, "")
+    store = DiskCache(tmp_path, "")
     for name in ("a", "b", "c", "00"):
         store.put(name, b"content")
     assert len(list(tmp_path.iterdir())) == 2

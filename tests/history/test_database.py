@@ -18,7 +18,7 @@ from anarchy_operator.errors import StartupError
 from anarchy_operator.history import reading, tables, writing
 from anarchy_operator.history.connections import Connections, DatabaseError, parse_url
 from anarchy_operator.history.migrations import VERSION_TABLE
-from anarchy_operator.history.recorder import Recorder
+from anarchy_operator.history.recorder import RecordWriter
 from anarchy_operator.history.records import PlayLog, Record, Scope, Search, TaskCount, record_id
 from anarchy_operator.history.writing import PackedRecord
 from anarchy_operator.kube.loops import Loops
@@ -211,7 +211,7 @@ def test_records_wait_for_the_database_and_those_that_do_not_fit_are_counted(tmp
     database, loops = Connections(parse_url(f"sqlite:///{obstacle}/history.db")), Loops()
     records = [record(number, utc_now() + timedelta(seconds=number)) for number in range(10)]
     limit = 4 * PackedRecord.of(records[0]).size
-    recorder = Recorder(database, "team", timedelta(days=1), lambda each: each.name == "run-0", limit)
+    recorder = RecordWriter(database, "team", timedelta(days=1), lambda each: each.name == "run-0", limit)
     recorder.start(loops)
     try:
         assert "File exists" in wait_for(lambda: recorder.problem, "the problem")

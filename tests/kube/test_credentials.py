@@ -13,7 +13,7 @@ import yaml
 from anarchy_operator.kube import kubeconfig as kubeconfig_module
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.errors import ConfigError
-from anarchy_operator.local.credentials import Credentials
+from anarchy_operator.local.credentials import ControlPlaneKeys
 from tests.kube.objects import create, read
 from tests.support.cluster import REPOSITORY
 
@@ -28,7 +28,7 @@ def no_ambient_credentials(monkeypatch, tmp_path):
 @pytest.fixture
 def stranger(tmp_path):
     """A certificate and key that have nothing to do with the control plane."""
-    credentials = Credentials(tmp_path)
+    credentials = ControlPlaneKeys(tmp_path)
     credentials.write()
     return credentials
 

@@ -13,7 +13,7 @@ from anarchy_operator.local.placement import operator_account, placed
 from anarchy_operator.local.project import Project
 from anarchy_operator.local.serving import anarchy_command
 from anarchy_operator.local.testing.junit import write_junit
-from anarchy_operator.local.testing.playbooks import Outcome
+from anarchy_operator.local.testing.playbooks import PlaybookResult
 
 MANAGER = """
 apiVersion: apps/v1
@@ -147,8 +147,8 @@ def test_the_failing_play_is_a_runs_last_finished_attempt():
 
 def test_junit_stays_well_formed_whatever_a_play_prints(tmp_path):
     outcomes = [
-        Outcome(tmp_path / "a.yml", 1, '<b> & "c"', "\x1b[31m\x00]]>"),
-        Outcome(tmp_path / "b.yml", 2, None, ""),
+        PlaybookResult(tmp_path / "a.yml", 1, '<b> & "c"', "\x1b[31m\x00]]>"),
+        PlaybookResult(tmp_path / "b.yml", 2, None, ""),
     ]
     write_junit(tmp_path / "out/junit.xml", "project", outcomes)
     suite = ElementTree.parse(tmp_path / "out/junit.xml").find("testsuite")

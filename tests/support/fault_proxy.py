@@ -19,7 +19,7 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
-from anarchy_operator.local.credentials import Credentials
+from anarchy_operator.local.credentials import ControlPlaneKeys
 
 _WRITES = {"POST": "create", "PUT": "update", "PATCH": "patch", "DELETE": "delete"}
 _HOP_HEADERS = {"connection", "content-length", "host", "transfer-encoding"}
@@ -95,7 +95,9 @@ class FaultProxy:
         self._upstream_tls = ssl.create_default_context(cafile=control_plane.certificate)
         self._upstream_tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
         self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        self._tls.load_cert_chain(control_plane.certificate, Credentials(control_plane.directory).server_key)
+        self._tls.load_cert_chain(
+            control_plane.certificate, ControlPlaneKeys(control_plane.directory).server_key
+        )
         self._lock = threading.Lock()
         self._faults = []
         self._connections = set()

@@ -9,8 +9,8 @@ from anarchy_operator.cli.common import did_you_mean
 from anarchy_operator.cli.linting import sdk_differences
 from anarchy_operator.cli.linting.findings import Finding, Place
 from anarchy_operator.cli.linting.governors import check_governor, unknown_action
-from anarchy_operator.cli.linting.includes import Scope, Walk
-from anarchy_operator.cli.linting.project import Project, root_above
+from anarchy_operator.cli.linting.includes import TaskContext, Walk
+from anarchy_operator.cli.linting.project import LintedProject, root_above
 from anarchy_operator.cli.linting.reachable import Coverage, check_reachable
 from anarchy_operator.cli.linting.schema import SPECS, Schemas
 from anarchy_operator.resources.domain import Domain
@@ -25,7 +25,7 @@ _NOTHING_INSIDE = "it holds nothing to check, and its subdirectories are not sea
 class Linter:
     def __init__(self, domain: Domain) -> None:
         self.coverage = Coverage()
-        self._project_at = functools.cache(Project)
+        self._project_at = functools.cache(LintedProject)
         self._domain = domain
         self._schemas = Schemas(domain)
         self._objects: dict[str, list[Place]] = {kind: [] for kind in SPECS}
@@ -83,7 +83,7 @@ class Linter:
             if content.type == "playbook":
                 walk.playbook(content.path)
             else:
-                walk.role(content.path, Scope(content.path.parent))
+                walk.role(content.path, TaskContext(content.path.parent))
             yield from check_reachable(walk, self.coverage)
             yield from sdk_differences.check_content(walk)
 

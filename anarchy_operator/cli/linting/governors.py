@@ -7,8 +7,8 @@ from functools import partial
 from anarchy_operator.cli.common import did_you_mean
 from anarchy_operator.cli.linting.ansible_syntax import Call
 from anarchy_operator.cli.linting.findings import Finding, Place, Severity
-from anarchy_operator.cli.linting.includes import Scope, Walk
-from anarchy_operator.cli.linting.project import Project
+from anarchy_operator.cli.linting.includes import TaskContext, Walk
+from anarchy_operator.cli.linting.project import LintedProject
 from anarchy_operator.cli.linting.reachable import Coverage, check_reachable
 from anarchy_operator.cli.linting.templates import check_templates, is_template
 from anarchy_operator.governors.rules.object_vars import reserved_keys
@@ -19,7 +19,7 @@ from anarchy_operator.resources.validation import check_spec
 from anarchy_operator.resources.view import as_mapping
 
 
-def check_governor(spec: Place, project: Project, coverage: Coverage) -> Iterator[Finding]:
+def check_governor(spec: Place, project: LintedProject, coverage: Coverage) -> Iterator[Finding]:
     actions = spec.at("actions").entries()
     handlers = [(handler, False) for handler in spec.at("subjectEventHandlers").entries().values()]
     for action in actions.values():
@@ -32,7 +32,10 @@ def check_governor(spec: Place, project: Project, coverage: Coverage) -> Iterato
     for handler, in_action in handlers:
         yield from check_templates(handler.at("vars"), "warning")
         yield from check_templates(handler.at("roles"))
-        walk, scope = Walk(project, [role.value for role in galaxy.at("roles").items()]), Scope(project.root)
+        walk, scope = (
+            Walk(project, [role.value for role in galaxy.at("roles").items()]),
+            TaskContext(project.root),
+        )
         walk.role_list(handler.at("roles"), scope)
         for section in ("preTasks", "tasks", "postTasks"):
             walk.tasks(handler.at(section), scope)

@@ -9,7 +9,7 @@ from pathlib import Path
 from anarchy_operator.cli.common import did_you_mean
 from anarchy_operator.cli.linting.ansible_syntax import Call, calls_in
 from anarchy_operator.cli.linting.findings import Finding, Place, Severity
-from anarchy_operator.cli.linting.project import Project, modules_in
+from anarchy_operator.cli.linting.project import LintedProject, modules_in
 from anarchy_operator.cli.linting.templates import is_template
 from anarchy_operator.resources.manifests import ManifestError, read_documents
 
@@ -21,7 +21,7 @@ _EXPRESSION = re.compile(r"\{\{.*?\}\}")
 
 
 @dataclass(frozen=True)
-class Scope:
+class TaskContext:
     """Where some tasks stand, which decides what their names mean."""
 
     playbook_folder: Path
@@ -35,10 +35,10 @@ class Scope:
 class Walk:
     """Gathers what can be reached from the plays, roles and tasks that it is given."""
 
-    def __init__(self, project: Project, required_roles: Iterable[object] = ()) -> None:
+    def __init__(self, project: LintedProject, required_roles: Iterable[object] = ()) -> None:
         self.project = project
         self.plays: list[Place] = []
-        self.task_lists: list[tuple[Place, Scope]] = []
+        self.task_lists: list[tuple[Place, TaskContext]] = []
         # Files of variables.
         self.variables: list[Place] = []
         self.roles: set[Path] = set()
@@ -50,10 +50,10 @@ class Walk:
         self.unknown_roles: set[str] = set()
         self.unknown_files: set[str] = set()
         self._required_roles = [*required_roles, *project.required("roles")]
-        self._seen: set[tuple[Path, Scope]] = set()
+        self._seen: set[tuple[Path, TaskContext]] = set()
 
     def playbook(self, file: Path) -> None:
-        scope = Scope(file.parent)
+        scope = TaskContext(file.parent)
         self._add_plugins(file.parent)
         plays = self._read_list(file, scope, "plays")
         for play in plays.items() if plays else ():
@@ -65,14 +65,14 @@ class Walk:
             else:
                 self._play(play, replace(scope, collections=_texts(play.at("collections"))))
 
-    def role_list(self, roles: Place, scope: Scope) -> None:
+    def role_list(self, roles: Place, scope: TaskContext) -> None:
         for entry in roles.items():
             name = next((at for at in (entry.at("role"), entry.at("name")) if at.value), entry)
             if isinstance(name.value, str) and (folder := self._find_role(name, name.value, scope)):
                 self.role(folder, scope)
 
-    def role(self, folder: Path, caller: Scope, call: Call | None = None) -> None:
-        scope = Scope(caller.playbook_folder, folder)
+    def role(self, folder: Path, caller: TaskContext, call: Call | None = None) -> None:
+        scope = TaskContext(caller.playbook_folder, folder)
         if folder not in self.roles:
             self.roles.add(folder)
             self._add_plugins(folder)
@@ -89,7 +89,7 @@ class Walk:
                 elif variables := self._read(file):
                     self.variables.append(variables)
 
-    def tasks(self, tasks: Place, scope: Scope) -> None:
+    def tasks(self, tasks: Place, scope: TaskContext) -> None:
         self.task_lists.append((tasks, scope))
         for call in calls_in(tasks):
             arguments = call.arguments
@@ -105,13 +105,13 @@ class Walk:
                 for file in self._files_named(call.place, name, folders, scope):
                     self._task_file(file, scope)
 
-    def _play(self, play: Place, scope: Scope) -> None:
+    def _play(self, play: Place, scope: TaskContext) -> None:
         self.plays.append(play)
         self.role_list(play.at("roles"), scope)
         for section in _PLAY_SECTIONS:
             self.tasks(play.at(section), scope)
 
-    def _task_file(self, file: Path, scope: Scope) -> None:
+    def _task_file(self, file: Path, scope: TaskContext) -> None:
         if tasks := self._read_list(file, scope, "tasks"):
             self.tasks(tasks, replace(scope, folders=(file.parent, *scope.folders)))
 
@@ -130,7 +130,7 @@ class Walk:
             self.findings.append(call.place.at(f"{part}_from").finding(message))
         return files
 
-    def _find_role(self, place: Place, name: str, scope: Scope) -> Path | None:
+    def _find_role(self, place: Place, name: str, scope: TaskContext) -> Path | None:
         name = _with_known_paths(name, scope)
         if is_template(name):
             self.unknown_roles.add(name)
@@ -149,7 +149,7 @@ class Walk:
             self.findings.append(place.finding(message, severity))
         return None
 
-    def _severity_of_missing_role(self, name: str, scope: Scope) -> Severity | None:
+    def _severity_of_missing_role(self, name: str, scope: TaskContext) -> Severity | None:
         """None if a requirement names it, or if it is of a collection that is not installed here."""
         if name.count(".") == 2:
             return "warning" if self.project.has_collection(name.rpartition(".")[0]) else None
@@ -161,7 +161,7 @@ class Walk:
         may_come_later = self._required_roles or unknown_collections or Path(name).is_absolute()
         return "error" if has_own_roles and not may_come_later else "warning"
 
-    def _files_named(self, place: Place, name: object, folders: list[Path], scope: Scope) -> list[Path]:
+    def _files_named(self, place: Place, name: object, folders: list[Path], scope: TaskContext) -> list[Path]:
         if not isinstance(name, str):
             return []
         name = _with_known_paths(name, scope)
@@ -189,13 +189,13 @@ class Walk:
     def _add_plugins(self, folder: Path) -> None:
         self.modules |= modules_in([folder / "library", folder / "action_plugins"])
 
-    def _is_new(self, path: Path, scope: Scope) -> bool:
+    def _is_new(self, path: Path, scope: TaskContext) -> bool:
         """Notes it as seen, so that files which include each other come to an end."""
         is_new = (path.resolve(), scope) not in self._seen
         self._seen.add((path.resolve(), scope))
         return is_new
 
-    def _read_list(self, file: Path, scope: Scope, of: str) -> Place | None:
+    def _read_list(self, file: Path, scope: TaskContext, of: str) -> Place | None:
         top = self._read(file) if self._is_new(file, scope) else None
         if top and not isinstance(top.value, list):
             self.findings.append(top.finding(f"expected a list of {of}, each starting with `- `"))
@@ -236,6 +236,6 @@ def _matches(folder: Path, template: str) -> list[Path]:
     return [file for file in _files_under(folder) if pattern.fullmatch(str(file.relative_to(folder)))]
 
 
-def _with_known_paths(name: str, scope: Scope) -> str:
+def _with_known_paths(name: str, scope: TaskContext) -> str:
     known = {"playbook_dir": scope.playbook_folder, "role_path": scope.role}
     return _EXPRESSION.sub(lambda match: str(known.get(match[0][2:-2].strip()) or match[0]), name)

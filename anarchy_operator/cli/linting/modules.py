@@ -14,7 +14,7 @@ from ansible.plugins.loader import action_loader, init_plugin_loader, module_loa
 
 from anarchy_operator.cli.common import did_you_mean
 from anarchy_operator.cli.linting.findings import Finding, Place
-from anarchy_operator.cli.linting.project import Project, modules_in
+from anarchy_operator.cli.linting.project import LintedProject, modules_in
 from anarchy_operator.execution.environments import PLUGINS
 
 _BUILTIN = ("ansible.builtin", "ansible.legacy")
@@ -22,7 +22,7 @@ _BUILTIN = ("ansible.builtin", "ansible.legacy")
 
 @dataclass(frozen=True)
 class KnownModules:
-    project: Project
+    project: LintedProject
     # By the play's roles, and by its playbook's folder.
     brought: set[str]
     # Those in which short names are looked up.

@@ -18,7 +18,7 @@ _MARKS = ("roles", "playbooks", "collections", "requirements.yml", "ansible.cfg"
 _OPERATOR_SDK_UTIL = {"k8s_event", "k8s_status", "osdk_metric", "requeue_after"}
 
 
-class Project:
+class LintedProject:
     def __init__(self, root: Path) -> None:
         self.root = root = root.absolute()
         with tempfile.TemporaryDirectory() as scratch:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from anarchy_operator.controller import preflight
 from anarchy_operator.controller.checkup import history, network, operators, ownership, programs, takeover
-from anarchy_operator.controller.checkup.findings import Finding, Verdicts
+from anarchy_operator.controller.checkup.findings import CheckResult, Verdicts
 from anarchy_operator.controller.checkup.installation import Installation
 from anarchy_operator.kube.errors import Forbidden
 
@@ -24,14 +24,14 @@ _CHECKS: dict[str, Callable[[Installation], Verdicts]] = {
 }
 
 
-def examine(installation: Installation) -> Iterator[Finding]:
+def examine(installation: Installation) -> Iterator[CheckResult]:
     domain = installation.domain
     served = preflight.served_resources(installation.client, domain)
     if problem := preflight.crd_problem(served, domain):
-        yield Finding("CRDs", "problem", problem)
+        yield CheckResult("CRDs", "problem", problem)
         return
     warning = preflight.crd_warning(served, domain)
-    yield Finding("CRDs", "warning" if warning else "ok", warning or "They are installed")
+    yield CheckResult("CRDs", "warning" if warning else "ok", warning or "They are installed")
     checks = _IN_CLUSTER_CHECKS | _CHECKS
     if installation.runs_outside():
         message = (
@@ -39,10 +39,10 @@ def examine(installation: Installation) -> Iterator[Finding]:
             f"{installation.service_account}. So it runs outside the cluster, and checked its own rights "
             "at its start"
         )
-        yield Finding("Permissions", "note", message)
+        yield CheckResult("Permissions", "note", message)
         checks = _CHECKS
     for name, check in checks.items():
         try:
-            yield from (Finding(name, level, message) for level, message in check(installation))
+            yield from (CheckResult(name, level, message) for level, message in check(installation))
         except Forbidden as error:
-            yield Finding(name, "warning", f"You may not check this: {error}")
+            yield CheckResult(name, "warning", f"You may not check this: {error}")

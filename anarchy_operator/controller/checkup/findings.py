@@ -11,7 +11,7 @@ _NAMED_AT_MOST = 5
 
 
 @dataclass(frozen=True)
-class Finding:
+class CheckResult:
     check: str
     level: Level
     message: str

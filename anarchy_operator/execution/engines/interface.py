@@ -58,7 +58,7 @@ class Outcome:
 
 
 class Stop(threading.Event):
-    """Also ends the play at `lapses_at`, which its owner keeps moving on, even if this process is paused."""
+    """Ends the play when set, or at `lapses_at` even if this process is paused. Its owner moves that on."""
 
     # On the monotonic clock, which all processes share.
     lapses_at: float | None = None

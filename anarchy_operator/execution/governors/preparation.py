@@ -21,7 +21,7 @@ from anarchy_operator.execution.recorder import LogEvents, Recorder
 from anarchy_operator.execution.requirements import Requirements
 from anarchy_operator.execution.settings import Identity
 from anarchy_operator.execution.untrusted import variables_file
-from anarchy_operator.protocol import Assignment, Attempt, Result
+from anarchy_operator.protocol import Assignment, Attempt, PlayResult
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.times import format_time, utc_now
 
@@ -72,9 +72,9 @@ class GovernorPlays:
             engine="stock" if spec.get("engine") == "stock" else "warm",
         )
 
-        def add_directives(result: Result) -> None:
+        def add_directives(result: PlayResult) -> None:
             if result["status"] == "successful":
-                result.update(cast(Result, exchange.directives()))
+                result.update(cast(PlayResult, exchange.directives()))
 
         run = assignment["run"]["metadata"]["name"]
         yield PreparedPlay(

@@ -26,7 +26,7 @@ from anarchy_operator.execution.watches.proxy import Proxy, Session
 from anarchy_operator.execution.watches.reads import ReadLog
 from anarchy_operator.execution.watches.reporter import WatchReporter
 from anarchy_operator.execution.watches.variables import extra_vars, id_of
-from anarchy_operator.protocol import Result, WatchAssignment, WatchPlay
+from anarchy_operator.protocol import PlayResult, WatchAssignment, WatchPlay
 from anarchy_operator.resources.kinds import Json, Kind
 from anarchy_operator.resources.times import utc_now
 
@@ -37,7 +37,7 @@ _TOTALS = ("ok", "changed", "skipped", "failures")
 
 
 class _WatchRecorder(Recorder):
-    """Also finds what Operator SDK's status and `requeue_after` need."""
+    """A recorder that also finds what Operator SDK's status and `requeue_after` need."""
 
     def __init__(self, assignment: WatchAssignment, output: PlayOutput) -> None:
         run, log_events = assignment["run"]["metadata"]["name"], assignment["watch"]["logEvents"]
@@ -50,7 +50,7 @@ class _WatchRecorder(Recorder):
         if data.get("task_action") in _REQUEUE_ACTIONS and "period" in (data.get("res") or {}):
             self._requeue.setdefault("requeueAfter", str(data["res"]["period"]))
 
-    def complete(self, result: Result) -> None:
+    def complete(self, result: PlayResult) -> None:
         stats = self.plays[-1].get("stats", {}).get("localhost", {}) if self.plays else {}
         totals: Json = {name: stats.get(name, 0) for name in _TOTALS}
         totals["completion"] = utc_now().isoformat(timespec="microseconds")
@@ -81,7 +81,7 @@ class WatchPlays:
         try:
             variables = extra_vars(watch) | trigger_variables(assignment["attempt"])
         except ValueError as error:
-            recorder.complete(result := Result(rc=1, status="failed", statusMessage=str(error)))
+            recorder.complete(result := PlayResult(rc=1, status="failed", statusMessage=str(error)))
             raise NotPlayable(result) from None
         with (
             self._reporter.playing_for(watch["term"]),

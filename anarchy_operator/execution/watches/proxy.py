@@ -19,7 +19,7 @@ from anarchy_operator.execution.watches.relay import Outgoing, Relay, Streams, s
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.discovery import ServedKind, served_kinds
 from anarchy_operator.kube.errors import KubeError
-from anarchy_operator.listener import Handler
+from anarchy_operator.listener import RequestHandler
 from anarchy_operator.protocol import ObjectId
 from anarchy_operator.resources.kinds import Json, Kind
 
@@ -90,7 +90,7 @@ class Proxy:
                 del self._sessions[session.secret]
             session.streams.end()
 
-    def respond(self, request: Handler) -> None:
+    def respond(self, request: RequestHandler) -> None:
         session = self._sessions.get(_username(request.headers.get("Authorization", "")))
         if not session:
             return _refuse(request, 401, "Unauthorized", "this kubeconfig belongs to no run that is going on")
@@ -101,7 +101,7 @@ class Proxy:
         except KubeError as error:
             return _refuse(request, error.status or 502, "InternalError", str(error))
 
-    def _pass_on(self, request: Handler, session: Session, body: bytes) -> None:
+    def _pass_on(self, request: RequestHandler, session: Session, body: bytes) -> None:
         if "upgrade" in request.headers.get("Connection", "").lower():
             return self._relay.tunnel(request, body, session.streams)
         outgoing = Outgoing.of(request, body, session.timeout)
@@ -179,6 +179,6 @@ def _username(authorization: str) -> str:
     return ""
 
 
-def _refuse(request: Handler, code: int, reason: str, message: str) -> None:
+def _refuse(request: RequestHandler, code: int, reason: str, message: str) -> None:
     status = {"kind": "Status", "apiVersion": "v1", "status": "Failure", "code": code, "reason": reason}
     request.answer(code, json.dumps(status | {"message": message}), "application/json")

@@ -17,7 +17,7 @@ import urllib3
 
 from anarchy_operator.kube.credentials import Credentials
 from anarchy_operator.kube.transport import NETWORK_ERRORS, Transport, network_error
-from anarchy_operator.listener import Handler
+from anarchy_operator.listener import RequestHandler
 
 # These describe one connection, or one encoding of the body.
 _NOT_PASSED_ON = frozenset(
@@ -40,7 +40,7 @@ class Outgoing(NamedTuple):
     inspect: Callable[[bytes], None] | None = None
 
     @classmethod
-    def of(cls, request: Handler, body: bytes, timeout: float) -> Self:
+    def of(cls, request: RequestHandler, body: bytes, timeout: float) -> Self:
         headers = urllib3.HTTPHeaderDict(_passed_on(request.headers.items()))
         return cls(request.command, request.path, body, headers, timeout)
 
@@ -101,7 +101,7 @@ class Relay:
             outgoing.inspect(response.data)
         return response
 
-    def stream(self, request: Handler, outgoing: Outgoing, streams: Streams) -> None:
+    def stream(self, request: RequestHandler, outgoing: Outgoing, streams: Streams) -> None:
         response = self._open(outgoing, stream=True)
         try:
             if request.command == "HEAD" or response.status in (204, 304):
@@ -122,7 +122,7 @@ class Relay:
             response.release_conn()
         return None
 
-    def tunnel(self, request: Handler, body: bytes, streams: Streams) -> None:
+    def tunnel(self, request: RequestHandler, body: bytes, streams: Streams) -> None:
         """For exec, attach and port-forward, which leave HTTP for SPDY or a WebSocket."""
         request.close_connection = True
         try:
@@ -157,7 +157,9 @@ class Relay:
         except NETWORK_ERRORS as error:
             raise network_error(self._server, error) from None
 
-    def _upgrade(self, request: Handler, body: bytes) -> tuple[socket.socket, http.client.HTTPResponse]:
+    def _upgrade(
+        self, request: RequestHandler, body: bytes
+    ) -> tuple[socket.socket, http.client.HTTPResponse]:
         server, cluster = urlsplit(self._server), self._credentials.cluster
         is_secure = server.scheme == "https"
         upstream = socket.create_connection(
@@ -187,7 +189,7 @@ class Relay:
             raise
 
 
-def send(request: Handler, response: urllib3.BaseHTTPResponse, data: bytes) -> None:
+def send(request: RequestHandler, response: urllib3.BaseHTTPResponse, data: bytes) -> None:
     _send_head(request, response.status, response.headers.items(), {"Content-Length": str(len(data))})
     request.wfile.write(data)
 
@@ -198,7 +200,7 @@ def _passed_on(headers: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
 
 
 def _send_head(
-    request: Handler, status: int, headers: Iterable[tuple[str, str]], own: dict[str, str]
+    request: RequestHandler, status: int, headers: Iterable[tuple[str, str]], own: dict[str, str]
 ) -> None:
     request.send_response_only(status)
     for name, value in [*_passed_on(headers), *own.items()]:

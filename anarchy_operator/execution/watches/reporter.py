@@ -10,7 +10,7 @@ from dataclasses import asdict
 from anarchy_operator.execution.client import OperatorClient, OperatorError
 from anarchy_operator.execution.player import NotPlayable
 from anarchy_operator.execution.watches.artifacts import ObjectFolders
-from anarchy_operator.protocol import CheckIn, CheckInAnswer, ObjectId, Read, Result
+from anarchy_operator.protocol import CheckIn, CheckInAnswer, ObjectId, PlayResult, Read
 from anarchy_operator.resources.kinds import Kind
 
 log = logging.getLogger(__name__)
@@ -41,7 +41,9 @@ class WatchReporter:
         """An assignment can be on its way while we tell the next leader that we play for no earlier one."""
         with self._changed:
             if not self._changed.wait_for(lambda: self._leader in ("", term), _NEW_TERM_SECONDS):
-                raise NotPlayable(Result(rc=1, status="lost", statusMessage="It came from a former leader"))
+                raise NotPlayable(
+                    PlayResult(rc=1, status="lost", statusMessage="It came from a former leader")
+                )
             self._terms.append(term)
         try:
             yield

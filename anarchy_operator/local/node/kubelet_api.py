@@ -10,8 +10,8 @@ from functools import partial
 from urllib.parse import parse_qs, urlsplit
 
 from anarchy_operator.kube.client import KubeClient
-from anarchy_operator.listener import Handler, Listener
-from anarchy_operator.local.credentials import Credentials
+from anarchy_operator.listener import Listener, RequestHandler
+from anarchy_operator.local.credentials import ControlPlaneKeys
 from anarchy_operator.local.node.files import Files
 from anarchy_operator.local.node.pod_status import NODE_ADDRESS, containers_of
 from anarchy_operator.local.node.remote_command import Finished, carry
@@ -27,7 +27,7 @@ class KubeletApi:
     def __init__(
         self,
         client: KubeClient,
-        credentials: Credentials,
+        credentials: ControlPlaneKeys,
         rules: Callable[[], Rules],
         say: Callable[[str], None],
     ) -> None:
@@ -56,7 +56,7 @@ class KubeletApi:
     def forget(self, pod: Json) -> None:
         self._files.pop(pod["metadata"]["uid"], None)
 
-    def _respond(self, request: Handler) -> None:
+    def _respond(self, request: RequestHandler) -> None:
         target = urlsplit(request.path)
         verb, namespace, name, container_name, *_ = [*target.path.split("/")[1:], "", "", ""]
         if verb not in ("containerLogs", "exec", "portForward"):
@@ -90,7 +90,7 @@ class KubeletApi:
         )
         return Finished()
 
-    def _forward_ports(self, request: Handler, pod: Json) -> None:
+    def _forward_ports(self, request: RequestHandler, pod: Json) -> None:
         """Each connection is a stream for errors and then one for data, with the same request ID."""
         if not request.headers.get("Upgrade", "").startswith("SPDY"):
             return request.answer(400, "the simulated node forwards ports only as kubectl asks, over SPDY")

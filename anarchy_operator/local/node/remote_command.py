@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import websocket
 
-from anarchy_operator.listener import Handler
+from anarchy_operator.listener import RequestHandler
 from anarchy_operator.local.node.spdy import SpdyConnection, switch_protocols
 
 _PROTOCOL = "v4.channel.k8s.io"
@@ -27,13 +27,13 @@ class Finished(NamedTuple):
 Command = Callable[[io.BufferedReader], Finished]
 
 
-def carry(request: Handler, streams: Collection[str], command: Command) -> None:
+def carry(request: RequestHandler, streams: Collection[str], command: Command) -> None:
     """`streams` are those that the client has asked for, of stdin, stdout, stderr and resize."""
     is_websocket = request.headers.get("Upgrade", "").lower() == "websocket"
     (_over_websocket if is_websocket else _over_spdy)(request, {*streams, "error"}, command)
 
 
-def _over_spdy(request: Handler, streams: set[str], command: Command) -> None:
+def _over_spdy(request: RequestHandler, streams: set[str], command: Command) -> None:
     connection, numbers = SpdyConnection(request, _PROTOCOL), {}
     arrivals = connection.arrivals()
     for arrival in arrivals:
@@ -67,7 +67,7 @@ class _ServerSocket(websocket.WebSocket):
         return super().send_frame(frame)
 
 
-def _over_websocket(request: Handler, streams: set[str], command: Command) -> None:
+def _over_websocket(request: RequestHandler, streams: set[str], command: Command) -> None:
     key = request.headers.get("Sec-WebSocket-Key", "") + _WEBSOCKET_SALT
     proof = base64.b64encode(hashlib.sha1(key.encode(), usedforsecurity=False).digest()).decode()
     switch_protocols(

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from anarchy_operator.listener import Handler
+from anarchy_operator.listener import RequestHandler
 
 _CONTROL = 0x8003_0000
 _SYN_STREAM, _SYN_REPLY, _RST_STREAM, _PING, _GOAWAY = (_CONTROL | number for number in (1, 2, 3, 6, 7))
@@ -46,7 +46,7 @@ class Arrival(NamedTuple):
 
 
 class SpdyConnection:
-    def __init__(self, request: Handler, protocol: str) -> None:
+    def __init__(self, request: RequestHandler, protocol: str) -> None:
         """Answers the request for an upgrade."""
         self._request = request
         self._inflate = zlib.decompressobj(zdict=_DICTIONARY)
@@ -81,7 +81,7 @@ class SpdyConnection:
         self._request.connection.sendall(struct.pack(">II", kind, flags << 24 | len(body)) + body)
 
 
-def switch_protocols(request: Handler, headers: dict[str, str]) -> None:
+def switch_protocols(request: RequestHandler, headers: dict[str, str]) -> None:
     request.send_response_only(101)
     for name, value in {"Connection": "Upgrade", **headers}.items():
         request.send_header(name, value)

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from xml.etree.ElementTree import Element, ElementTree, SubElement
 
-from anarchy_operator.local.testing.playbooks import Outcome
+from anarchy_operator.local.testing.playbooks import PlaybookResult
 
 _NOT_IN_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 
-def write_junit(path: Path, project: str, outcomes: Sequence[Outcome]) -> None:
+def write_junit(path: Path, project: str, outcomes: Sequence[PlaybookResult]) -> None:
     root = Element("testsuites")
     failures, seconds = sum(bool(each.failure) for each in outcomes), sum(each.seconds for each in outcomes)
     counts = {"tests": str(len(outcomes)), "failures": str(failures), "errors": "0", "time": f"{seconds:.3f}"}

@@ -28,7 +28,7 @@ _MOST_LOG_LINES = 15
 
 
 @dataclass(frozen=True)
-class Outcome:
+class PlaybookResult:
     playbook: Path
     seconds: float
     # None if it passed.
@@ -39,14 +39,16 @@ class Outcome:
 
 def play_test(
     plane: ControlPlane, project: Project, playbook: Path, terminal: Terminal, timeout: float
-) -> Outcome:
+) -> PlaybookResult:
     started = time.monotonic()
     with deployed(plane, project, f"test-{secrets.token_hex(4)}", terminal, with_samples=False) as sandbox:
         code, output = _play(sandbox, playbook, terminal, timeout)
         failure = None if code == 0 else _cause(code, output, timeout)
         sections = [output, *(_explanations(sandbox) if failure else ())]
     remove_own_objects(plane, project)
-    return Outcome(playbook, time.monotonic() - started, failure, "\n\n".join(map(str.strip, sections)))
+    return PlaybookResult(
+        playbook, time.monotonic() - started, failure, "\n\n".join(map(str.strip, sections))
+    )
 
 
 def _play(sandbox: Sandbox, playbook: Path, terminal: Terminal, timeout: float) -> tuple[int | None, str]:

@@ -43,7 +43,7 @@ class Deployment(View):
 
     @property
     def digest(self) -> str | None:
-        """Of what we last wrote, if nobody has changed it since."""
+        """The digest of what we last wrote, if nobody has changed it since."""
         digest, _, generation = self.annotations.get(f"{self.domain.name}/applied", "").partition("/")
         return digest if generation == str(self.generation) else None
 

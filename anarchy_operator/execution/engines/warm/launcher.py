@@ -26,7 +26,7 @@ from anarchy_operator.execution.engines.warm.internals import TESTED_VERSIONS
 from anarchy_operator.execution.engines.warm.learning import ImportsToPreload, needed_by
 from anarchy_operator.execution.engines.warm.lifetime import run_as_a_program
 from anarchy_operator.execution.engines.warm.project import ProjectFiles
-from anarchy_operator.execution.engines.warm.store import Store
+from anarchy_operator.execution.engines.warm.store import DiskCache
 
 # Past this size the process takes over no more imports.
 MAX_RESIDENT_BYTES = 160 * 2**20
@@ -54,7 +54,7 @@ class WarmLauncher(Launcher):
                 folder / "start" / "rehearsal",
                 lambda: installation.install(self._changes_imports, self._notice_new_packages),
             )
-        self._store = Store(folder.parent / "compiled", caching.environment_name())
+        self._store = DiskCache(folder.parent / "compiled", caching.environment_name())
         if relative := self._ansible.settings_under(folder):
             sys.exit(f"these settings depend on the working folder: {', '.join(relative)}")
         packages = [*sys.path, site.getusersitepackages()]

@@ -12,7 +12,7 @@ MAX_ENTRIES = 8000
 MAX_ENTRY_BYTES = 2**20
 
 
-class Store:
+class DiskCache:
     def __init__(self, folder: Path, environment: str) -> None:
         """`environment` names whatever else the entries depend on, such as versions and settings."""
         self._folder = folder

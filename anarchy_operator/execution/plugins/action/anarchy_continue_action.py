@@ -1,3 +1,5 @@
+"""`anarchy_continue_action`: has the current action played again later."""
+
 from typing import Any, ClassVar
 
 from anarchy_operator.execution.plugins.base import AnarchyAction, Arguments

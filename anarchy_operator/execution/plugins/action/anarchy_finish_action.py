@@ -1,3 +1,5 @@
+"""`anarchy_finish_action`: ends the current action with a state."""
+
 from typing import Any, ClassVar
 
 from anarchy_operator.execution.plugins.base import AnarchyAction, Arguments

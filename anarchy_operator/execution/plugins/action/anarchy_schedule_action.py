@@ -1,3 +1,5 @@
+"""`anarchy_schedule_action`: asks for another action of the subject."""
+
 from typing import Any, ClassVar
 
 from anarchy_operator.execution.plugins.base import AnarchyAction, Arguments

@@ -1,3 +1,5 @@
+"""`anarchy_start_job`: starts a Kubernetes Job for the current action."""
+
 import re
 from typing import Any, ClassVar
 

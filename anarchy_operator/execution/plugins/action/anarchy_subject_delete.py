@@ -1,3 +1,5 @@
+"""`anarchy_subject_delete`: deletes the subject, or releases it."""
+
 from typing import Any, ClassVar
 
 from anarchy_operator.execution.plugins.base import AnarchyAction, Arguments

@@ -1,3 +1,5 @@
+"""`anarchy_subject_update`: changes the subject's metadata, spec or status."""
+
 from typing import Any, ClassVar
 
 from anarchy_operator.execution.plugins.base import AnarchyAction, Arguments

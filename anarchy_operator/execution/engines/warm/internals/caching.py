@@ -23,7 +23,7 @@ from jinja2.environment import TemplateExpression
 
 from anarchy_operator.execution.engines.warm.internals.expectations import SINCE_2_19, expect
 from anarchy_operator.execution.engines.warm.project import ProjectFiles
-from anarchy_operator.execution.engines.warm.store import Store
+from anarchy_operator.execution.engines.warm.store import DiskCache
 
 if SINCE_2_19:
     from ansible._internal._templating._jinja_bits import _TemplateCompileContext
@@ -51,7 +51,7 @@ _Needs = tuple[tuple[str, str, str], ...]
 
 
 class _Play:
-    store: Store | None = None
+    store: DiskCache | None = None
     files: ProjectFiles
     compiled: dict[tuple[object, ...], CodeType] = {}  # noqa: RUF012
     only_compiling = False
@@ -71,7 +71,7 @@ def environment_name() -> str:
     return repr([sys.version, __version__, jinja2.__version__, yaml.__version__, settings])
 
 
-def begin(store: Store, files: ProjectFiles) -> None:
+def begin(store: DiskCache, files: ProjectFiles) -> None:
     _Play.store, _Play.files = store, files
 
 
