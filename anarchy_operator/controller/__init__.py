@@ -18,7 +18,8 @@ Threads on the leader, woken by watches and timers:
 - `watchdog` gives up on runs whose runner is gone or silent
 - `governors` validates, counts and evicts
 - `apis` and `objects-N` watch each typed API's kind, and keep its objects and their subjects in step
-- `admission`, `locks` and `jobs` keep actions within their limits, hold their locks and follow their Jobs
+- `admission` and `locks-N` keep the line for places and locks, and hold the Leases
+- `jobs` follows the Jobs of actions
 - `watches-N` decide watched objects, and `questions` answers the CLI about them
 - `runners` keeps the pools' tokens, Deployments, sizes and statuses
 - `runner` restarts the all-in-one runner

@@ -15,10 +15,10 @@ from prometheus_client.registry import Collector
 from anarchy_operator.controller.backlog import Backlog, limits_of
 from anarchy_operator.governors.caches import Caches
 from anarchy_operator.governors.component import Governors
-from anarchy_operator.governors.rules.admission import WAITING_FOR_LOCK
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.plays.dispatcher import Dispatcher
 from anarchy_operator.plays.term import Component, Term
+from anarchy_operator.plays.waits import WAITING_FOR_LOCK
 from anarchy_operator.plays.work import FinishedAttempt, Hold, Observer, Offer
 from anarchy_operator.resources.action import FAILED_STATES, Action
 from anarchy_operator.resources.governor import Governor

@@ -15,7 +15,8 @@ from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.election import Election
 from anarchy_operator.kube.events import EventRecorder
 from anarchy_operator.kube.loops import LoopContext, Loops
-from anarchy_operator.plays.term import Component, Term, catch_up
+from anarchy_operator.plays.locks import lease_cache
+from anarchy_operator.plays.term import Component, LockComponent, Term, catch_up
 from anarchy_operator.pools.component import Runners
 from anarchy_operator.pools.directory import RunnerDirectory
 from anarchy_operator.settings import Settings
@@ -45,9 +46,14 @@ class Operator:
         self.watches = watches(self.runners.directory) if watches else None
         self._predecessor = Predecessor(client, settings, self._step_down) if has_crds else None
         self.history = self._open_history() if settings.anarchy_history_url else None
+        self._leases = lease_cache(client)
+        # An Operator SDK project that takes no locks may have no right to Leases.
+        locks = (
+            LockComponent(self._leases) if has_crds or (self.watches and self.watches.takes_locks) else None
+        )
         # Runners come last: none may poll before the claims from earlier are known.
         self.components: list[Component] = [
-            *filter(None, [self._predecessor, self.governors, self.watches, self.history]),
+            *filter(None, [self._predecessor, self.governors, self.watches, locks, self.history]),
             self.runners,
         ]
         # Per process, since a pod can hold two workers for a moment.
@@ -157,7 +163,7 @@ class Operator:
         self.election.start(self._loops)
 
     def _lead(self) -> None:
-        term = self._term = Term(self._events, lambda: self.election.leading)
+        term = self._term = Term(self.client, self._leases, self._events, lambda: self.election.leading)
         if self.election.has_waited:
             catch_up([informer for component in self.components for informer in component.informers])
         self.metrics.lead(term)

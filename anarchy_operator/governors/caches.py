@@ -1,13 +1,12 @@
-"""The caches of governors, subjects, actions and runs, and of the locks and Jobs that actions use."""
+"""The caches of governors, subjects, actions and runs, and of the Jobs that actions use."""
 
 from anarchy_operator.governors.deleted_governors import DeletedGovernors
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.informer import Informer
-from anarchy_operator.kube.lease_record import LOCK_LABEL, holder_of
 from anarchy_operator.resources.action import Action
 from anarchy_operator.resources.domain import Domain
 from anarchy_operator.resources.governor import Governor
-from anarchy_operator.resources.kinds import JOB, LEASE, Json
+from anarchy_operator.resources.kinds import JOB, Json
 from anarchy_operator.resources.run import Run, handler_in
 from anarchy_operator.resources.subject import Subject
 from anarchy_operator.resources.view import as_mapping
@@ -65,13 +64,6 @@ class Caches:
             indexes=by_subject | {"open-of-action": self._open_run_of_action},
             transform=_slim_run,
         )
-        self.locks = Informer(
-            client,
-            LEASE,
-            namespace,
-            label_selector=LOCK_LABEL,
-            indexes={"holder": lambda lease: filter(None, [holder_of(lease)])},
-        )
         self.jobs = Informer(
             client,
             JOB,
@@ -80,7 +72,7 @@ class Caches:
             indexes={"action": lambda job: [job["metadata"]["labels"][domain.action_label]]},
             transform=lambda job: job | {"spec": {}},
         )
-        self.informers = [self.governors, self.subjects, self.actions, self.runs, self.locks, self.jobs]
+        self.informers = [self.governors, self.subjects, self.actions, self.runs, self.jobs]
         self._deleted_governors = DeletedGovernors(self.governors, self.subjects)
 
     def summaries_informer(self, client: KubeClient) -> Informer | None:

@@ -64,7 +64,7 @@ class Governors:
 
         term.follow(self._runners.runners, on_runner)
         reconciler.start(settings.reconcile_workers)
-        GovernorLoop(client, caches, term, reconciler.admission.waiting).start()
+        GovernorLoop(client, caches, term).start()
         ActionRescue(client, caches, term).start()
         JobLoop(client, caches, term).start()
         Cleanup(client, caches, term, settings.cleanup_interval, self.recorded).start()

@@ -1,8 +1,6 @@
 """Keeps each governor's status, its subjects within its capacity, and its typed API served."""
 
 import logging
-from collections import Counter
-from collections.abc import Callable
 from contextlib import suppress
 
 from anarchy_operator.governors.caches import Caches, changed_governor
@@ -38,12 +36,9 @@ _REFUSED_DELAY = 30
 
 
 class GovernorLoop(Observer):
-    def __init__(
-        self, client: KubeClient, caches: Caches, term: Term, waiting: Callable[[], Counter[tuple[str, str]]]
-    ) -> None:
+    def __init__(self, client: KubeClient, caches: Caches, term: Term) -> None:
         self._caches = caches
         self._term = term
-        self._waiting = waiting
         self._writer = Writer(client, caches.informers, term)
         self._queue: WorkQueue[str] = WorkQueue(max_backoff=10)
         self._objects = ObjectLoop(client, caches, term, self._queue.add)
@@ -133,7 +128,7 @@ class GovernorLoop(Observer):
         if governor.max_concurrent_runs is not None:
             running = sum(hold.group.name == governor.name for hold in self._term.dispatcher.holds())
             counts["runs"] = {"count": running, "limit": governor.max_concurrent_runs}
-        waiting = self._waiting()
+        waiting = self._term.admission.waiting()
         for name, action in governor.actions.items():
             if "maxConcurrent" in action:
                 counts.setdefault("actions", {})[name] = {

@@ -4,7 +4,7 @@ from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 
-from anarchy_operator.governors.admission import Admission
+from anarchy_operator.governors.admission import ActionAdmission
 from anarchy_operator.governors.caches import Caches, changed_governor, subject_of
 from anarchy_operator.governors.reader import StateReader
 from anarchy_operator.governors.rules.attempts import keep_result_in_subject, smaller_result
@@ -51,7 +51,7 @@ class Reconciler:
         self._writer = Writer(client, caches.informers, term)
         self._queue: WorkQueue[str] = WorkQueue(max_backoff=30)
         self._source = make_source(self)
-        self.admission = Admission(client, caches, term, self.wake)
+        self._admission = ActionAdmission(caches, term, self.reader.read, self.wake)
 
     def start(self, workers: int) -> None:
         caches, term = self._caches, self._term
@@ -59,7 +59,7 @@ class Reconciler:
         term.follow(caches.subjects, self._on_subject)
         term.follow(caches.actions, self._on_work)
         term.follow(caches.runs, self._on_work)
-        self.admission.start(self.reader.read)
+        self._admission.start()
         for raw in caches.subjects.all():
             subject = Subject(caches.domain, raw)
             if subject.claim or subject.listed_runs:
@@ -96,7 +96,7 @@ class Reconciler:
             return 0
         except SubjectGone:
             self.reader.forget(name)
-            self.admission.withdraw(name)
+            self._admission.withdraw(name)
             self._track(name)
             return None
         except KubeError as error:
@@ -105,13 +105,13 @@ class Reconciler:
                 raise
             if _creates_own_run(turn.last_write):
                 self.reader.note_refused_run(name, str(error))
-                self.admission.withdraw(name)
+                self._admission.withdraw(name)
                 return 0
             self._report_refusal(name, error)
             raise
         if is_governed(state):
             self.reader.note_settled(state)
-        self.admission.settled(name, state)
+        self._admission.settled(name, state)
         self._publish(state)
         wake_at = wake_time(state)
         return (wake_at - utc_now()).total_seconds() if wake_at else None
@@ -134,7 +134,7 @@ class Reconciler:
                 )
             # The place of an action whose run exists is the grant's until its status can be written.
             if all(action.started or not state.has_begun(action) for action in state.open_actions):
-                self.admission.withdraw(name)
+                self._admission.withdraw(name)
             if (wake_at := wake_time(state)) and wake_at > state.now:
                 self._queue.add_after(name, (wake_at - utc_now()).total_seconds())
             wait = Wait("WriteRefused", str(error))
@@ -180,7 +180,7 @@ class Reconciler:
             writer=self._writer,
             events=self._term.events,
             reread_runs=self._reread_runs,
-            admit=self.admission.admit,
+            admit=self._admission.admit,
         )
 
     def _reread_runs(self, action: str) -> None:

@@ -7,14 +7,12 @@ offers), what the play is given (`start`), and how a result is stored (`finish`)
 - `work` has the interfaces. The metrics, the pools and the history are each an `Observer` of attempts
 - `target`, `triggers`, `waits` and `backoff` say what is played, why, why not yet, and when again
 - `writer` and `steps` make conditional writes, each only while the term lasts
-- `fence`, `recent` and `locks` serve a front end that stores no runs
+- `admission`, `line` and `locks` keep one line for named locks and limited places, and hold the Leases
+- `fence` and `recent` serve a front end that stores no runs
 
 The front ends differ where their storage does. A subject's claim is in its status, so a new leader takes the
 play over. A watched object's claim may need no permission and no field that Operator SDK does not, so it is
 only a hold, and a new leader has the play ended and waits for that. A runner starts no play for a term that
 it has told a later leader it is done with, and the all-in-one runner's claims lapse before its leader's
 Lease.
-
-An action's locks last from its start to its finish, across plays and leaders, so `governors/` renews those
-itself. They are the same Leases.
 """

@@ -1,127 +1,221 @@
-"""Named locks that a play holds from its start to its end. They are the Leases that `anarchy lock` takes."""
+"""The Leases of named locks, the same that `anarchy lock` takes. Their holder is work, not a process."""
 
+import logging
 import threading
 import time
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Protocol
 
 from anarchy_operator.kube.client import KubeClient
-from anarchy_operator.kube.lease import LeaseLock, timing_for
-from anarchy_operator.plays.target import Target
-from anarchy_operator.plays.term import Term
-from anarchy_operator.plays.waits import WAITING_FOR_LOCK, Wait
+from anarchy_operator.kube.errors import AlreadyExists, Conflict, NotFound
+from anarchy_operator.kube.informer import Informer
+from anarchy_operator.kube.lease_record import (
+    LOCK_LABEL,
+    LockRecord,
+    Observation,
+    claimed,
+    holder_of,
+    lease_name,
+    observe,
+    released,
+)
+from anarchy_operator.kube.loops import Loops
+from anarchy_operator.kube.workqueue import WorkQueue
+from anarchy_operator.plays.line import Applicant
+from anarchy_operator.resources.kinds import LEASE, Json
+from anarchy_operator.resources.times import utc_now
 
-# How often the first in line asks for a lock that someone outside this operator holds.
-ASK_AGAIN_SECONDS = 1.0
+log = logging.getLogger(__name__)
+
+_WORKERS = 4
+# Shares of a Lease's duration: it is renewed after the first, and its play is ended after the second.
+RENEW_AFTER = 1 / 4
+_GIVE_UP_AFTER = 2 / 3
 
 
-@dataclass
-class _Contender:
-    leases: dict[str, LeaseLock]
-    wake: Callable[[], None]
-    # The lock that was taken when it last asked, and by whom.
-    refusal: tuple[str, str] | None = None
-    ask_at: float = 0.0
+class StoredHolders(Protocol):
+    """Work that keeps its locks after its grant and under later leaders, since it is stored as started."""
+
+    def is_one(self, holder: str) -> bool: ...
+
+    def needs_locks(self, holder: str, *, has_grant: bool) -> bool:
+        """May make a request."""
 
 
-class PlayLocks:
-    """Each lock has a line. A target joins all its lines at once, so they cannot deadlock or starve it.
+def lease_cache(client: KubeClient) -> Informer:
+    by_holder = {"holder": lambda lease: filter(None, [holder_of(lease)])}
+    return Informer(client, LEASE, client.namespace, label_selector=LOCK_LABEL, indexes=by_holder)
 
-    Calls for one key must not overlap.
+
+class Locks:
+    """Each Lease is written by one thread at a time, and no write holds up another Lease.
+
+    A Lease that we neither took in this term nor have a stored holder for is someone else's until it expires.
     """
 
-    def __init__(self, client: KubeClient, term: Term, duration: float) -> None:
-        """A play ends within `duration` seconds of its leader's last renewal."""
+    def __init__(
+        self,
+        client: KubeClient,
+        leases: Informer,
+        loops: Loops,
+        ensure_leading: Callable[[], None],
+        is_reserved: Callable[[str, str], bool],
+        on_change: Callable[[], None],
+    ) -> None:
+        self.stored: StoredHolders | None = None
         self._client = client
-        self._term = term
-        self._timing = timing_for(duration, duration / 15)
-        self._mutex = threading.Lock()
-        self._contenders: dict[Hashable, _Contender] = {}
-        self._lines: dict[str, dict[Hashable, _Contender]] = {}
-        term.loops.on_stop(self._abandon_all)
+        self._leases = leases
+        self._loops = loops
+        self._ensure_leading = ensure_leading
+        self._is_reserved = is_reserved
+        self._on_change = on_change
+        # Both by the Lease's name. The second has the holders whom we may have written into it.
+        self._seen: dict[str, Observation] = {}
+        self._taken_for: dict[str, set[str]] = {}
+        self._seen_lock = threading.RLock()
+        self._queue: WorkQueue[str] = WorkQueue()
 
-    def line_up(self, key: Hashable, target: Target, names: list[str], wake: Callable[[], None]) -> bool:
-        """Returns whether it is time to `acquire`. `wake` is called when the target comes first in a line."""
-        if key in self._contenders and sorted(self._contenders[key].leases) != sorted(names):
-            self.leave(key)
-        if not names:
-            return True
-        if key not in self._contenders:
-            contender = _Contender({name: self._lease(name, target) for name in sorted(names)}, wake)
-            with self._mutex:
-                self._contenders[key] = contender
-                for name in names:
-                    self._lines.setdefault(name, {})[key] = contender
-        return not self._ahead_of(key) and self._contenders[key].ask_at <= time.monotonic()
+    def start(self) -> None:
+        self._loops.on_stop(self._leases.subscribe(self._on_lease))
+        for lease in self._leases.all():
+            self._queue.add(lease["metadata"]["name"])
+        self._loops.consume("locks", self._queue, self._tend, _WORKERS)
 
-    def acquire(self, key: Hashable, names: list[str]) -> bool:
-        """All of them or none. It must have lined up for them."""
-        if not (contender := self._contenders.get(key)):
-            return not names
-        if sorted(names) != list(contender.leases) or self._ahead_of(key):
-            return False
-        for name, lease in contender.leases.items():
-            if not lease.try_acquire():
-                record = lease.current_record()
-                contender.refusal = name, f"held by {record.holder if record else 'someone else'}"
-                contender.ask_at = time.monotonic() + ASK_AGAIN_SECONDS
-                for each in contender.leases.values():
-                    each.release()
+    def holder(self, lock: str) -> str | None:
+        """A Lease that is only waiting to be released counts as free, or its holder could jump the line."""
+        name = lease_name(lock)
+        holder = self._holder(name, self._observe(name))
+        if holder and holder in self._taken_for.get(name, ()) and not self._is_stored(holder):
+            return holder if self._is_reserved(lock, holder) else None
+        return holder
+
+    def acquire(self, applicant: Applicant) -> bool:
+        """False if someone else has one of its locks. Those it took are released once its grant is gone."""
+        return all(self._acquire(lock, applicant) for lock in applicant.locks)
+
+    def restore(self, applicant: Applicant) -> None:
+        """Have the Leases of work in progress made again, if they were deleted while nobody led."""
+        for lock in applicant.locks:
+            name = lease_name(lock)
+            with self._seen_lock:
+                if not self._observe(name):
+                    self._seen[name] = Observation(self._claimed(None, lock, applicant), 0)
+                    self._queue.add(name)
+
+    def review(self, holder: str) -> None:
+        """Have its Leases released, if it no longer needs them."""
+        for lease in self._leases.by_index("holder", holder):
+            self._queue.add(lease["metadata"]["name"])
+
+    def why_lost(self, applicant: Applicant) -> str | None:
+        """For an applicant that has acquired its locks."""
+        for lock in applicant.locks:
+            seen = self._observe(lease_name(lock))
+            if not seen or (holder := holder_of(seen.lease)) != applicant.holder:
+                return f"lock {lock} was lost: it is held by {(seen and holder) or 'nobody'}"
+            if time.monotonic() - seen.since > applicant.lease_seconds * _GIVE_UP_AFTER:
+                return f"lock {lock} was lost: it could not be renewed in time"
+        return None
+
+    def _acquire(self, lock: str, applicant: Applicant) -> bool:
+        name = lease_name(lock)
+        with self._queue.exclusive(name):
+            # Read before it is judged: if it changes in between, the write fails.
+            lease = self._leases.get(name)
+            if self.holder(lock) not in (None, applicant.holder):
                 return False
-        contender.refusal = None
-        return True
+            # Noted first, since a write that times out may still be stored.
+            self._taken_for.setdefault(name, set()).add(applicant.holder)
+            if is_taken := self._write(self._claimed(lease, lock, applicant)):
+                self._taken_for[name] = {applicant.holder}
+            return is_taken
 
-    def leave(self, key: Hashable) -> None:
-        """Release its locks, or give up its place in their lines."""
-        if not (contender := self._contenders.get(key)):
-            return
-        for lease in contender.leases.values():
-            # The next leader may have taken the lock up again, under the same name.
-            (lease.release if self._term.still_leads() else lease.abandon)()
-        with self._mutex:
-            del self._contenders[key]
-            for name in contender.leases:
-                del self._lines[name][key]
-                if self._lines[name]:
-                    next(iter(self._lines[name].values())).wake()
-                else:
-                    del self._lines[name]
+    def _observe(self, name: str) -> Observation | None:
+        with self._seen_lock:
+            seen = observe(self._seen.get(name), self._leases.get(name), time.monotonic())
+            if seen:
+                self._seen[name] = seen
+            return seen
 
-    def obstacle(self, key: Hashable) -> tuple[str, Wait] | None:
-        """The lock that it waits for, and why."""
-        contender = self._contenders.get(key)
-        found = contender and (self._ahead_of(key) or contender.refusal)
-        return (found[0], Wait(WAITING_FOR_LOCK, "Waiting for lock {}, {}".format(*found))) if found else None
+    def _holder(self, name: str, seen: Observation | None) -> str | None:
+        if not (seen and (holder := holder_of(seen.lease))):
+            return None
+        return holder if self._is_ours(name, holder) or seen.free_in(time.monotonic()) else None
 
-    def is_refused(self, key: Hashable) -> bool:
-        """Whether it is first in line, and someone outside this operator has its lock."""
-        contender = self._contenders.get(key)
-        return bool(contender and contender.refusal)
+    def _is_ours(self, name: str, holder: str) -> bool:
+        return holder in self._taken_for.get(name, ()) or self._is_stored(holder)
 
-    def why_lost(self, key: Hashable) -> str | None:
-        contender = self._contenders.get(key)
-        for lease in contender.leases.values() if contender else ():
-            if lease.lost.is_set():
-                return f"lock {lease.name} was lost: {lease.lost_because}"
-        return None
+    def _is_stored(self, holder: str) -> bool:
+        return self.stored is not None and self.stored.is_one(holder)
 
-    def _ahead_of(self, key: Hashable) -> tuple[str, str] | None:
-        with self._mutex:
-            contender = self._contenders.get(key)
-            for name in contender.leases if contender else ():
-                if (first := next(iter(self._lines[name].values()))) is not contender:
-                    lease = first.leases[name]
-                    return name, f"{'held by' if lease.held else 'behind'} {lease.holder}"
-        return None
+    def _tend(self, name: str) -> float | None:
+        with self._seen_lock:
+            seen = self._observe(name)
+            holder = self._holder(name, seen)
+            # While an expired Lease is there, forgetting it would start its time afresh.
+            if not holder and not self._leases.get(name):
+                self._seen.pop(name, None)
+        if not seen or not holder:
+            self._on_change()
+            return None
+        if self._is_ours(name, holder):
+            return self._keep_or_release(LockRecord.of(seen.lease), holder)
+        return seen.free_in(time.monotonic())
 
-    def _lease(self, name: str, target: Target) -> LeaseLock:
-        # The same under every leader, so that the next one need not wait for the lock to expire.
-        holder = f"watch/{target.kind.lower()}/{target.name}/{target.uid[:8]}"
-        data = {"kind": target.kind, "namespace": target.namespace, "name": target.name}
-        return LeaseLock(self._client, self._client.namespace, name, holder=holder, data=data, **self._timing)
+    def _keep_or_release(self, record: LockRecord, holder: str) -> float:
+        lease = self._leases.get(record.lease_name)
+        if lease and holder_of(lease) != holder:
+            return 0
+        if not self._is_needed(record.name, holder):
+            if not lease:
+                with self._seen_lock:
+                    del self._seen[record.lease_name]
+            elif self._write(released(lease)):
+                log.info("Released lock %s of %s", record.name, holder)
+            else:
+                return 0
+            self._taken_for.pop(record.lease_name, None)
+            return 0
+        now, interval = utc_now(), record.duration * RENEW_AFTER
+        if lease and record.renewed and 0 <= (age := (now - record.renewed).total_seconds()) < interval:
+            return interval - age
+        self._write(self._claim(lease, record.name, holder, record.duration, record.data))
+        return 0
 
-    def _abandon_all(self) -> None:
-        """Their plays may go on for a while, so the locks are left to expire."""
-        for contender in list(self._contenders.values()):
-            for lease in contender.leases.values():
-                lease.abandon()
+    def _is_needed(self, lock: str, holder: str) -> bool:
+        # Asked first: a grant ends only after stored state says that its work has started.
+        has_grant = self._is_reserved(lock, holder)
+        if self.stored and self.stored.is_one(holder):
+            return self.stored.needs_locks(holder, has_grant=has_grant)
+        return has_grant
+
+    def _claimed(self, lease: Json | None, lock: str, applicant: Applicant) -> Json:
+        return self._claim(lease, lock, applicant.holder, applicant.lease_seconds, dict(applicant.lease_data))
+
+    def _claim(self, lease: Json | None, lock: str, holder: str, duration: float, data: Json) -> Json:
+        namespace, now = self._client.namespace, utc_now()
+        return claimed(
+            lease, namespace=namespace, name=lock, holder=holder, duration=duration, data=data, now=now
+        )
+
+    def _write(self, body: Json) -> bool:
+        """If it fails, the cache has been brought up to date."""
+        self._ensure_leading()
+        client, leases, name = self._client, self._leases, body["metadata"]["name"]
+        exists = "resourceVersion" in body["metadata"]
+        send, races = (client.replace, (Conflict, NotFound)) if exists else (client.create, (AlreadyExists,))
+        with suppress(*races):
+            leases.record(send(LEASE, body))
+            return True
+        live = leases.refresh(name)
+        if live and LOCK_LABEL not in (live["metadata"].get("labels") or {}):
+            # Another program made this Lease. With the label, the watch follows it too.
+            label = {"metadata": {"labels": {LOCK_LABEL: "held"}}}
+            leases.record(client.merge_patch(LEASE, client.namespace, name, label))
+        return False
+
+    def _on_lease(self, old: Json | None, new: Json | None) -> None:
+        self._queue.add((new or old or {})["metadata"]["name"])
+        if holder_of(old) != holder_of(new):
+            self._on_change()

@@ -6,9 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol
 
 from anarchy_operator.errors import Unavailable
+from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.events import EventRecorder
 from anarchy_operator.kube.informer import Informer, Subscriber
 from anarchy_operator.kube.loops import Loops, RoutineFailure
+from anarchy_operator.plays.admission import Admission
 from anarchy_operator.plays.dispatcher import Dispatcher
 
 
@@ -19,11 +21,14 @@ class Deposed(Unavailable, RoutineFailure):
 class Term:
     """One spell of leadership. Its loops, queues and subscriptions end with it."""
 
-    def __init__(self, events: EventRecorder, holds_lease: Callable[[], bool]) -> None:
+    def __init__(
+        self, client: KubeClient, leases: Informer, events: EventRecorder, holds_lease: Callable[[], bool]
+    ) -> None:
         self.id = secrets.token_hex(8)
         self.events = events
         self.loops = Loops()
         self.dispatcher = Dispatcher(self.still_leads)
+        self.admission = Admission(client, leases, self.loops, self.ensure_leading)
         self._holds_lease = holds_lease
 
     def still_leads(self) -> bool:
@@ -52,6 +57,22 @@ class Component(Protocol):
 
     def lead(self, term: Term) -> None:
         """Begin to decide. Claims from before must be known to the dispatcher when this returns."""
+
+
+class LockComponent:
+    """Comes after the front ends, which must first say which locks are still needed."""
+
+    def __init__(self, leases: Informer) -> None:
+        self.informers = [leases]
+
+    def start(self, loops: Loops) -> None:
+        self.informers[0].start(loops)
+
+    def waiting_for(self) -> str | None:
+        return unsynced(self.informers)
+
+    def lead(self, term: Term) -> None:
+        term.admission.start()
 
 
 def catch_up(informers: list[Informer]) -> None:

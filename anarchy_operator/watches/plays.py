@@ -87,7 +87,10 @@ class ObjectPlays:
 
     def why_stop(self, key: Key, claim: Claim) -> str | None:
         schedule = self._reconciler.schedules.get(key)
-        return KILLED if schedule and schedule.killed else self._reconciler.locks.why_lost(key)
+        if schedule and schedule.killed:
+            return KILLED
+        granted = self._term.admission.granted(key)
+        return self._term.admission.locks.why_lost(granted) if granted else None
 
     def wake(self, key: Key) -> None:
         self._reconciler.queue.add(key)
@@ -98,7 +101,7 @@ class ObjectPlays:
         reconciler.catch_up(key, cached, schedule)
         if cached.skipped or cached.problem or not reconciler.triggers(cached, schedule):
             return None
-        if not reconciler.locks.acquire(key, list(cached.lock_timeouts)):
+        if not (schedule.due_since and reconciler.take_locks(key, cached, schedule.due_since)):
             return None
         obj = reconciler.writes.start(key, schedule.uid)
         is_as_expected = (
@@ -150,7 +153,7 @@ class ObjectPlays:
         if again is None:
             self._store_success(key, schedule, totals)
         schedule.succeed(time.monotonic(), again)
-        return reconciler.locks.leave(key)
+        return self._term.admission.withdraw(key)
 
     def _store_success(self, key: Key, schedule: RunSchedule, totals: Json) -> None:
         reconciler, hold = self._reconciler, self._term.dispatcher.hold(key)

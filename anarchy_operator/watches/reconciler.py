@@ -1,18 +1,22 @@
 """Decides, for one watched object at a time, whether a run is due, and offers it to the dispatcher."""
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable, Mapping
-from datetime import timedelta
+from datetime import datetime, timedelta
+from functools import partial
 
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.events import EventRecorder
 from anarchy_operator.kube.workqueue import WorkQueue
 from anarchy_operator.plays.fence import Fence
-from anarchy_operator.plays.locks import ASK_AGAIN_SECONDS, PlayLocks
+from anarchy_operator.plays.line import Applicant, Obstacle
+from anarchy_operator.plays.locks import RENEW_AFTER
 from anarchy_operator.plays.term import Term
 from anarchy_operator.plays.triggers import Cause, Trigger, Triggers, coalesce, in_words
+from anarchy_operator.plays.waits import WAITING_FOR_LOCK, Wait
 from anarchy_operator.plays.watchdog import CLAIM_MARGIN
 from anarchy_operator.plays.work import Group, Offer
 from anarchy_operator.resources.domain import Domain
@@ -56,8 +60,9 @@ class ObjectReconciler:
         outlines = Outlines(client, Domain(settings.anarchy_domain), term.loops)
         self.dependents = Dependents(outlines, settings.watch_namespace, self._trigger)
         self.reads = Reads(client, outlines, self.queue.add, cluster_wide=not settings.watch_namespace)
+        # A play outlives its leader by no more than this, and its locks must last until then.
         longest_orphan = settings.lease_renew_deadline + settings.claim_timeout * CLAIM_MARGIN
-        self.locks = PlayLocks(client, term, longest_orphan)
+        self._lease_seconds = longest_orphan / (1 - RENEW_AFTER)
         self._settings = settings
         self._term = term
         self._events = events
@@ -87,6 +92,17 @@ class ObjectReconciler:
 
     def blind_spots(self, key: Key) -> list[str]:
         return self.dependents.problems(key.gvk) + self.reads.problems(key)
+
+    def take_locks(self, key: Key, obj: Watched, since: datetime) -> bool:
+        """Only as its play starts, so that waiting for a slot keeps nobody outside from a lock."""
+        admission, applicant = self._term.admission, self._applicant(key, obj, since)
+        if not applicant.locks:
+            return True
+        if admission.granted(key) != applicant:
+            return False
+        if not (is_taken := admission.locks.acquire(applicant)):
+            admission.send_back(applicant, partial(self.queue.add, key))
+        return is_taken
 
     def catch_up(self, key: Key, obj: Watched, schedule: RunSchedule) -> None:
         """Bring the schedule up to date with dependents, and with what people have asked for."""
@@ -120,7 +136,7 @@ class ObjectReconciler:
     def note_failure(self, key: Key, schedule: RunSchedule, message: str, reason: str = "RunFailed") -> None:
         self.notify(key, "RunCanceled" if schedule.canceled else reason, message, warning=True)
         schedule.fail(time.monotonic(), message)
-        self.locks.leave(key)
+        self._term.admission.withdraw(key)
 
     def notify(self, key: Key, reason: str, message: str, *, warning: bool = False) -> None:
         """A line in the log, and an Event."""
@@ -170,31 +186,41 @@ class ObjectReconciler:
         if schedule:
             schedule.due_since = None
         self._term.dispatcher.offer(key, None)
-        self.locks.leave(key)
+        self._term.admission.withdraw(key)
         return None if until is None else until - time.monotonic()
 
     def _offer(self, key: Key, obj: Watched, schedule: RunSchedule, triggers: Triggers) -> float | None:
         since = schedule.due_since = schedule.due_since or utc_now()
-        dispatcher, timeouts = self._term.dispatcher, obj.lock_timeouts
-        if self.locks.line_up(key, obj.target, list(timeouts), lambda: self.queue.add(key)):
-            routine = schedule.is_routine(triggers)
-            dispatcher.offer(
-                key, Offer(key, self.groups[key.gvk], obj.target, str(key), obj.uid, since, triggers, routine)
+        term, applicant = self._term, self._applicant(key, obj, since)
+        obstacle = term.admission.apply(applicant, partial(self.queue.add, key)) if applicant.locks else None
+        if not (obstacle and obstacle.lock):
+            group, routine = self.groups[key.gvk], schedule.is_routine(triggers)
+            term.dispatcher.offer(
+                key, Offer(key, group, obj.target, str(key), obj.uid, since, triggers, routine)
             )
             return None
-        dispatcher.offer(key, None)
-        if not (obstacle := self.locks.obstacle(key)):
+        term.dispatcher.offer(key, None)
+        wait, timeout = waiting_for_lock(obstacle), obj.lock_timeouts[obstacle.lock]
+        remaining = timeout - (utc_now() - since).total_seconds()
+        if timeout and remaining <= 0:
+            waited = format_interval(timedelta(seconds=timeout))
+            self.fail_unplayed(key, obj, schedule, f"Gave up after {waited}. {wait.message}")
             return 0
-        lock, wait = obstacle
-        looks = [ASK_AGAIN_SECONDS] if self.locks.is_refused(key) else []
-        if timeout := timeouts[lock]:
-            looks.append(timeout - (utc_now() - since).total_seconds())
-            if looks[-1] <= 0:
-                waited = format_interval(timedelta(seconds=timeout))
-                self.fail_unplayed(key, obj, schedule, f"Gave up after {waited}. {wait.message}")
-                return 0
         self._events.emit(obj.raw, wait.reason, wait.message)
-        return min(looks, default=None)
+        return remaining if timeout else None
+
+    def _applicant(self, key: Key, obj: Watched, since: datetime) -> Applicant:
+        timeouts = obj.lock_timeouts
+        return Applicant(
+            key=key,
+            noun="run",
+            name=str(key),
+            holder=f"watch/{key.gvk.kind.lower()}/{key.name}/{obj.uid[:8]}",
+            locks=tuple(sorted(timeouts, key=lambda lock: (timeouts[lock] or math.inf, lock))),
+            order=(since, (str(key),)),
+            lease_seconds=self._lease_seconds,
+            lease_data={"kind": key.gvk.kind, "namespace": key.namespace, "name": key.name},
+        )
 
     def _schedule(self, key: Key, obj: Watched | None) -> RunSchedule | None:
         """None for an object that is gone, or that the selector leaves out."""
@@ -202,7 +228,7 @@ class ObjectReconciler:
         if (schedule := self.schedules.get(key)) and not (obj and is_ours and obj.uid == schedule.uid):
             self._on_gone(self.schedules.pop(key).uid)
             self.reads.replace(key, ())
-            self.locks.leave(key)
+            self._term.admission.withdraw(key)
         because = self._not_new.pop(key, None)
         if not (obj and is_ours):
             if obj:
@@ -211,6 +237,10 @@ class ObjectReconciler:
                 self._inbox.pop(key, None)
             return None
         return self.schedules.get(key) or self.schedules.setdefault(key, RunSchedule.of(obj, because))
+
+
+def waiting_for_lock(obstacle: Obstacle) -> Wait:
+    return Wait(WAITING_FOR_LOCK, f"Waiting for lock {obstacle.lock}, {obstacle.why}")
 
 
 def describe_loop(schedule: RunSchedule) -> str | None:

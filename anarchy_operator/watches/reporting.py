@@ -11,7 +11,7 @@ from anarchy_operator.plays.work import Hold
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.times import format_interval, format_precise_time, utc_now
 from anarchy_operator.watches.objects import Key, Watched
-from anarchy_operator.watches.reconciler import ObjectReconciler, describe_loop
+from anarchy_operator.watches.reconciler import ObjectReconciler, describe_loop, waiting_for_lock
 from anarchy_operator.watches.report import Answer, AttemptReport, Report
 from anarchy_operator.watches.schedule import RunSchedule
 
@@ -23,6 +23,7 @@ class Reporter:
         self._reconciler = reconciler
         self._recent = recent
         self._dispatcher = term.dispatcher
+        self._admission = term.admission
 
     def answer(self, key: Key, offset: int | None, tasks: bool) -> Answer:
         """With an offset, also the output from there on."""
@@ -76,8 +77,8 @@ class Reporter:
         reconciler = self._reconciler
         if wait := obj.skipped or obj.problem or reconciler.fence.wait:
             return wait
-        if obstacle := reconciler.locks.obstacle(key):
-            return obstacle[1]
+        if obstacle := self._admission.obstacle(key):
+            return waiting_for_lock(obstacle)
         if triggers or schedule.attempt:
             return self._dispatcher.why_queued(reconciler.groups[key.gvk], obj.target)
         due = schedule.next_run(reconciler.period(obj))

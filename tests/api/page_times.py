@@ -66,7 +66,7 @@ def milliseconds(browser, path):
 def main():
     with tempfile.TemporaryDirectory() as folder, ControlPlane(Path(folder), crds=[]) as plane:
         operator = Operator(KubeClient.connect(kubeconfig=plane.kubeconfig), Settings())
-        term = Term(None, lambda: True)
+        term = Term(operator.client, None, None, lambda: True)
         fill(operator, term)
         with patch.multiple(Operator, term=term, waiting_for=lambda _: None):
             browser = create_app(operator).test_client()

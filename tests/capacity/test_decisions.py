@@ -7,8 +7,8 @@ from datetime import timedelta
 
 import pytest
 
-from anarchy_operator.governors.rules.admission import Applicant, Obstacle, Plan
 from anarchy_operator.governors.rules.eviction import census
+from anarchy_operator.plays.line import Applicant, Obstacle, Plan
 from anarchy_operator.resources.governor import Governor
 from anarchy_operator.resources.subject import Subject
 from anarchy_operator.resources.times import format_precise_time, format_time, parse_time
@@ -21,12 +21,12 @@ LIMITS = {"one": 1, "three": 3, "any": None}
 def applicant(number, action_type, locks="", limit=None):
     name = f"a{number}"
     order = EPOCH + timedelta(seconds=number), ("", "", name)
-    return Applicant(name, name, name, "governor", action_type, limit, tuple(locks), order)
+    return Applicant(name, "action", name, name, tuple(locks), order, 60, {}, (action_type,), limit)
 
 
 def plan_for(waiting, running):
     holders = {lock: each.holder for each in running for lock in each.locks}
-    plan = Plan(lambda _, action_type: sum(each.type == action_type for each in running), holders.get)
+    plan = Plan(lambda group: sum(each.group == group for each in running), holders.get)
     for each in waiting:
         plan.consider(each)
     return plan.obstacles
@@ -42,23 +42,23 @@ def test_limits_hold_the_oldest_go_first_and_nobody_starves(seed):
             locks = rng.sample("abcd", rng.choice([0, 1, 1, 2, 3]))
             waiting.append(applicant(next(numbers), action_type, locks, LIMITS[action_type]))
         obstacles = plan_for(waiting, running)
-        admitted = [each for each in waiting if not obstacles[each.subject]]
-        waiting = [each for each in waiting if obstacles[each.subject]]
+        admitted = [each for each in waiting if not obstacles[each.key]]
+        waiting = [each for each in waiting if obstacles[each.key]]
         running += admitted
 
         assert running, "a deadlock"
         assert set(Counter(lock for each in running for lock in each.locks).values()) <= {1}
         assert all(
-            count <= (LIMITS[name] or count) for name, count in Counter(e.type for e in running).items()
+            count <= (LIMITS[name] or count) for name, count in Counter(e.group[0] for e in running).items()
         )
         # So the oldest one's locks come free, and then the next place is its own.
         for older, younger in itertools.product(waiting, admitted):
             if older.order < younger.order:
-                assert (older.type, set(older.locks)) != (younger.type, set(younger.locks))
+                assert (older.group, set(older.locks)) != (younger.group, set(younger.locks))
                 assert set(older.locks).isdisjoint(younger.locks)
         # Nobody was left waiting who could have started too.
         again = plan_for(waiting, running)
-        assert all(again[each.subject] for each in waiting)
+        assert all(again[each.key] for each in waiting)
 
         running.pop(rng.randrange(len(running)))
 

@@ -106,9 +106,9 @@ class History:
             if (state := world.state(name)) and journal.playing and state.playing:
                 assert state.playing.attempt == journal.playing.claim.attempt
         begun = [applicant_for(state, action) for state, action in world.begun()]
-        assert sum(each.type == "provision" for each in begun) <= 1
+        assert sum(each.group[1] == "provision" for each in begun) <= 1
         assert max(Counter(lock for each in begun for lock in each.locks).values(), default=0) <= 1
-        assert max(Counter(each.subject for each in begun).values(), default=0) <= 1
+        assert max(Counter(each.key for each in begun).values(), default=0) <= 1
 
     # The operator and its runner.
 

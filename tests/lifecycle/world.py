@@ -5,7 +5,7 @@ import itertools
 from datetime import UTC, datetime, timedelta
 
 from anarchy_operator.governors.rules import retention
-from anarchy_operator.governors.rules.admission import MissingKey, Plan, applicant_for, lock_holder, refusal
+from anarchy_operator.governors.rules.admission import MissingKey, applicant_for, lock_holder, refusal
 from anarchy_operator.governors.rules.attempts import end_attempt, label_as_running
 from anarchy_operator.governors.rules.decide import advance, decide, is_governed
 from anarchy_operator.governors.rules.queue import ready_run
@@ -13,6 +13,7 @@ from anarchy_operator.governors.rules.scheduling import schedule, scheduled_acti
 from anarchy_operator.governors.rules.state import State, Verdict
 from anarchy_operator.governors.rules.subject_update import update_spec
 from anarchy_operator.governors.rules.summary import claim_run
+from anarchy_operator.plays.line import Plan
 from anarchy_operator.plays.steps import Admit, Create, Delete, Edit
 from anarchy_operator.plays.waits import Wait
 from anarchy_operator.resources.action import Action
@@ -178,7 +179,7 @@ class World:
     def _admit(self, state, action):
         begun = [(applicant_for(each, other), other) for each, other in self.begun()]
         holders = {lock: lock_holder(other) for applicant, other in begun for lock in applicant.locks}
-        plan = Plan(lambda _, action_type: sum(other.type == action_type for _, other in begun), holders.get)
+        plan = Plan(lambda group: sum(other.type == group[1] for _, other in begun), holders.get)
         try:
             plan.consider(applicant_for(state, action))
         except MissingKey as error:

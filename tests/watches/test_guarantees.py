@@ -22,13 +22,14 @@ from anarchy_operator.resources.times import utc_now
 from api.sdk_ports import probe_app
 from tests.support.fault_proxy import FaultProxy
 from tests.support.hand_runner import HandRunner
-from tests.support.space import name_of
+from tests.support.space import ACTIONS, name_of
 from tests.support.waiting import wait_for
 from tests.watches.scaled_out import PLAIN, ScaledOut
 from tests.watches.sites import SDK, Site, conditions, crd, is_true
 
 WATCHES = """
 - {group: GROUP, version: v1, kind: Plain, role: probe}
+- {group: GROUP, version: v1, kind: Locked, role: probe, locks: [{name: shared}]}
 - {group: GROUP, version: v1, kind: Twin, role: probe}
 - {group: GROUP, version: v2, kind: Twin, role: probe}
 """
@@ -94,6 +95,37 @@ def test_objects_that_trigger_themselves_starve_neither_a_retry_nor_a_periodic_r
     assert order.count(name_of(periodic)) >= 3
     assert pool.standing(restless[0])["report"]["selfTriggering"].endswith("it was edited (spec.turn)")
     for obj in (*restless, failing, periodic):
+        site.delete(obj)
+
+
+def test_objects_and_actions_wait_for_a_lock_in_one_line(pool):
+    site, space, hand = pool.site, pool.site.space, pool.hand
+    subject = space.subject(
+        space.governor({"actions": {"work": {"locks": [{"name": "shared"}], "tasks": []}}})
+    )
+    first = site.create("Locked")
+    playing = hand.take()
+    holder = f"held by watch/locked/{name_of(first)}/"
+    action = space.action(subject, "work")
+    space.wait(ACTIONS, action, lambda found: holder in str(found.get("status")))
+    second = site.create("Locked")
+    wait_for(lambda: holder in pool.standing(second)["standing"], "the second object to wait")
+    # It is due again before its Lease is released, and must go to the back all the same.
+    site.patch(first, {"spec": {"again": True}})
+    hand.finish(playing, ansibleRun=RECORD)
+    assert name_of(hand.play()["action"]) == action
+    assert name_of(played(hand.play(ansibleRun=RECORD))) == name_of(second)
+
+    playing = hand.take()
+    assert name_of(played(playing)) == name_of(first)
+    path, body = f"/run/{name_of(playing['run'])}/heartbeat", {"attempt": playing["attempt"]["id"]}
+    assert hand.request("POST", path, body).ok
+    space.patch(LEASE, "shared", {"spec": {"holderIdentity": "a-thief"}})
+    refusal = wait_for(lambda: hand.request("POST", path, body).json().get("error"), "the play to be ended")
+    assert refusal == "lock shared was lost: it is held by a-thief"
+    hand.finish(playing, "lost", statusMessage=refusal)
+    wait_for(lambda: "held by a-thief" in pool.standing(first)["standing"], "the retry to wait")
+    for obj in (first, second):
         site.delete(obj)
 
 

@@ -1,6 +1,5 @@
 """Starting and finishing actions."""
 
-from anarchy_operator.governors.rules.admission import WAITING_FOR_LOCK
 from anarchy_operator.governors.rules.children import action_run
 from anarchy_operator.governors.rules.deletion import delete_run_name
 from anarchy_operator.governors.rules.outcomes import next_finish_sequence, would_provision
@@ -17,7 +16,7 @@ from anarchy_operator.plays.steps import (
     edit_status,
     step,
 )
-from anarchy_operator.plays.waits import Wait
+from anarchy_operator.plays.waits import WAITING_FOR_LOCK, Wait
 from anarchy_operator.resources.action import FAILED_BY_PLAY, FAILED_STATES, SEEN_BY_V025, Action
 from anarchy_operator.resources.conditions import shorten
 from anarchy_operator.resources.depth import too_deep

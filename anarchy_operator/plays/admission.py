@@ -1,0 +1,149 @@
+"""The one line in which actions and watched objects wait for locks and places. Each leader rebuilds it.
+
+An applicant that nothing is in the way of gets a grant: its place and locks are reserved in memory. Then it
+takes its Leases. The grant lasts until its front end withdraws it.
+"""
+
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable
+
+from anarchy_operator.kube.client import KubeClient
+from anarchy_operator.kube.informer import Informer
+from anarchy_operator.kube.loops import Loops
+from anarchy_operator.kube.workqueue import WorkQueue
+from anarchy_operator.plays.line import Applicant, Obstacle, Plan
+from anarchy_operator.plays.locks import Locks
+
+Wake = Callable[[], None]
+
+_REPLAN = "plan"
+
+
+class Admission:
+    """The mutex guards only memory. No request to Kubernetes is made under it.
+
+    Calls for one key must not overlap. `wake` is called when what is in its applicant's way has changed.
+    """
+
+    def __init__(
+        self, client: KubeClient, leases: Informer, loops: Loops, ensure_leading: Callable[[], None]
+    ) -> None:
+        self.locks = Locks(client, leases, loops, ensure_leading, self._is_reserved, self.replan_soon)
+        # The holders that occupy a group's places by stored state, and so need no grant any more.
+        self.started: Callable[[tuple[str, ...]], set[str]] = lambda _: set()
+        self._loops = loops
+        self._mutex = threading.RLock()
+        self._waiting: dict[Hashable, tuple[Applicant, Wake]] = {}
+        self._granted: dict[Hashable, Applicant] = {}
+        # By lock. Two keys share a holder when two versions of a kind are watched.
+        self._reserved: defaultdict[str, dict[Hashable, str]] = defaultdict(dict)
+        self._queue: WorkQueue[str] = WorkQueue()
+        self._plan = Plan(self._in_progress, self.holder)
+        self._last_planned: Applicant | None = None
+        self._outdated = False
+
+    def start(self) -> None:
+        self.locks.start()
+        self._loops.consume("admission", self._queue, lambda _: self._replan())
+
+    def apply(self, applicant: Applicant, wake: Wake) -> Obstacle | None:
+        """None if it has its grant."""
+        with self._mutex:
+            if self._granted.get(applicant.key) == applicant:
+                return None
+            self._revoke(applicant.key)
+            self._enter(applicant, wake)
+            if not (obstacle := self._plan.obstacles[applicant.key]):
+                self.grant(applicant)
+            return obstacle
+
+    def line_up(self, applicant: Applicant, wake: Wake) -> None:
+        """Give it its place in the line before it applies, so that no younger one goes first."""
+        with self._mutex:
+            if applicant.key not in self._granted:
+                self._waiting[applicant.key] = applicant, wake
+                self.replan_soon()
+
+    def grant(self, applicant: Applicant) -> None:
+        """Whatever is in its way."""
+        with self._mutex:
+            self.withdraw(applicant.key)
+            self._granted[applicant.key] = applicant
+            for lock in applicant.locks:
+                self._reserved[lock][applicant.key] = applicant.holder
+            self.replan_soon()
+
+    def send_back(self, applicant: Applicant, wake: Wake) -> None:
+        """For a grant whose Leases were not as the plan had them. The cache knows better now."""
+        with self._mutex:
+            self._revoke(applicant.key)
+            self.line_up(applicant, wake)
+
+    def withdraw(self, key: Hashable) -> None:
+        """Take it out of the line, and free what was reserved for it."""
+        if key in self._waiting or key in self._granted:
+            with self._mutex:
+                self._waiting.pop(key, None)
+                self._revoke(key)
+                self.replan_soon()
+
+    def granted(self, key: Hashable) -> Applicant | None:
+        return self._granted.get(key)
+
+    def obstacle(self, key: Hashable) -> Obstacle | None:
+        with self._mutex:
+            return self._plan.obstacles.get(key) if key in self._waiting else None
+
+    def holder(self, lock: str) -> str | None:
+        with self._mutex:
+            return self.locks.holder(lock) or next(iter(self._reserved.get(lock, {}).values()), None)
+
+    def waiting(self) -> Counter[tuple[str, ...]]:
+        """How many wait, by group."""
+        return Counter(applicant.group for applicant, _ in list(self._waiting.values()))
+
+    def replan_soon(self) -> None:
+        self._outdated = True
+        self._queue.add(_REPLAN)
+
+    def _revoke(self, key: Hashable) -> None:
+        if not (applicant := self._granted.pop(key, None)):
+            return
+        for lock in applicant.locks:
+            del self._reserved[lock][key]
+            if not self._reserved[lock]:
+                del self._reserved[lock]
+        self.locks.review(applicant.holder)
+        self.replan_soon()
+
+    def _enter(self, applicant: Applicant, wake: Wake) -> None:
+        earlier, last = self._waiting.get(applicant.key), self._last_planned
+        self._waiting[applicant.key] = applicant, wake
+        if not earlier and not self._outdated and (not last or last.order <= applicant.order):
+            self._plan.consider(applicant)
+            self._last_planned = applicant
+            return
+        self._outdated |= not earlier or earlier[0] != applicant
+        self._replan()
+
+    def _replan(self) -> None:
+        with self._mutex:
+            if not self._outdated:
+                return
+            self._outdated = False
+            earlier, self._plan = self._plan, Plan(self._in_progress, self.holder)
+            self._last_planned = None
+            for applicant, wake in sorted(self._waiting.values(), key=lambda each: each[0].order):
+                self._plan.consider(applicant)
+                self._last_planned = applicant
+                if earlier.obstacles.get(applicant.key) != self._plan.obstacles[applicant.key]:
+                    wake()
+
+    def _in_progress(self, group: tuple[str, ...]) -> int:
+        granted = {each.holder for each in self._granted.values() if each.group == group}
+        return len(self.started(group) | granted)
+
+    def _is_reserved(self, lock: str, holder: str) -> bool:
+        with self._mutex:
+            return holder in self._reserved.get(lock, {}).values()

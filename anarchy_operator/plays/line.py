@@ -1,0 +1,85 @@
+"""Who may start, of the work that waits for locks or for a limited place. No I/O and no clock."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cache
+
+# Naming the holder to everyone in a long line would cost a write for each of them at each handover.
+_TOLD_THE_HOLDER = 5
+
+
+@dataclass(frozen=True)
+class Applicant:
+    """An action, or a watched object's run."""
+
+    # Its front end's key, which has one applicant at a time.
+    key: Hashable
+    # What to call it: "action" and its name, say.
+    noun: str
+    name: str
+    # What its Leases name as their holder. The same under every leader, so that the next can take them up.
+    holder: str
+    # Shortest timeout first, so that the lock it is told of is the one that can fail it soonest.
+    locks: tuple[str, ...]
+    order: tuple[datetime, tuple[str, ...]]
+    # How long its Leases outlast their last renewal, and what they tell people.
+    lease_seconds: float
+    lease_data: Mapping[str, str]
+    # At most `limit` of one group are in progress.
+    group: tuple[str, ...] = ()
+    limit: int | None = None
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """With no lock, it is the limit."""
+
+    lock: str | None = None
+    # Who is in the way, as it is told: "held by ..." or "behind ...".
+    why: str = ""
+
+
+class Plan:
+    """Serves applicants in the order in which they are considered, which must be oldest first.
+
+    An applicant gets all that it needs or nothing, so locks cannot deadlock. One that waits keeps its
+    turn at each of its locks, so it cannot starve. It takes no place until it starts.
+    """
+
+    def __init__(
+        self, in_progress: Callable[[tuple[str, ...]], int], holder_of: Callable[[str], str | None]
+    ) -> None:
+        self.obstacles: dict[Hashable, Obstacle | None] = {}
+        self._in_progress = cache(in_progress)
+        self._holder_of = cache(holder_of)
+        self._admitted: Counter[tuple[str, ...]] = Counter()
+        self._lines: defaultdict[str, list[Applicant]] = defaultdict(list)
+
+    def consider(self, applicant: Applicant) -> None:
+        if applicant.limit == 0:
+            self.obstacles[applicant.key] = Obstacle()
+            return  # A group that is paused keeps nobody from a lock.
+        # Locks come first: a place frees and fills at each handover, and a whole line would be told of it.
+        obstacle = next(filter(None, (self._in_way(applicant, lock) for lock in applicant.locks)), None)
+        self.obstacles[applicant.key] = obstacle or self._take_place(applicant)
+        for lock in applicant.locks:
+            self._lines[lock].append(applicant)
+
+    def _take_place(self, applicant: Applicant) -> Obstacle | None:
+        group, limit = applicant.group, applicant.limit
+        if limit is not None and self._in_progress(group) + self._admitted[group] >= limit:
+            return Obstacle()
+        self._admitted[group] += 1
+        return None
+
+    def _in_way(self, applicant: Applicant, lock: str) -> Obstacle | None:
+        line, holder = self._lines[lock], self._holder_of(lock)
+        if holder == applicant.holder or not (holder or line):
+            return None
+        if len(line) >= _TOLD_THE_HOLDER:
+            return Obstacle(lock, f"behind older {applicant.noun}s")
+        if not holder and self.obstacles[line[0].key]:
+            return Obstacle(lock, f"behind {line[0].noun} {line[0].name}")
+        return Obstacle(lock, f"held by {holder or line[0].holder}")
