@@ -150,7 +150,7 @@ def test_priorities_and_backoff(site, full_size):
 
 
 def test_a_runner_pod_plays_watches_and_a_new_leader_waits_for_its_earlier_play(site):
-    pool = ScaledOut(site)
+    pool = ScaledOut(site, "- {group: GROUP, version: v1, kind: Plain, role: probe, watchReads: true}")
     operator = pool.start()
     with pool.real_runner() as runner:
         tasks = """
@@ -168,7 +168,7 @@ def test_a_runner_pod_plays_watches_and_a_new_leader_waits_for_its_earlier_play(
             each.value for each in site.samples(f"{operator.url}/metrics") if each.name == "from_a_pod"
         ] == [3]
         assert "PLAY RECAP" in pool.standing(obj)["text"]
-        site.script(obj, "[]")
+        site.script(obj, "- command: kubectl -n NAMESPACE get --ignore-not-found configmap/settings")
         site.hold(obj)
         site.space.delete(CONFIG_MAP, obj)
         site.wait_runs(obj, 2)
@@ -184,7 +184,10 @@ def test_a_runner_pod_plays_watches_and_a_new_leader_waits_for_its_earlier_play(
         site.wait_runs(obj, 3)
         assert not Path(site.notes(obj, "run")[1]["kubeconfig"]).exists()
         site.release(obj)
-        site.delete(site.succeeded(obj))
+        site.succeeded(obj, 3)
+        # The new leader knows what the object reads.
+        site.client.create(CONFIG_MAP, {"metadata": {"name": "settings"}})
+        site.delete(site.succeeded(obj, 4))
         wait_for(lambda: not site.folder(obj).exists(), "the artifacts to go")
 
 
