@@ -42,7 +42,7 @@ serviceAccount:
   name: ""
 
 # Each becomes an AnarchyRunner with a service account. Besides serviceAccountName and resources, it takes
-# every field in docs/runners.md.
+# every field that `kubectl explain apool.spec` lists.
 runners:
   default:
     minReplicas: 1

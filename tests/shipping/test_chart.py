@@ -6,6 +6,7 @@ import tomllib
 import pytest
 import yaml
 
+from anarchy_operator.settings import Settings
 from tests.support.cluster import REPOSITORY, render
 from tests.support.helm import CHART, OLD_CHART, HelmError, template
 
@@ -159,6 +160,25 @@ def test_pools_a_policy_and_a_volume():
     )
 
 
+def test_the_history_is_kept_on_the_volume_or_where_a_secret_says():
+    objects = template(persistence={"enabled": True}, history={"onVolume": True, "retention": "30d"})
+    read = Settings.model_validate({key: value for key, value in settings(objects).items() if value})
+    volume = container(objects)["volumeMounts"][1]["mountPath"]
+    assert read.anarchy_history_url.get_secret_value().startswith(f"sqlite:///{volume}/")
+    assert (read.anarchy_history_retention, read.anarchy_history_summaries) == (30 * 86400, False)
+
+    history = {"secretName": "123", "secretKey": "uri", "summaries": True}
+    objects = template(replicaCount=2, history=history)
+    source = {"secretKeyRef": {"name": "123", "key": "uri"}}
+    assert {"name": "ANARCHY_HISTORY_URL", "valueFrom": source} in container(objects)["env"]
+    assert settings(objects)["ANARCHY_HISTORY_SUMMARIES"] == "true"
+
+    own = {"ANARCHY_HISTORY_URL": "postgresql://db/history"}
+    for values in (history, {"summaries": True}):
+        found = settings(template(history=values, envVars=own))
+        assert (own | {"ANARCHY_HISTORY_SUMMARIES": "true"}).items() <= found.items()
+
+
 @pytest.mark.parametrize(
     ("values", "cause"),
     [
@@ -166,6 +186,12 @@ def test_pools_a_policy_and_a_volume():
         ({"ingress": {"enabled": True}}, "needs a host"),
         ({"runners": {"a\nkind: Secret": {}}}, "no name for a pool"),
         ({"replicaCount": 2, "persistence": {"enabled": True}}, "ReadWriteMany"),
+        ({"history": {"onVolume": True}}, "needs persistence.enabled"),
+        ({"history": {"summaries": True}}, "needs a database"),
+        (
+            {"communeOperator": {"deploy": True, "values": {"history": {"onVolume": True}}}},
+            "cannot set history",
+        ),
         ({"communeOperator": {"deploy": True, "values": {"nameOverride": "x"}}}, "cannot set nameOverride"),
     ],
 )

@@ -63,6 +63,9 @@ subjects:
 {{- if ($shared.metrics).dashboard }}
 {{- fail "communeOperator.values cannot set metrics.dashboard" }}
 {{- end }}
+{{- if ($shared.history).onVolume }}
+{{- fail "communeOperator.values cannot set history.onVolume, since a commune has no volume" }}
+{{- end }}
 {{- $_ := set $shared "image" (dict "repository" (include "anarchy.image" .) "pullPolicy" .Values.image.pullPolicy) }}
 apiVersion: apps/v1
 kind: Deployment

@@ -22,14 +22,18 @@
 {{- end }}
 {{- $_ := set $settings "ANARCHY_HISTORY_URL" "sqlite:////var/lib/anarchy/history/history.db" }}
 {{- end }}
-{{- if or $history.onVolume $history.secretName }}
+{{- $given := include "anarchy.givenSettings" . | fromJson }}
+{{- if or $history.onVolume $history.secretName $given.ANARCHY_HISTORY_URL }}
 {{- $_ := set $settings "ANARCHY_HISTORY_RETENTION" ($history.retention | default "90d") }}
 {{- $_ := set $settings "ANARCHY_HISTORY_SUMMARIES" ($history.summaries | default false) }}
 {{- end }}
-{{- range $key, $value := omit (include "anarchy.givenSettings" . | fromJson) "POD_NAME" "POD_IP" }}
+{{- range $key, $value := omit $given "POD_NAME" "POD_IP" }}
 {{- $_ := set $settings $key $value }}
 {{- end }}
 {{- $_ := set $settings "ANARCHY_RUNNING_ALL_IN_ONE" $allInOne }}
+{{- if and $history.summaries (not (or $history.secretName (hasKey $settings "ANARCHY_HISTORY_URL"))) }}
+{{- fail "history.summaries needs a database: history.onVolume or history.secretName" }}
+{{- end }}
 
 {{- $oneWriter := and $volume.enabled (ne ($volume.accessMode | default "") "ReadWriteMany") }}
 {{- if and $oneWriter (gt $replicas 1) }}
@@ -90,7 +94,7 @@ spec:
           {{- include "anarchy.container" . | nindent 10 }}
           env:
             {{- include "anarchy.variables" $settings | indent 12 }}
-            {{- with $history.secretName }}
+            {{- with hasKey $settings "ANARCHY_HISTORY_URL" | ternary "" $history.secretName }}
             - name: ANARCHY_HISTORY_URL
               valueFrom:
                 secretKeyRef: {name: {{ quote . }}, key: {{ $history.secretKey | default "url" | quote }}}
