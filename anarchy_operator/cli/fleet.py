@@ -39,7 +39,16 @@ from anarchy_operator.resources.subject import Subject
 # A run may be retried for ever, so after this many failed attempts its action counts as a failure.
 _FAILING_AFTER = 3
 # An action for such a subject would only wait, and keep its place among those that are going.
-_BLOCKING = ("GovernorNotFound", "InvalidGovernor", "InvalidSubject", "RunFailed")
+_BLOCKING = (
+    "GovernorNotFound",
+    "InvalidGovernor",
+    "InvalidSubject",
+    "RestoredAction",
+    "RestoredOrCopied",
+    "RestoredWithoutWork",
+    "RunFailed",
+    "RunnerNotFound",
+)
 _FAILURES = ("failed", "failing")
 _UNFINISHED = ("running", "failing")
 

@@ -138,6 +138,10 @@ def _read_backup(path: Path) -> list[Json]:
             objects = [document.body for document in read_manifests(path)]
         except ManifestError as error:
             raise Failure(printable(str(error))) from None
+    # `kubectl get anarchy` lists these too.
+    for commune in [obj for obj in objects if as_mapping(obj).get("kind") == domain.communes.name]:
+        note("The AnarchyCommune is left out: it installs the operator, so apply it with kubectl.")
+        objects.remove(commune)
     known = {(kind.api_version, kind.name) for kind in (*domain.kinds, SECRET)}
     for obj in map(as_mapping, objects):
         metadata = as_mapping(obj.get("metadata"))

@@ -17,6 +17,7 @@ from anarchy_operator.resources.view import View, as_count, as_mapping
 OPERATOR_STATUS_KEYS = frozenset(
     {
         "activeAction",
+        "awaitedProvisioning",
         "claim",
         "deletion",
         "diffBase",
@@ -83,6 +84,20 @@ class Subject(View):
     def marked_hash(self) -> str | None:
         """The hash of the last spec that was handled, or that its writer asked to skip."""
         return self.annotations.get(self.domain.spec_hash_annotation)
+
+    @cached_property
+    def applied_status(self) -> Json:
+        """The status in the export that `kubectl apply` restored it from. Only an annotation keeps that."""
+        try:
+            applied = as_mapping(json.loads(self.annotations.get(_LAST_APPLIED, "")))
+        except (ValueError, RecursionError):
+            return {}
+        # Another mark means an earlier restore, since which the subject has moved on.
+        marks = as_mapping(as_mapping(applied.get("metadata")).get("annotations"))
+        identity = self.domain.identity_annotation
+        return (
+            as_mapping(applied.get("status")) if marks.get(identity) == self.annotations.get(identity) else {}
+        )
 
     @property
     def is_new(self) -> bool:

@@ -3,10 +3,11 @@
 from datetime import timedelta
 
 from anarchy_operator.governors.rules.attempts import keep_result_in_subject
+from anarchy_operator.governors.rules.preview import preview
 from anarchy_operator.governors.rules.scheduling import ScheduleCall
 from anarchy_operator.resources.claim import Loss
 from tests.lifecycle.world import World
-from tests.support.space import ACTIONS, SUBJECTS
+from tests.support.space import ACTIONS, DOMAIN, SUBJECTS
 
 GOVERNOR = {"subjectEventHandlers": {"create": {}, "delete": {}}, "actions": {"destroy": {}, "alarm": {}}}
 
@@ -71,3 +72,15 @@ def test_a_run_that_keeps_losing_its_pod_backs_off():
         assert world.claim("s")
         world.losses["s"] = Loss(world.state("s").playing.attempt, "its pod is gone", retry_at_once=True)
     assert world.claim("s") is None
+
+
+def test_doctor_foresees_no_create_run_for_a_restored_subject():
+    world = World({"subjectEventHandlers": {"create": {}}})
+    for name in ("restored", "copy"):
+        world.add(
+            SUBJECTS, name, {"governor": "governor"}, annotations={DOMAIN.identity_annotation: "restored/old"}
+        )
+    assert list(preview(world.state("copy"))) == ["get a create run"]
+    assert list(preview(world.state("restored"))) == [
+        "were restored without their status, and get no second create run"
+    ]

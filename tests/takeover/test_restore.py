@@ -64,6 +64,12 @@ def source(control_plane, tmp_path_factory):
         each = case("paused")
         space.set_label(SUBJECTS, each.subject, "ignore", "by-hand")
         space.set_vars(each.subject, size=2)
+        for name in ("applied", "abandoned"):
+            each = case(name)
+            each.later = space.action(each.subject, "stop", after=FAR)
+            space.callback(operator.url, each.action, "first")
+            each.runner.take()
+            each.runner.update(each.subject, status={"endpoint": "db:5432"})
 
         said = command_line(site, control_plane)("backup", "-o", folder / "backup.json").output
     objects = json.loads((folder / "backup.json").read_text())["items"]
@@ -92,14 +98,22 @@ def restored(source, running, control_plane):
     with proxy.answer(500, match=lambda request: GOVERNORS.plural in request.path):
         command_line(site, control_plane, server=proxy.server)("restore", source.file, expect=1)
     # A governor that came before them would give the objects of its typed API new subjects.
-    assert len(site.space.list(SUBJECTS)) == 5
+    assert len(site.space.list(SUBJECTS)) == 7
     cut = f"/anarchyruns/{source.queued.action}"
     with proxy.answer(500, match=lambda request: cut in request.path and request.path.endswith("/status")):
         said = command_line(site, control_plane, server=proxy.server)("restore", source.file, expect=1).output
     assert "Run it again" in said
     assert site.runner_for(source.deleting).poll() is None
     assert all(label(each, "ignore") for each in site.space.list(SUBJECTS))
-    assert "5 subjects" in site.anarchy("restore", source.file).output
+    other = site.installation.directory / "other.json"
+    commune = {"apiVersion": DOMAIN.communes.api_version, "kind": DOMAIN.communes.name}
+    other.write_text(
+        json.dumps({"items": [commune, *(o for o in source.objects if o["kind"] == SUBJECTS.name)]})
+    )
+    said = site.anarchy("restore", other).output
+    assert "AnarchyCommune is left out" in said
+    assert "another backup was cut off" in said
+    assert "7 subjects" in site.anarchy("restore", source.file).output
     return site
 
 
@@ -258,3 +272,37 @@ def test_actions_that_kubernetes_deletes_for_their_old_owner_are_created_again(s
     assert handler_of(elsewhere.runner_for(case).play()) == (case.subject, "first")
     found = space.wait(SUBJECTS, case.subject, lambda found: not status_of(found)["runs"]["active"])
     assert ready_condition(found["status"])["reason"] == "WaitingForCallback"
+
+
+def kubectl_apply(site, source, case, control_plane, kinds):
+    """With statuses and owner references, as `kubectl get` prints them. Returns the file."""
+    family = [obj for obj in source.objects if case.subject in (name_of(obj), label(obj, "subject"))]
+    items = [obj | {"metadata": obj["metadata"] | {"namespace": site.space.namespace}} for obj in family]
+    applied = [obj for kind in kinds for obj in items if obj["kind"] == kind.name]
+    control_plane.run_kubectl("apply", "-f-", stdin=yaml.safe_dump_all(applied))
+    file = site.installation.directory / "export.yaml"
+    file.write_text(yaml.safe_dump_all(items))
+    return file
+
+
+def test_a_subject_whose_work_kubernetes_deleted_waits_for_anarchy_restore(source, elsewhere, control_plane):
+    space, case = elsewhere.space, source.applied
+    file = kubectl_apply(elsewhere, source, case, control_plane, (SUBJECTS, ACTIONS, RUNS))
+    wait_for(lambda: not space.runs(case.subject), "the garbage collector")
+    assert "`anarchy restore FILE`" in space.wait_reason(case.subject, "RestoredWithoutWork")["message"]
+
+    assert "1 subject, 2 actions" in command_line(elsewhere, control_plane)("restore", file).output
+
+    assert handler_of(elsewhere.runner_for(case).play()) == (case.subject, "first")
+    space.wait_reason(case.subject, "WaitingForCallback")
+    assert [each["name"] for each in space.wait_status(case.subject, "pendingActions")] == [case.later]
+
+
+def test_a_person_can_have_it_go_on_without_that_work(source, elsewhere, control_plane):
+    space, case = elsewhere.space, source.abandoned
+    kubectl_apply(elsewhere, source, case, control_plane, (SUBJECTS,))
+    assert f"action {case.later}" in space.wait_reason(case.subject, "RestoredWithoutWork")["message"]
+    answer(elsewhere, SUBJECTS, case.subject, "true")
+    status = space.wait_ready(case.subject)["status"]
+    assert (status["endpoint"], status["observedGeneration"]) == ("db:5432", 1)
+    assert space.runs(case.subject) == []

@@ -13,7 +13,7 @@ from contextlib import suppress
 from anarchy_operator.governors.backup.family import BackedUpFamily, Translation, bare
 from anarchy_operator.governors.backup.typed_objects import TypedObjects
 from anarchy_operator.kube.client import KubeClient
-from anarchy_operator.kube.errors import AlreadyExists, KubeError, NotFound
+from anarchy_operator.kube.errors import AlreadyExists, Conflict, KubeError, NotFound
 from anarchy_operator.resources.action import Action
 from anarchy_operator.resources.domain import Domain
 from anarchy_operator.resources.kinds import SECRET, Json, Kind
@@ -24,6 +24,7 @@ from anarchy_operator.resources.view import View
 
 _CONFIG_MAP = Kind("", "v1", "ConfigMap", "configmaps")
 _THREADS = 4
+_NAME_PREFIX = "anarchy-restore-"
 
 
 class Restore:
@@ -35,7 +36,7 @@ class Restore:
         self._domain = domain
         self._objects = objects
         versions = sorted(f"{obj['metadata']['uid']}/{obj['metadata']['resourceVersion']}" for obj in objects)
-        self._name = f"anarchy-restore-{hashlib.sha256(' '.join(versions).encode()).hexdigest()[:10]}"
+        self._name = f"{_NAME_PREFIX}{hashlib.sha256(' '.join(versions).encode()).hexdigest()[:10]}"
         self._governor_uids: dict[str, str] = {}
 
     def run(self, *, again: bool = False) -> bool:
@@ -52,8 +53,11 @@ class Restore:
                 self._restore_definitions()
                 restored = pool.map(self._restore_family, families, subjects)
                 outcomes = list(zip(families, restored, strict=True))
-            for family, was_restored in outcomes:
-                self._count(family, was_restored)
+            for (family, was_restored), stored in zip(outcomes, subjects, strict=True):
+                if was_restored:
+                    self._count(family)
+                else:
+                    self._note_existing(stored)
             self._restore_typed_objects([family.subject for family, was_restored in outcomes if was_restored])
             text = "`anarchy restore` has stored this backup here, and will not store it again."
             client.create(_CONFIG_MAP, {"metadata": {"name": self._name}, "data": {"about": text}})
@@ -101,7 +105,18 @@ class Restore:
         # Those of other controllers would never come off, unless they move too. Then they put them back.
         manifest["metadata"]["finalizers"] = old.our_finalizers
         manifest["metadata"]["labels"][domain.ignore_label] = self._name
-        return Subject(domain, self._create(domain.subjects, manifest))
+        stored = Subject(domain, self._create(domain.subjects, manifest))
+        if _is_held_by_a_restore(stored) or not _awaits_its_past(stored, old):
+            return stored
+        # If an operator has gone on with it meanwhile, this fails, and the next try leaves it alone.
+        metadata = {
+            "resourceVersion": stored.metadata["resourceVersion"],
+            "labels": {domain.ignore_label: self._name},
+        }
+        return Subject(
+            domain,
+            self._client.merge_patch(domain.subjects, stored.namespace, old.name, {"metadata": metadata}),
+        )
 
     def _restore_family(self, family: BackedUpFamily, subject: Subject) -> bool:
         client, domain, old = self._client, self._domain, family.subject
@@ -112,7 +127,7 @@ class Restore:
         work: list[tuple[Kind, Action | Run]] = [(domain.actions, action) for action in family.actions]
         work += [(domain.runs, run) for run in family.runs]
         for position, (kind, each) in enumerate(work):
-            translation.created(each, self._create(kind, translation.work(each, position)))
+            translation.created(each, self._create_work(kind, translation.work(each, position), each))
         for kind, each in work:
             self._set_status(kind, each.name, translation.status(each))
             if isinstance(each, Action) and each.scheduled_by:
@@ -138,13 +153,14 @@ class Restore:
             else:
                 self.restored[raw["kind"]] += 1
 
-    def _count(self, family: BackedUpFamily, was_restored: bool) -> None:
+    def _note_existing(self, subject: Subject) -> None:
+        note = f"Subject {subject.name} exists. It is left as it is, with its actions and runs"
+        if _is_held_by_a_restore(subject):
+            note += ". The restore of another backup was cut off, and keeps it paused until it is run again"
+        self.notes.append(note)
+
+    def _count(self, family: BackedUpFamily) -> None:
         domain, subject = self._domain, family.subject
-        if not was_restored:
-            self.notes.append(
-                f"Subject {subject.name} exists. It is left as it is, with its actions and runs"
-            )
-            return
         self.restored[domain.subjects.name] += 1
         self.restored[domain.actions.name] += len(family.actions)
         self.restored[domain.runs.name] += len(family.runs)
@@ -175,10 +191,33 @@ class Restore:
                 return stored
             raise KubeError(f"{kind.name} {name} was deleted while it was being restored") from None
 
+    def _create_work(self, kind: Kind, manifest: Json, old: View) -> Json:
+        """Replaces a copy that was applied with its old owner, since Kubernetes is about to delete that."""
+        stored = View(self._domain, self._create(kind, manifest))
+        owners = {owner["uid"] for owner in stored.owners}
+        if owners.isdisjoint(owner["uid"] for owner in old.owners):
+            return stored.raw
+        with suppress(Conflict):
+            self._client.delete(kind, stored.namespace, stored.name, uid=stored.uid)
+        return self._create(kind, manifest)
+
     def _set_status(self, kind: Kind, name: str, status: Json) -> None:
         if status:
             patch = [{"op": "add", "path": "/status", "value": status}]
             self._client.json_patch(kind, self._client.namespace, name, patch, subresource="status")
+
+
+def _is_held_by_a_restore(subject: Subject) -> bool:
+    return subject.labels.get(subject.domain.ignore_label, "").startswith(_NAME_PREFIX)
+
+
+def _awaits_its_past(stored: Subject, old: Subject) -> bool:
+    """Whether another tool has restored this very subject without its status, and nothing has been played."""
+    marks = (old.domain.identity_annotation, old.domain.spec_hash_annotation)
+    is_same = stored.spec == old.spec and all(
+        stored.annotations.get(m) == old.annotations.get(m) for m in marks
+    )
+    return is_same and stored.is_new and not old.is_new and not stored.deleting and stored.uid != old.uid
 
 
 def _family_of(families: dict[str, BackedUpFamily], work: View, subject_ref: Json) -> BackedUpFamily | None:

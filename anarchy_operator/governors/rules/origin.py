@@ -8,14 +8,16 @@ from enum import Enum
 from anarchy_operator.governors.rules.state import State
 from anarchy_operator.resources.conditions import ready_condition
 from anarchy_operator.resources.subject import Subject
-from anarchy_operator.resources.view import View, as_mapping
+from anarchy_operator.resources.view import View, as_mapping, as_mappings
 
 RESTORED_OR_COPIED = "RestoredOrCopied"
+RESTORED_WITHOUT_WORK = "RestoredWithoutWork"
 
 
 class Origin(Enum):
     NEW = "new"
     RESTORED = "restored"
+    # A person has to say how it goes on.
     UNKNOWN = "unknown"
 
 
@@ -29,13 +31,26 @@ def origin_of(state: State) -> Origin | None:
         return Origin.NEW
     if (answer := was_played(subject)) is not None:
         return Origin.RESTORED if answer else Origin.NEW
-    if name:
-        return Origin.RESTORED if name == subject.name else Origin.NEW
-    if not _was_handled_without_a_mark(subject):
+    if name != subject.name and (name or not _was_handled_without_a_mark(subject)):
         return Origin.NEW
+    if lost_work(state):
+        return Origin.UNKNOWN
     references = (as_mapping(w.spec.get("subjectRef") or w.spec.get("subject")) for w in _work(state))
     has_a_past = any(reference.get("uid", subject.uid) != subject.uid for reference in references)
-    return Origin.RESTORED if has_a_past else Origin.UNKNOWN
+    return Origin.RESTORED if name or has_a_past else Origin.UNKNOWN
+
+
+def lost_work(state: State) -> list[str]:
+    """The unfinished actions and runs that the subject had when it was exported, and lacks now."""
+    status = state.subject.applied_status
+    actions = as_mappings([status.get("activeAction")]) + as_mappings(status.get("pendingActions"))
+    runs = as_mappings(as_mapping(status.get("runs")).get("active"))
+    return [
+        f"{kind} {name}"
+        for kind, references, present in (("action", actions, state.actions), ("run", runs, state.runs))
+        for name in (str(reference.get("name")) for reference in references)
+        if name not in present
+    ]
 
 
 def was_played(view: View) -> bool | None:
@@ -68,5 +83,5 @@ def _was_handled_without_a_mark(subject: Subject) -> bool:
     is_labelled = bool(subject.our_finalizers) or subject.domain.governor_label in subject.labels
     # Such a status was written for this very object, so the annotation was too.
     reason = ready_condition(subject.status).get("reason", RESTORED_OR_COPIED)
-    was_seen_here = reason != RESTORED_OR_COPIED or "kopf" in subject.status
+    was_seen_here = reason not in (RESTORED_OR_COPIED, RESTORED_WITHOUT_WORK) or "kopf" in subject.status
     return subject.marked_hash is not None and is_labelled and not was_seen_here

@@ -6,14 +6,17 @@ from anarchy_operator.governors.rules.actions import next_action
 from anarchy_operator.governors.rules.conclusion import unconcluded_run
 from anarchy_operator.governors.rules.deletion import awaits_governor, is_held
 from anarchy_operator.governors.rules.events import create_is_owed, update_is_owed
+from anarchy_operator.governors.rules.origin import Origin, origin_of
 from anarchy_operator.governors.rules.state import State
 
 
 def preview(state: State) -> Iterator[str]:
     """Each phrase completes "These subjects …"."""
-    subject = state.subject
+    subject, origin = state.subject, origin_of(state)
     if subject.ignored:
         yield "are ignored, and stay as they are"
+    elif origin is Origin.UNKNOWN:
+        yield "came from a backup, and wait for a person to say how they go on"
     elif not state.known_governor:
         released = is_held(subject) and not awaits_governor(subject)
         yield "have no governor, and are released at once" if released else "wait for their governor"
@@ -23,6 +26,8 @@ def preview(state: State) -> Iterator[str]:
         yield from _work(state)
     elif state.is_unplayable:
         yield "are too large, too deeply nested or unlike their schema, and are not played"
+    elif origin is Origin.RESTORED:
+        yield "were restored without their status, and get no second create run"
     elif not subject.deleting:
         if create_is_owed(state):
             yield "get a create run"

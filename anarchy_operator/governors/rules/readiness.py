@@ -24,6 +24,7 @@ FAILING_REASONS = frozenset(
         "LockKeyMissing",
         "RestoredAction",
         "RestoredOrCopied",
+        "RestoredWithoutWork",
         OBJECT_NOT_FOUND,
         "RunFailed",
         "RunnerNotFound",

@@ -1,7 +1,14 @@
 """Rebuilding the status of subjects and actions that were restored without one, as Velero does by default."""
 
 from anarchy_operator.governors.rules.events import event_record
-from anarchy_operator.governors.rules.origin import RESTORED_OR_COPIED, Origin, origin_of, was_played
+from anarchy_operator.governors.rules.origin import (
+    RESTORED_OR_COPIED,
+    RESTORED_WITHOUT_WORK,
+    Origin,
+    lost_work,
+    origin_of,
+    was_played,
+)
 from anarchy_operator.governors.rules.state import State
 from anarchy_operator.governors.rules.summary import report_wait
 from anarchy_operator.plays.steps import Notice, Step, edit_metadata, edit_status, step
@@ -9,8 +16,11 @@ from anarchy_operator.plays.waits import Wait
 from anarchy_operator.resources.action import Action
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.run import Run
+from anarchy_operator.resources.subject import OPERATOR_STATUS_KEYS
 from anarchy_operator.resources.times import format_time
 from anarchy_operator.resources.view import as_time
+
+_REBUILT = (OPERATOR_STATUS_KEYS - {"awaitedProvisioning"}) | {"conditions", "kopf", "observedGeneration"}
 
 
 def ask_about_subject(state: State) -> Step | None:
@@ -19,6 +29,16 @@ def ask_about_subject(state: State) -> Step | None:
         f"kubectl annotate -n {subject.namespace} anarchysubject {subject.name} "
         f"{state.domain.played_annotation}"
     )
+    if lost := lost_work(state):
+        named = ", ".join(lost[:3]) + (f" and {len(lost) - 3} more" if len(lost) > 3 else "")
+        message = (
+            f"the subject was restored without its {named}. Kubernetes deletes work that is applied with "
+            "its old owner reference, and `anarchy restore FILE` brings it back. "
+            f"To go on without it: `{command}=true`"
+        )
+        if not state.subject.annotations.get(state.domain.identity_annotation):
+            message += f". If the subject is a copy, and so new: `{command}=false`"
+        return report_wait(state, Wait(RESTORED_WITHOUT_WORK, message))
     message = (
         "the subject has no status, but its metadata is that of one that was handled. "
         f"If it was restored from a backup, and needs no create run: `{command}=true`. "
@@ -30,8 +50,9 @@ def ask_about_subject(state: State) -> Step | None:
 def restore_subject(state: State) -> Step | None:
     if origin_of(state) is not Origin.RESTORED:
         return None
+    kept = {key: value for key, value in state.subject.applied_status.items() if key not in _REBUILT}
     # No generation of this object has been handled, so the hash annotation decides whether an update is owed.
-    status = {"diffBase": "{}"} | event_record(state) | {"handledGeneration": 0}
+    status = kept | {"diffBase": "{}"} | event_record(state) | {"handledGeneration": 0}
     because = "the subject was restored without its status, and gets no second create run"
     return step(because, edit_status(state.subject, status), Notice("Restored"))
 
