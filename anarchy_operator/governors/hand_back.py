@@ -49,6 +49,7 @@ class HandBack:
             for state in states:
                 self._hand_back_work(state)
             self._release_jobs()
+            self._forget_generations(states)
             links = filter(None, (state.subject.object_link for state in states))
             label = self._domain.ignore_label
             for kind in sorted({str(link.key.group_kind) for link in links}):
@@ -169,6 +170,16 @@ class HandBack:
                 status["runPostTimestamp"] = format_time(run.finished_at)  # Or it would never delete the run.
         if status:
             self._patch(self._domain.runs, run, {"status": status})
+
+    def _forget_generations(self, states: list[State]) -> None:
+        """v0.25 would never bring them up to date, and Flux would wait for that."""
+        for subject in (state.subject for state in states if "observedGeneration" in state.subject.status):
+            patch = {"status": {"observedGeneration": None}}
+            with suppress(NotFound):
+                self._client.merge_patch(
+                    self._domain.subjects, subject.namespace, subject.name, patch, subresource="status"
+                )
+                self.writes += 1
 
     def _release_jobs(self) -> None:
         client, domain = self._client, self._domain

@@ -8,6 +8,8 @@ from anarchy_operator.resources.view import View
 
 READY = "Ready"
 FAILING = "Failing"
+# A CRD's default for the status. Without it, Flux and Helm take an object that nobody has seen for ready.
+UNOBSERVED = {"observedGeneration": -1}
 _MAX_MESSAGE_LENGTH = 1024
 
 

@@ -4,6 +4,7 @@ import json
 
 from anarchy_operator.resources import specs
 from anarchy_operator.resources.commune_spec import CommuneSpec
+from anarchy_operator.resources.conditions import UNOBSERVED
 from anarchy_operator.resources.domain import Domain
 from anarchy_operator.resources.kinds import CRD, Json, Kind
 from anarchy_operator.resources.names import MAX_NAME_LENGTH
@@ -18,6 +19,7 @@ _GOVERNOR_STATUS = {
 }
 _SUBJECT_STATUS = {
     "conditions": "Ready says whether the subject is at rest, and otherwise what it waits for.",
+    "observedGeneration": "The generation that the conditions are about.",
     "activeAction": "The action in progress.",
     "pendingActions": "The actions that wait their turn, earliest first.",
     "runs": "Under active, the unfinished runs in order.",
@@ -25,6 +27,7 @@ _SUBJECT_STATUS = {
     "runStatusMessage": "Why the last attempt failed.",
     "lastAction": "The type, state and time of the action that finished last.",
     "failedAction": "The same for one that failed, until a later one succeeds or it is dismissed.",
+    "awaitedProvisioning": "For a typed API's object, the work that must succeed before it is Ready.",
     "supportedActions": "The governor's action types.",
     "claim": "The attempt that a runner is playing now.",
     "deletion": "How far the delete handler has come.",
@@ -152,6 +155,7 @@ def _object_schema(spec: type[specs.Spec], status: dict[str, str]) -> Json:
             "description": "What the operator has observed. Keys that it does not know are kept.",
             "properties": {key: {"description": text, **_KEEP_UNKNOWN} for key, text in status.items()},
             **_KEEP_UNKNOWN,
+            **({"default": UNOBSERVED} if "observedGeneration" in status else {}),
         },
     }
     schema: Json = {"type": "object", "description": spec_schema["description"], "properties": properties}

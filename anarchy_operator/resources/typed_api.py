@@ -9,8 +9,11 @@ from anarchy_operator.resources.kinds import Json, Kind
 from anarchy_operator.resources.names import child_name
 from anarchy_operator.resources.view import as_mapping
 
+NOT_PROVISIONED = "NotProvisioned"
 # The reasons of an object's Ready condition that are its own, and not its subject's.
-OBJECT_REASONS = frozenset({"NamespaceNotAllowed", "NotServed", "SubjectMissing", "SubjectNameTaken"})
+OBJECT_REASONS = frozenset(
+    {NOT_PROVISIONED, "NamespaceNotAllowed", "NotServed", "SubjectMissing", "SubjectNameTaken"}
+)
 
 
 class GroupKind(NamedTuple):

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable
 from pathlib import Path
 
+from anarchy_operator.resources.conditions import UNOBSERVED
 from anarchy_operator.resources.kinds import CRD, Json, Kind
 from anarchy_operator.resources.manifests import Document, manifest_files, read_documents, read_manifests
 from anarchy_operator.resources.schemas import problems_in_schemas
@@ -105,7 +106,12 @@ def _object_schema(api: TypedApi) -> Json:
         "observedGeneration": "The generation that this status is about.",
     }
     keep = {"x-kubernetes-preserve-unknown-fields": True}
-    status = {"type": "object", "description": "What the operator has observed.", **keep}
+    status = {
+        "type": "object",
+        "description": "What the operator has observed.",
+        "default": UNOBSERVED,
+        **keep,
+    }
     status["properties"] = {key: {"description": text, **keep} for key, text in described.items()}
     # With a default, the defaults within the spec apply also to an object that has none.
     is_required = _needs_values(api.schema)

@@ -723,6 +723,9 @@ spec:
                 description: Ready says whether the subject is at rest, and otherwise
                   what it waits for.
                 x-kubernetes-preserve-unknown-fields: true
+              observedGeneration:
+                description: The generation that the conditions are about.
+                x-kubernetes-preserve-unknown-fields: true
               activeAction:
                 description: The action in progress.
                 x-kubernetes-preserve-unknown-fields: true
@@ -746,6 +749,10 @@ spec:
                 description: The same for one that failed, until a later one succeeds
                   or it is dismissed.
                 x-kubernetes-preserve-unknown-fields: true
+              awaitedProvisioning:
+                description: For a typed API's object, the work that must succeed
+                  before it is Ready.
+                x-kubernetes-preserve-unknown-fields: true
               supportedActions:
                 description: The governor's action types.
                 x-kubernetes-preserve-unknown-fields: true
@@ -759,6 +766,8 @@ spec:
                 description: The last spec that was handled, as JSON.
                 x-kubernetes-preserve-unknown-fields: true
             x-kubernetes-preserve-unknown-fields: true
+            default:
+              observedGeneration: -1
         required:
         - spec
 ---
@@ -1384,6 +1393,8 @@ spec:
                   the commune keeps.
                 x-kubernetes-preserve-unknown-fields: true
             x-kubernetes-preserve-unknown-fields: true
+            default:
+              observedGeneration: -1
           envVars:
             type: object
             description: Has no effect, as in Anarchy v0.25. Use spec.envVars.

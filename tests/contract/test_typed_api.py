@@ -108,6 +108,7 @@ def test_an_object_is_provisioned_edited_and_destroyed(
     spec = {"size": "small", "note": "{{ 7*7 }}", "settings": {"a": 1, "b": 2}}
     overrides = {"region": "south", "password": "mine", "ansible_python_interpreter": "/bin/evil"}
     db.team.create(db.kind, "orders", spec | overrides)
+    assert db.team.get(db.kind, "orders")["status"] == {"observedGeneration": -1}  # So Flux waits.
     db.install()
 
     assert "v0.25" in db.wait("orders", "WaitingForRunner")["message"]
@@ -221,6 +222,15 @@ def test_conflicts_removals_and_restores_lose_nothing_and_say_why(service, space
     db.wait("orders", "SubjectDeleting")
     assert [label(runner.play()["run"], "event") for _ in range(2)] == ["delete", "create"]
     db.wait("orders", "Idle")
+
+    # A later leader would not watch a kind with neither a governor nor a subject, so none may stay held.
+    db.team.create(db.kind, "spare", {"size": "small"})
+    spare = runner.play()["subject"]
+    space.patch(GOVERNORS, db.governor, {"spec": {"api": None}})
+    db.wait("spare", "NotServed")
+    space.delete(SUBJECTS, spare)
+    runner.play()
+    db.team.wait(db.kind, "spare", lambda found: not found["metadata"].get("finalizers"))
 
     space.delete(GOVERNORS, db.governor)
     db.team.delete(db.kind, "orders")

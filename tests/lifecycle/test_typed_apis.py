@@ -7,6 +7,7 @@ import yaml
 
 from anarchy_operator.governors.assignment import assignment, read_layers
 from anarchy_operator.governors.rules.object_vars import with_edit
+from anarchy_operator.governors.rules.scheduling import ScheduleCall
 from anarchy_operator.governors.rules.typed_objects import Pair, report
 from anarchy_operator.governors.var_secrets import SecretReader
 from anarchy_operator.resources.claim import Slot
@@ -15,7 +16,6 @@ from anarchy_operator.resources.kinds import Kind
 from anarchy_operator.resources.names import compact_json
 from anarchy_operator.resources.schemas import problems_in_schemas, vars_problems
 from anarchy_operator.resources.sizes import abridged
-from anarchy_operator.resources.times import format_time
 from anarchy_operator.resources.typed_api import ObjectKey, TypedApi
 from anarchy_operator.resources.view import View
 from tests.lifecycle.world import World
@@ -172,31 +172,106 @@ spec: {governor: database, vars: {count: two}}
     assert "spec.vars.count: 'two' is not of type 'integer'" in output
 
 
+class Typed(World):
+    """With an object whose subject is new."""
+
+    def __init__(self):
+        handlers = {"create": {}, "update": {}}
+        retention = {"removeFinishedActions": {"after": "0s"}, "removeSuccessfulRuns": {"after": "0s"}}
+        actions = {"provision": {"onFailure": {}}, "stop": {}}
+        super().__init__({"subjectEventHandlers": handlers, "actions": actions, **retention})
+        self.object = View(DOMAIN, self.add(Kind("a.b", "v1", "Database", "databases"), "orders", {}))
+        link = {DOMAIN.object_annotation: compact_json(self.object.ref)}
+        self.subject = self.add(SUBJECTS, "s", {"governor": "governor"}, annotations=link)
+
+    def play_and_schedule(self, action_type, minutes=0):
+        run = self.claim("s")
+        action = self.schedule(
+            "s", ScheduleCall(run.uid, action_type, 0, self.now + timedelta(minutes=minutes))
+        )
+        self.report("s")
+        self.settle("s")
+        return action.raw
+
+    def cancel(self, work):
+        self.set_metadata(work, "labels", DOMAIN.canceled_label, "")
+
+    def reason(self):
+        """Of the object's Ready condition, once all that has finished is pruned."""
+        self.settle("s")
+        self.tidy("s")
+        obj, subject = self.object, self.settle("s").subject
+        pair = Pair(self.now, DOMAIN, "test", ObjectKey.of_object(obj.raw), obj, subject, None)
+        ready = ready_condition(report(pair).operations[0].values["status",])
+        assert ready["status"] == str(ready["reason"] == "Idle")
+        return ready["reason"]
+
+
+@pytest.mark.parametrize(("minutes", "expected"), [(1, "Pending"), (480, "Idle")])
+def test_an_object_waits_for_a_first_action_that_is_due_soon(minutes, expected):
+    world = Typed()
+    world.advance(3600)  # It has waited for a runner.
+    world.play_and_schedule("provision", minutes)
+    assert world.reason() == expected
+
+
+@pytest.mark.parametrize("minutes", [0, 1])
+@pytest.mark.parametrize("end", [Typed.cancel, Typed.delete])
+def test_an_object_is_not_ready_until_an_action_has_provisioned_it(end, minutes):
+    world = Typed()
+    end(world, world.play_and_schedule("provision", minutes))
+    assert world.reason() == "NotProvisioned"
+    again = world.add(ACTIONS, "again", {"action": "provision", "subjectRef": {"name": "s"}})
+    world.settle("s")
+    end(world, again)
+    assert world.reason() == "NotProvisioned"
+
+    world.change(world.subject, {("spec", "vars"): {"a": 1}})
+    world.play_and_schedule("stop", 480)
+    world.advance(480 * 60)
+    world.play("s")
+    assert world.reason() == "NotProvisioned"
+
+    world.add(ACTIONS, "third", {"action": "provision", "subjectRef": {"name": "s"}})
+    world.play("s")
+    assert world.reason() == "Idle"
+    end(world, world.add(ACTIONS, "later", {"action": "provision", "subjectRef": {"name": "s"}}))
+    assert world.reason() == "Idle"
+
+
+@pytest.mark.parametrize("end", [Typed.cancel, Typed.delete])
+def test_an_object_whose_create_run_never_succeeded_is_not_ready(end):
+    world = Typed()
+    end(world, world.settle("s").queue[0].raw)
+    assert world.reason() == "NotProvisioned"
+    world.set_metadata(world.subject, "annotations", DOMAIN.rerun_annotation, "1")
+    world.play("s")
+    assert world.reason() == "Idle"
+
+
 @pytest.mark.parametrize(
-    ("minutes", "finish", "expected"),
-    [
-        (1, None, "Pending"),
-        (480, None, "Idle"),
-        (0, "canceled", "Canceled"),
-        (0, "unstarted", "Canceled"),
-        (1, "unstarted", "Canceled"),
-        (480, "unstarted", "Idle"),
-        (0, "failed", "ActionFailed"),
-        (0, "successful", "Idle"),
-    ],
+    ("then", "expected"), [("dismiss", "Idle"), ("provision", "Idle"), ("stop", "NotProvisioned")]
 )
-def test_an_object_is_ready_only_once_its_first_action_is_done(minutes, finish, expected):
-    world, kind = World({"actions": {"work": {}}}), Kind("db.example.com", "v1", "Database", "databases")
-    obj = View(DOMAIN, world.add(kind, "orders", {}))
-    world.add(
-        SUBJECTS, "s", {"governor": "governor"}, annotations={DOMAIN.object_annotation: compact_json(obj.ref)}
-    )
-    after = format_time(world.now + timedelta(minutes=minutes))
-    first = world.add(ACTIONS, "first", {"action": "work", "subjectRef": {"name": "s"}, "after": after})
-    if finish == "unstarted":
-        world.set_metadata(first, "labels", DOMAIN.canceled_label, "")
-    elif finish:
-        world.play("s", finishAction={"state": finish})
-    pair = Pair(world.now, DOMAIN, "test", ObjectKey.of_object(obj.raw), obj, world.settle("s").subject, None)
-    ready = ready_condition(report(pair).operations[0].values["status",])
-    assert (ready["reason"], ready["status"]) == (expected, str(expected == "Idle"))
+def test_tidying_up_after_a_failure_is_no_provisioning(then, expected):
+    world = Typed()
+    failed = world.play_and_schedule("provision")
+    world.play("s", finishAction={"state": "failed"})
+    if then == "dismiss":
+        world.play("s")
+        assert world.reason() == "ActionFailed"
+        world.set_metadata(world.subject, "annotations", DOMAIN.dismiss_annotation, failed["metadata"]["uid"])
+    else:
+        world.play_and_schedule(then)
+        world.play("s")
+    assert world.reason() == expected
+
+
+def test_a_status_without_an_observed_generation_gets_one_only_with_its_next_change():
+    world = World({})
+    subject = world.add(SUBJECTS, "s", {"governor": "governor"}, status={"observedGeneration": -1})
+    status = dict(world.settle("s").subject.status)
+    assert status.pop("observedGeneration") == 1
+    stored = world.change(subject, {("status",): status})
+    assert world.settle("s").subject.raw is stored
+    world.change(subject, {("spec", "vars"): {"a": 1}})
+    assert world.settle("s").subject.status["observedGeneration"] == 2

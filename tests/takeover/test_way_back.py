@@ -117,6 +117,10 @@ def test_v025_finds_its_finalizer_only_where_the_delete_handler_is_still_to_come
     assert finalizers(trip.old.deleting) == finalizers(trip.old.missed) == [f"{D}/subject"]
 
 
+def test_flux_is_not_left_waiting_for_a_generation_that_v025_never_records(trip):
+    assert "observedGeneration" not in trip.back[trip.old.inherited.name]["status"]
+
+
 def test_a_deletion_that_neither_operator_saw_gets_a_run_that_v025_takes_up(trip):
     (run,) = work_of(trip, trip.old.missed, RUNS)
     assert (label(run, "event"), label(run, "runner"), label(run, "delete-handler")) == (

@@ -2,7 +2,7 @@
 
 from anarchy_operator.governors.rules.children import action_run
 from anarchy_operator.governors.rules.deletion import delete_run_name
-from anarchy_operator.governors.rules.outcomes import next_finish_sequence, would_provision
+from anarchy_operator.governors.rules.outcomes import next_finish_sequence
 from anarchy_operator.governors.rules.state import State
 from anarchy_operator.plays.steps import (
     Admit,
@@ -45,7 +45,7 @@ def finish_action(
 
 
 def _finish_status(state: State, action: Action, finish_state: str) -> Json:
-    is_news = action.started or finish_state != "canceled" or would_provision(state, action)
+    is_news = action.started or finish_state != "canceled"
     return {
         "state": finish_state,
         "finishedTimestamp": format_time(state.now),

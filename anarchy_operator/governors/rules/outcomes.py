@@ -1,7 +1,5 @@
 """How actions ended, as their subject's status records it beyond their retention."""
 
-from datetime import timedelta
-
 from anarchy_operator.governors.rules.state import State
 from anarchy_operator.plays.waits import Wait
 from anarchy_operator.resources.action import FAILED_STATES, Action
@@ -9,16 +7,6 @@ from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.times import format_time
 
 ACTION_FAILED = "ActionFailed"
-# A first action that is due later than this is something like a scheduled stop.
-PROVISIONING_STARTS_WITHIN = timedelta(minutes=5)
-
-
-def would_provision(state: State, action: Action) -> bool:
-    """Whether a typed API's object needs this action to be Ready: none has finished, and it is due soon."""
-    subject = state.subject
-    if not subject.object_link or next_finish_sequence(state) > 1:
-        return False
-    return (action.after or action.created) <= max(state.now, subject.created + PROVISIONING_STARTS_WITHIN)
 
 
 def next_finish_sequence(state: State) -> int:

@@ -5,6 +5,7 @@ from anarchy_operator.governors.rules.deletion import deletion_record
 from anarchy_operator.governors.rules.events import event_record
 from anarchy_operator.governors.rules.eviction import is_started, started_since
 from anarchy_operator.governors.rules.outcomes import outcome_record
+from anarchy_operator.governors.rules.provisioning import provisioning_record
 from anarchy_operator.governors.rules.readiness import FAILING_REASONS, failure_of, rest_message, waiting_for
 from anarchy_operator.governors.rules.state import State
 from anarchy_operator.plays.steps import Edit, Step, edit_status, step
@@ -14,6 +15,7 @@ from anarchy_operator.resources.claim import Claim
 from anarchy_operator.resources.conditions import shorten, with_failing, with_ready
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.run import Run
+from anarchy_operator.resources.subject import Subject
 from anarchy_operator.resources.times import format_precise_time, format_time
 
 # A status that listed a whole backlog would outgrow what etcd stores.
@@ -37,7 +39,7 @@ def report_wait(state: State, wait: Wait) -> Step | None:
     subject = state.subject
     status = {"pendingActions": [], "runs": {"active": []}} | subject.status
     status["conditions"] = _conditions(state, wait, wait if wait.reason in FAILING_REASONS else None)
-    return step(wait.message, edit_status(subject, status))
+    return step(wait.message, _edit(subject, status))
 
 
 def _summary(state: State, claim: Claim | None, wait: Wait | None) -> Edit | None:
@@ -56,7 +58,15 @@ def _summary(state: State, claim: Claim | None, wait: Wait | None) -> Edit | Non
         "supportedActions": state.governor.supported_actions,
         "unstoredResult": subject.status.get("unstoredResult") if state.unstored_result else None,
     }
-    return edit_status(subject, status | event_record(state) | outcome_record(state) | _last_attempt(state))
+    status |= event_record(state) | outcome_record(state) | provisioning_record(state)
+    return _edit(subject, status | _last_attempt(state))
+
+
+def _edit(subject: Subject, status: Json) -> Edit | None:
+    """A status from before there was an `observedGeneration` gets one with its next change, not sooner."""
+    if "observedGeneration" in subject.status or edit_status(subject, status):
+        return edit_status(subject, status | {"observedGeneration": subject.generation})
+    return None
 
 
 def _conditions(state: State, wait: Wait | None, failure: Wait | None) -> list[Json]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from anarchy_operator.governors.rules.object_vars import recorded_spec, reserved_keys, with_edit
-from anarchy_operator.governors.rules.outcomes import PROVISIONING_STARTS_WITHIN
+from anarchy_operator.governors.rules.provisioning import why_unprovisioned
 from anarchy_operator.plays.steps import (
     Create,
     Delete,
@@ -32,7 +32,7 @@ from anarchy_operator.resources.names import compact_json
 from anarchy_operator.resources.sizes import KIB, abridged
 from anarchy_operator.resources.subject import Subject
 from anarchy_operator.resources.typed_api import ObjectKey
-from anarchy_operator.resources.view import View, as_mapping, as_time
+from anarchy_operator.resources.view import View
 
 # Half of what Kubernetes allows for all annotations.
 _LARGEST_RECORDED_SPEC = 128 * KIB
@@ -80,7 +80,8 @@ def decide(pair: Pair) -> Step | None:
     if obstacle and not subject:
         # Another operator may serve it, whose report must stand.
         is_ours = _served_from(pair, obj) or not ready_condition(obj.status)
-        return report(pair, obstacle) if is_ours else None
+        # Once nothing offers the kind, a later leader would not watch it, and could not let the object go.
+        return (_release(pair, obj) or report(pair, obstacle)) if is_ours else None
     return _hold(pair, obj) or (_follow(pair, obj, subject, obstacle) if subject else _create(pair, obj))
 
 
@@ -112,20 +113,9 @@ def _readiness(obj: View, subject: Subject | None) -> tuple[bool, Wait]:
         if own.get("status") != "False" or own.get("observedGeneration") != obj.generation:
             return False, _PENDING
         ready = own
-    if ready.get("status") == "True" and (unprovisioned := _why_unprovisioned(subject)):
+    if ready.get("status") == "True" and (unprovisioned := why_unprovisioned(subject)):
         return False, unprovisioned
     return ready.get("status") == "True", Wait(str(ready.get("reason")), str(ready.get("message")))
-
-
-def _why_unprovisioned(subject: Subject) -> Wait | None:
-    """A subject is at rest also while its first action is put off a little, or after that was canceled."""
-    last, pending = as_mapping(subject.status.get("lastAction")), subject.status.get("pendingActions")
-    if last.get("state") == "canceled" and subject.last_finish_sequence == 1:
-        return Wait("Canceled", f"its first action, {last.get('type')}, was canceled: {last.get('message')}")
-    first = as_mapping(pending[0]) if isinstance(pending, list) and pending and not last else {}
-    if (due := as_time(first.get("after"))) and due <= subject.created + PROVISIONING_STARTS_WITHIN:
-        return Wait("Pending", f"its first action, {first.get('name')}, is due at {first['after']}")
-    return None
 
 
 def _served_from(pair: Pair, obj: View) -> str | None:
@@ -235,15 +225,19 @@ def _link(obj: View, spec: Json) -> dict[str, str]:
 
 
 def _delete(pair: Pair, obj: View) -> Step | None:
-    subject, finalizer = pair.subject, pair.domain.object_finalizer
-    if finalizer not in obj.finalizers:
+    if not (subject := pair.subject):
+        return _release(pair, obj)
+    if pair.domain.object_finalizer not in obj.finalizers:
         return None
-    if subject and not subject.deleting:
-        return step(f"{pair.key} is being deleted: deleting subject {subject.name}", Delete(subject))
-    if subject:
+    if subject.deleting:
         return report(pair)
-    release = edit_metadata(obj, finalizers=[name for name in obj.finalizers if name != finalizer])
-    return _confirm_no_subject(pair) or step(f"releasing {pair.key}: its subject is gone", release)
+    return step(f"{pair.key} is being deleted: deleting subject {subject.name}", Delete(subject))
+
+
+def _release(pair: Pair, obj: View) -> Step | None:
+    others = [name for name in obj.finalizers if name != pair.domain.object_finalizer]
+    release = step(f"releasing {pair.key}: it has no subject", edit_metadata(obj, finalizers=others))
+    return release and (_confirm_no_subject(pair) or release)
 
 
 def _confirm_no_subject(pair: Pair) -> Step | None:
