@@ -18,7 +18,7 @@ from anarchy_operator.local.node.node import SimulatedNode
 from anarchy_operator.local.operator_log import Terminal
 from anarchy_operator.local.process import free_port, is_free
 from anarchy_operator.local.project import Project
-from anarchy_operator.local.replaying import ansible_files, rerun_watched_objects, retry_failing_subjects
+from anarchy_operator.local.replaying import SubjectRetries, ansible_files, rerun_watched_objects
 from anarchy_operator.local.serving import NAMESPACE, LocalOperator, local_operator, make_namespace_default
 from anarchy_operator.resources.crds import crds
 from anarchy_operator.resources.manifests import ManifestError
@@ -73,6 +73,7 @@ class _EditLoop:
         self._port = port
         self._client = KubeClient.connect(kubeconfig=plane.kubeconfig)
         self._applier = Applier(plane, NAMESPACE, project, terminal.say, terminal.warn)
+        self._retries = SubjectRetries(self._client, project.domain)
         self._watches = project.watches()
         self._watches_file = SavedFiles(lambda: filter(None, [project.watches_file]))
         self._rules_file = SavedFiles(lambda: filter(None, [project.rules_file]))
@@ -102,13 +103,14 @@ class _EditLoop:
             say(f"{project.rules_file}: the simulated node follows the new rules")
         applied = self._applier.poll()
         saved = self._ansible_files.poll()
+        if saved or any(each.body["kind"] == project.domain.governors.name for each in applied):
+            self._retries.note_save()
         if saved:
             say(f"Saved: {', '.join(os.path.relpath(path) for path in saved[:5])}{', …' * (len(saved) > 5)}")
             for sentence in rerun_watched_objects(self._client, project, self._watches):
                 say(sentence)
-        if saved or any(each.body["kind"] == project.domain.governors.name for each in applied):
-            for sentence in retry_failing_subjects(self._client, project):
-                say(sentence)
+        for sentence in self._retries.poll():
+            say(sentence)
         # A watches file that was refused for naming a missing role is good once that role is saved.
         if self._watches_file.poll() or (saved and project.watches() != self._watches):
             self._restart_operator()

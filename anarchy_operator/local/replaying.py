@@ -9,8 +9,11 @@ from anarchy_operator.insight import steering
 from anarchy_operator.insight.reading import read_state
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.errors import NotFound
-from anarchy_operator.local.managed import failure_of, watched_objects
+from anarchy_operator.local.managed import watched_objects
 from anarchy_operator.local.project import Project
+from anarchy_operator.resources.claim import Claim
+from anarchy_operator.resources.conditions import ready_condition
+from anarchy_operator.resources.domain import Domain
 from anarchy_operator.resources.subject import Subject
 from anarchy_operator.watches.config import Watch
 
@@ -32,12 +35,33 @@ def ansible_files(project: Project, watches: Sequence[Watch]) -> Iterator[Path]:
             yield from (Path(folder, name) for name in names if _is_content(name))
 
 
-def retry_failing_subjects(client: KubeClient, project: Project) -> Iterator[str]:
-    """Yields a sentence for each."""
-    for raw in client.list(project.domain.subjects, client.namespace):
-        with suppress(steering.NothingToDo, NotFound):
-            if failure_of(raw):
-                yield steering.retry(client, read_state(client, Subject(project.domain, raw)))
+class SubjectRetries:
+    """Spares a subject its backoff if it has failed on content that has been saved anew since."""
+
+    def __init__(self, client: KubeClient, domain: Domain) -> None:
+        self._client = client
+        self._domain = domain
+        # The subjects to look at, each with the claim of the play that was under way at the save.
+        self._claims_at_save: dict[str, Claim | None] = {}
+
+    def note_save(self) -> None:
+        for raw in self._client.list(self._domain.subjects, self._client.namespace):
+            subject = Subject(self._domain, raw)
+            if subject.claim or ready_condition(subject.status).get("status") != "True":
+                self._claims_at_save[subject.name] = subject.claim
+
+    def poll(self) -> Iterator[str]:
+        """Retry those that have failed and whose play has ended. Yields a sentence for each."""
+        client = self._client
+        for name, claim in list(self._claims_at_save.items()):
+            raw = client.get(self._domain.subjects, client.namespace, name)
+            subject = Subject(self._domain, raw) if raw else None
+            if subject and claim and subject.claim == claim:
+                continue
+            del self._claims_at_save[name]
+            if subject and not subject.claim:
+                with suppress(steering.NothingToDo, NotFound):
+                    yield steering.retry(client, read_state(client, subject))
 
 
 def rerun_watched_objects(client: KubeClient, project: Project, watches: Sequence[Watch]) -> Iterator[str]:

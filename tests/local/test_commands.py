@@ -18,6 +18,7 @@ from anarchy_operator.local.scaffold import Api, write_project
 from anarchy_operator.local.serving import operator_environment
 from tests.support.cluster import REPOSITORY
 from tests.support.dashboard import Visitor
+from tests.support.signals import is_alive
 from tests.support.space import SUBJECTS
 from tests.support.waiting import wait_for
 
@@ -59,10 +60,12 @@ class Dev:
     def wait_until_shown(self, text, times=1):
         wait_for(lambda: self.output.count(text) >= times, f"dev to show {text!r}", 120)
 
-    def greetings(self):
-        command = [self._kubectl, "get", "anarchysubjects", "-o=jsonpath={.items[*].status.greeting}"]
+    def kubectl(self, *arguments):
         environment = {"KUBECONFIG": self._kubeconfig, "HOME": self._output.parent}
-        return subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True, check=True).stdout
+        return subprocess.check_output([self._kubectl, *arguments], env=environment, text=True)
+
+    def greetings(self):
+        return self.kubectl("get", "anarchysubjects", "-o=jsonpath={.items[*].status.greeting}")
 
 
 @contextmanager
@@ -84,13 +87,6 @@ def dev(project, *arguments):
         print(output.read_text())
 
 
-def is_alive(process):
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
-
-
 @pytest.mark.slow
 def test_dev_follows_its_files_and_keeps_its_state_until_reset(tmp_path):
     tasks = tmp_path / "roles/greet/tasks/main.yml"
@@ -110,6 +106,8 @@ def test_dev_follows_its_files_and_keeps_its_state_until_reset(tmp_path):
         first.wait_until_shown("Play successful", times=2)
         assert "Task changed: anarchy_subject_update" in first.output
         assert "Elected leader" not in first.output
+        # A play's last line comes before its result is stored.
+        first.kubectl("wait", "anarchysubject/world", "--for=condition=Ready", "--timeout=60s")
         visitor = Visitor(*first.dashboard())
     with dev(tmp_path) as second:
         assert second.greetings() == "goodbye"
@@ -121,26 +119,49 @@ def test_dev_follows_its_files_and_keeps_its_state_until_reset(tmp_path):
 @pytest.mark.slow
 def test_dev_plays_a_project_again_when_a_role_or_its_watches_are_saved(tmp_path, monkeypatch):
     monkeypatch.setenv("WATCHES_ANSIBLE", "own")
+    monkeypatch.setenv("RUNNER_CONCURRENCY", "2")
     folder = tmp_path / "project"
     write_project(folder, "watches", Api("example.com", "v1", "Thing", "things"))
     tasks, watches = folder / "roles/thing/tasks/main.yml", folder / "watches.yaml"
-    tasks.write_text("- fail: {msg: not yet}")
+    gate = tmp_path / "gate"
+    hold = f"echo >> {gate}.reached; until test -e {gate}; do sleep 0.1; done"
+    tasks.write_text(f"[{{raw: '{hold}'}}, {{fail: }}]")
     (folder / "config/governor.yaml").write_text(PROJECT.replace("role: greet", "role: thing"))
+    reached = gate.with_suffix(".reached")
+    reached.touch()
+
+    def save_task(module, text):
+        """The subject's play says "hello" first, and the watched object's "watched"."""
+        tasks.write_text(f"- {module}: {{msg: '{{{{ greeting | default(\"watched\") }}}} {text}'}}")
 
     with dev(tmp_path, "project") as running:
-        running.wait_until_shown("Play failed", times=2)
+        wait_for(lambda: reached.read_text() == "\n\n", "both plays to be under way", 120)
+        # With so many failures behind it, the run would wait ten minutes for each retry.
+        run = running.kubectl("get", "anarchyruns", "-o=name").strip()
+        running.kubectl("patch", run, "--subresource=status", "--type=merge", '-p={"status":{"failures":9}}')
+
+        save_task("fail", "is still broken")
+        running.wait_until_shown("Thing sample is reconciled again")
+        gate.touch()
+        running.wait_until_shown("hello is still broken")
+        running.wait_until_shown("watched is still broken")
+        wait_for(
+            lambda: "attempt 12 is due" in running.kubectl("get", "anarchysubjects", "-o=yaml"), "a rest"
+        )
+
+        save_task("debug", 'is {{ how | default("mended") }}')
+        running.wait_until_shown("hello is mended")
+        running.wait_until_shown("watched is mended")
+        running.wait_until_shown(f"Run {run.partition('/')[2]} is tried again now", times=2)
+        assert "Play failed" in running.output
         assert "RunFailed" not in running.output
         assert "Gathering Facts" not in running.output  # As its Deployment asks.
-        tasks.write_text("- debug: {msg: 'I am {{ who | default(\"mended\") }}'}")
-        running.wait_until_shown("I am mended", times=2)
-        assert "Thing sample is reconciled again" in running.output
-        assert re.search(r"Run world-\S+ is (being )?tried again", running.output)
 
         valid = watches.read_text()
         watches.write_text(valid.replace("role: thing", "role: thong"))
         running.wait_until_shown("there is no role 'thong'")
-        watches.write_text(valid + "  vars: {who: restarted}\n")
-        running.wait_until_shown("I am restarted")
+        watches.write_text(valid + "  vars: {how: restarted}\n")
+        running.wait_until_shown("watched is restarted")
 
 
 def test_the_demo_shows_each_step_and_cleans_up(tmp_path_factory):
