@@ -95,8 +95,17 @@ def is_free(port: int) -> bool:
 
 
 def free_port() -> int:
-    """A loopback port below the ephemeral range, where no outgoing connection takes it in the meantime."""
+    """A loopback port that no other caller gets for a minute. Bind it with SO_REUSEADDR, as servers do.
+
+    It is below the ephemeral range, where no outgoing connection takes it in the meantime.
+    """
     for port in random.SystemRandom().sample(range(20000, 32000), 100):
-        if is_free(port):
+        with contextlib.suppress(OSError), socket.socket() as listener:
+            # Without SO_REUSEADDR yet, this fails on a port that another caller has left in TIME_WAIT.
+            listener.bind(("127.0.0.1", port))
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            listener.listen()
+            with socket.create_connection(("127.0.0.1", port)):
+                listener.accept()[0].close()
             return port
     raise LocalError("Found no free port on 127.0.0.1.")
