@@ -17,6 +17,7 @@ import pytest
 from anarchy_operator.local.binaries import find_binaries
 from tests.shipping.source import copy_source
 from tests.support.cluster import REPOSITORY
+from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.timeout(1200)
 
@@ -42,15 +43,17 @@ def shell(programs, tmp_path, tmp_path_factory):
     project.mkdir()
     path = os.pathsep.join(map(str, [programs, find_binaries().kubectl.parent, os.environ["PATH"]]))
 
+    def processes():
+        found = (each.info for each in psutil.process_iter(["environ"]))
+        return [each for each in found if str(scratch) in (each["environ"] or {}).get("TMPDIR", "")]
+
     def run(line, **variables):
         environment = os.environ | {"PATH": path, "TMPDIR": str(scratch), **variables}
         command = ["bash", "-eo", "pipefail", "-c", line]
         done = subprocess.run(command, cwd=project, env=environment, capture_output=True, text=True)
         print(f"$ {line}\n{done.stdout}{done.stderr}")
-        processes = [each.info for each in psutil.process_iter(["environ", "cmdline"])]
-        assert [
-            each["cmdline"] for each in processes if str(scratch) in (each["environ"] or {}).get("TMPDIR", "")
-        ] == []
+        # What has been killed takes a moment to go.
+        wait_for(lambda: not processes(), "every process to be gone", 10)
         assert [each.name for each in scratch.glob("anarchy-test-*")] == []
         return done
 
