@@ -8,7 +8,7 @@ import pytest
 from anarchy_operator.kube.informer import Informer
 from anarchy_operator.kube.loops import Loops
 from anarchy_operator.resources.kinds import DEPLOYMENT, JOB
-from tests.support.jobs import end_next_pod, end_pod, pending_pods
+from tests.support.jobs import end_pod, pending_pods
 from tests.support.space import ACTIONS, GOVERNORS, SUBJECTS, D, label, name_of, status_of
 from tests.support.waiting import wait_for
 
@@ -117,29 +117,3 @@ def test_thirty_commits_with_a_restart_in_the_middle(previews, history):
         "actions": {"initialise": {"count": 0, "limit": 2, "waiting": 0}},
     }
     space.wait(GOVERNORS, GOVERNOR, lambda found: status_of(found)["capacity"] == expected)
-
-
-def test_a_failed_initialisation_is_recorded_and_a_failed_cleanup_is_tried_again(previews):
-    space = previews.space
-    subject = space.subject(space.governor(space.get(GOVERNORS, GOVERNOR)["spec"]), {"commit": 1234567})
-
-    def next_job(step):
-        def running():
-            jobs = space.list(JOB, f"preview={subject}")
-            return [job for job in jobs if name_of(job).startswith(step) and status_of(job).get("active")]
-
-        return wait_for(running, f"a Job to {step}")[0]
-
-    def run_out_of_time(job):
-        space.patch(JOB, job, {"spec": {"activeDeadlineSeconds": 1}})
-
-    run_out_of_time(next_job("initialise"))
-    assert "deadline" in space.wait_status(subject, "failure")
-    space.delete(SUBJECTS, subject)
-    run_out_of_time(next_job("clean-up"))
-    space.wait_reason(subject, "WaitingToContinue")
-    (action,) = space.actions(subject, "clean-up")
-    space.patch(ACTIONS, action, {"spec": {"after": "2020-01-01T00:00:00Z"}})
-    end_next_pod(space, next_job("clean-up"))
-    space.wait_gone(SUBJECTS, subject)
-    wait_for(lambda: not space.list(JOB, f"preview={subject}"), "its Jobs to go")

@@ -1,27 +1,22 @@
-"""The database service, as its platform team installs it and another team uses it."""
+"""What the database example's own playbook cannot test: a team's account, and a change of leader."""
 
 import pytest
 
 from anarchy_operator.resources.conditions import ready_condition
-from anarchy_operator.resources.kinds import JOB, SERVICE, Kind
-from tests.examples.conftest import EXAMPLES
+from anarchy_operator.resources.kinds import JOB, Kind
+from tests.support.cluster import REPOSITORY
 from tests.support.command_line import CommandLine, invoke
 from tests.support.jobs import end_next_pod
 from tests.support.operator import Installation
 from tests.support.space import ACTIONS, SUBJECTS, Space, status_of
-from tests.support.waiting import wait_for
 
-EXAMPLE = EXAMPLES / "database"
+EXAMPLE = REPOSITORY / "examples/database"
 DATABASE = Kind("db.example.com", "v1", "Database", "databases")
-STATEFUL_SET = Kind("apps", "v1", "StatefulSet", "statefulsets")
-POLICY = Kind("networking.k8s.io", "v1", "NetworkPolicy", "networkpolicies")
 ELECTION = {"LEASE_DURATION": "6", "LEASE_RENEW_DEADLINE": "5", "LEASE_RETRY_PERIOD": "0.5"}
 
 
 @pytest.mark.slow
-def test_a_database_is_provisioned_across_a_change_of_leader_stopped_and_destroyed(
-    control_plane, namespace, tmp_path
-):
+def test_a_team_gets_its_database_across_a_change_of_leader(control_plane, namespace, tmp_path):
     team, kubectl = Space(control_plane, namespace), control_plane.run_kubectl
 
     def wait(reason, state=None):
@@ -53,23 +48,13 @@ def test_a_database_is_provisioned_across_a_change_of_leader_stopped_and_destroy
         assert (
             "waits for a callback" in CommandLine(kubeconfig)("why", "database.db.example.com/orders").stdout
         )
-        (policy,) = platform.list(POLICY)
-        assert namespace in str(policy["spec"]["ingress"])
 
         leader.kill()
         (job,) = platform.list(JOB)
         end_next_pod(platform, job)
-        started = wait("Idle", "started")
-        assert started["endpoint"] == f"{policy['metadata']['name']}.{platform.namespace}.svc:5432"
+        wait("Idle", "started")
         assert sorted(action["spec"]["action"] for action in platform.list(ACTIONS)) == ["provision", "stop"]
-
-        team.patch(DATABASE, "orders", {"spec": {"size": "large", "stopAfter": "1s"}})
-        assert "endpoint" not in wait("Idle", "stopped")
-        (server,) = platform.list(STATEFUL_SET)
-        assert server["spec"]["replicas"] == 0
-        assert server["spec"]["template"]["spec"]["containers"][0]["resources"]["limits"] == {"memory": "2Gi"}
         assert len(platform.list(SUBJECTS)) == len(platform.list(JOB)) == 1
 
         team.delete(DATABASE, "orders")
-        wait_for(lambda: not team.get(DATABASE, "orders"), "the object to go", timeout=120)
-        assert [platform.list(kind) for kind in (SUBJECTS, STATEFUL_SET, SERVICE, POLICY)] == [[]] * 4
+        team.wait_gone(DATABASE, "orders", timeout=120)

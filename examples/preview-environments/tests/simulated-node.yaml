@@ -1,0 +1,2 @@
+pods:
+  - {image: "broken:*", state: failed}
