@@ -28,6 +28,7 @@ class Kind:
         return f"{self.plural}.{self.group}" if self.group else self.plural
 
 
+CONFIG_MAP = Kind("", "v1", "ConfigMap", "configmaps")
 CRD = Kind("apiextensions.k8s.io", "v1", "CustomResourceDefinition", "customresourcedefinitions", False)
 DEPLOYMENT = Kind("apps", "v1", "Deployment", "deployments")
 EVENT = Kind("", "v1", "Event", "events")

@@ -4,13 +4,14 @@ import json
 
 import pytest
 
+from anarchy_operator.controller.checkup import installation as checked
 from anarchy_operator.governors.rules.programs import programs_called
 from anarchy_operator.local.node.node import SimulatedNode
 from anarchy_operator.resources.governor import Governor
-from anarchy_operator.resources.kinds import DEPLOYMENT, POD, ROUTE, SERVICE, Kind
+from anarchy_operator.resources.kinds import CONFIG_MAP, DEPLOYMENT, POD, ROUTE, SERVICE, Kind
 from tests.support.cluster import REPOSITORY
 from tests.support.command_line import CommandLine
-from tests.support.helm import CHART, OLD_CHART, ROUTE_CRD, helm
+from tests.support.helm import CHART, OLD_CHART, ROUTE_CRD, helm, template
 from tests.support.operator import Installation
 from tests.support.space import DOMAIN, RUNNERS, Space
 from tests.support.waiting import wait_for
@@ -150,3 +151,24 @@ def test_the_programs_that_a_task_calls(task, programs):
     spec = {"actions": {"a": {"callbackHandlers": {"done": {"postTasks": [task]}}}}}
     governor = Governor(DOMAIN, {"metadata": {"name": "g", "uid": "u"}, "spec": spec})
     assert " ".join(sorted(programs_called(governor))) == programs
+
+
+def test_doctor_reads_settings_that_are_not_literal(control_plane, namespace):
+    space = Space(control_plane, namespace)
+    deployment = template(replicaCount=0, history={"secretName": "db", "summaries": True})[
+        "Deployment", "anarchy"
+    ]
+    (container,) = deployment["spec"]["template"]["spec"]["containers"]
+    container["envFrom"] = [{"configMapRef": {"name": "settings"}, "prefix": "LEADER_"}]
+    container["env"] += [
+        {"name": "CLEANUP_INTERVAL", "valueFrom": {"configMapKeyRef": {"name": "settings", "key": "often"}}},
+        {"name": "CALLBACK_BASE_URL", "value": "$(FROM_A_SECRET)"},
+    ]
+    space.client.create(
+        CONFIG_MAP, {"metadata": {"name": "settings"}, "data": {"ELECTION_ID": "mine", "often": "7"}}
+    )
+    space.create(DEPLOYMENT, "anarchy", deployment["spec"])
+
+    settings = checked.Installation(space.client, {}, None, None).settings
+
+    assert (settings.leader_election_id, settings.cleanup_interval) == ("mine", 7)

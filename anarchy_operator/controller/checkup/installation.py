@@ -9,11 +9,12 @@ from anarchy_operator.kube.errors import Forbidden, NotFound
 from anarchy_operator.kube.lease import read_lock
 from anarchy_operator.resources import v025
 from anarchy_operator.resources.domain import Domain
-from anarchy_operator.resources.kinds import DEPLOYMENT, POD, SERVICE_ACCOUNT, Json, Kind
+from anarchy_operator.resources.kinds import CONFIG_MAP, DEPLOYMENT, POD, SERVICE_ACCOUNT, Json, Kind
 from anarchy_operator.resources.times import utc_now
 from anarchy_operator.settings import Settings
 
 COMPONENT_LABEL = "app.kubernetes.io/component"
+_HISTORY_URL = "ANARCHY_HISTORY_URL"
 
 
 def name_of(obj: Json) -> str:
@@ -28,16 +29,12 @@ def pod_spec_of(deployment: Json) -> Json:
     return dict(deployment["spec"]["template"]["spec"])
 
 
-def variables_of(deployment: Json) -> dict[str, str]:
-    """Only those with a literal value."""
-    variables = pod_spec_of(deployment)["containers"][0].get("env", ())
-    return {variable["name"]: variable["value"] for variable in variables if "value" in variable}
-
-
 def _operator_name(deployments: Mapping[str, Json]) -> str:
     """A chart's nameOverride gives the Deployment and the Service another name."""
     renamed = (
-        name for name, each in deployments.items() if variables_of(each).get("ANARCHY_SERVICE") == name
+        name
+        for name, each in deployments.items()
+        if {"name": "ANARCHY_SERVICE", "value": name} in pod_spec_of(each)["containers"][0].get("env", ())
     )
     return "anarchy" if "anarchy" in deployments else next(renamed, "anarchy")
 
@@ -62,14 +59,37 @@ class Installation:
             deployments = {}
         name = given.get("ANARCHY_SERVICE") or _operator_name(deployments)
         self.deployment = deployments.get(name)
-        variables = variables_of(self.deployment) if self.deployment else {}
+        variables = self._settings_of(self.deployment) if self.deployment else {}
         if variables.get("ANARCHY_COMPONENT") and (api := deployments.get(f"{name}-api")):
             # In v0.25 it is the API that knows the callback URL.
-            variables = variables_of(api) | variables
+            variables = self._settings_of(api) | variables
         self.settings = Settings.read(variables | dict(given))
         self.domain = Domain(self.settings.anarchy_domain)
         in_use = pod_spec_of(self.deployment).get("serviceAccountName") if self.deployment else None
         self.service_account = service_account or in_use or "anarchy"
+
+    def _settings_of(self, deployment: Json) -> dict[str, str]:
+        """Also those from ConfigMaps. What Secrets hold, or Kubernetes expands, stays unknown."""
+        container = pod_spec_of(deployment)["containers"][0]
+        sources, variables = container.get("envFrom", ()), container.get("env", ())
+        found = {
+            source.get("prefix", "") + key: value
+            for source in sources
+            for key, value in self._config_map(source.get("configMapRef")).items()
+        }
+        for variable in variables:
+            reference = variable.get("valueFrom", {}).get("configMapKeyRef", {})
+            value = variable.get("value") or self._config_map(reference).get(reference.get("key", ""), "")
+            found[variable["name"]] = "" if "$(" in value else value
+        if not found.get(_HISTORY_URL) and (sources or _HISTORY_URL in found):
+            found.pop("ANARCHY_HISTORY_SUMMARIES", None)  # It would be refused without its database.
+        return found
+
+    def _config_map(self, reference: Json | None) -> dict[str, str]:
+        with suppress(Forbidden):
+            if reference and (found := self.client.get(CONFIG_MAP, self.namespace, reference["name"])):
+                return found.get("data") or {}
+        return {}
 
     def all(self, kind: Kind) -> list[Json]:
         """Empty for a kind that the cluster lacks."""

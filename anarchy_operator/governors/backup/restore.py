@@ -16,13 +16,12 @@ from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.errors import AlreadyExists, Conflict, KubeError, NotFound
 from anarchy_operator.resources.action import Action
 from anarchy_operator.resources.domain import Domain
-from anarchy_operator.resources.kinds import SECRET, Json, Kind
+from anarchy_operator.resources.kinds import CONFIG_MAP, SECRET, Json, Kind
 from anarchy_operator.resources.run import Run
 from anarchy_operator.resources.subject import Subject
 from anarchy_operator.resources.typed_api import ObjectKey
 from anarchy_operator.resources.view import View
 
-_CONFIG_MAP = Kind("", "v1", "ConfigMap", "configmaps")
 _THREADS = 4
 _NAME_PREFIX = "anarchy-restore-"
 
@@ -43,9 +42,9 @@ class Restore:
         """False if this backup had been restored here before."""
         client = self._client
         if again:
-            client.delete(_CONFIG_MAP, client.namespace, self._name)
+            client.delete(CONFIG_MAP, client.namespace, self._name)
         families = self._families()
-        is_news = client.get(_CONFIG_MAP, client.namespace, self._name) is None
+        is_news = client.get(CONFIG_MAP, client.namespace, self._name) is None
         if is_news:
             with ThreadPoolExecutor(_THREADS) as pool:
                 # Once its governor is there, a typed API's object that has no subject gets a new one.
@@ -60,7 +59,7 @@ class Restore:
                     self._note_existing(stored)
             self._restore_typed_objects([family.subject for family, was_restored in outcomes if was_restored])
             text = "`anarchy restore` has stored this backup here, and will not store it again."
-            client.create(_CONFIG_MAP, {"metadata": {"name": self._name}, "data": {"about": text}})
+            client.create(CONFIG_MAP, {"metadata": {"name": self._name}, "data": {"about": text}})
         self._release({family.subject.name: family.subject for family in families})
         return is_news
 
