@@ -6,6 +6,7 @@
 import json
 import re
 from collections.abc import Iterator
+from datetime import datetime
 from functools import lru_cache
 from itertools import islice
 from typing import TYPE_CHECKING, Any
@@ -36,7 +37,7 @@ _LONGEST_MESSAGE = 160
 
 def problems_in_schemas(governor_spec: Json) -> list[Problem]:
     schema = as_mapping(as_mapping(governor_spec.get("api")).get("schema"))
-    in_api = _schema_problems(schema, ("spec", "api", "schema"), allows_cel=True) if schema else []
+    in_api = _schema_problems(schema, ("spec", "api", "schema"), for_crd=True) if schema else []
     schema = as_mapping(governor_spec.get("varsSchema"))
     return in_api + (_compiled(compact_json(schema))[0] if schema else [])
 
@@ -55,10 +56,10 @@ def vars_problems(governor_spec: Json, variables: Json) -> list[Problem]:
 @lru_cache(maxsize=64)
 def _compiled(vars_schema: str) -> tuple[list[Problem], "Draft4Validator | None"]:
     """Its problems, or else its validator. Checking a schema costs far more than using it."""
-    from jsonschema import Draft4Validator
+    from jsonschema import Draft4Validator, FormatChecker
 
     schema = json.loads(vars_schema)
-    if problems := _schema_problems(schema, ("spec", "varsSchema"), allows_cel=False):
+    if problems := _schema_problems(schema, ("spec", "varsSchema"), for_crd=False):
         return problems, None
     schema = _without_empty_keywords(schema)
     for _, part in _parts(schema, ()):
@@ -66,22 +67,35 @@ def _compiled(vars_schema: str) -> tuple[list[Problem], "Draft4Validator | None"
             part["type"] = ["integer", "string"]
         if part.get("nullable") and (types := part.get("type")):
             part["type"] = [*(types if isinstance(types, list) else [types]), "null"]
-    return [], Draft4Validator(schema, format_checker=Draft4Validator.FORMAT_CHECKER)
+    formats = FormatChecker(["date", "email", "ipv4", "ipv6", "uuid"])
+    formats.checks("date-time", ValueError)(_is_date_time)
+    return [], Draft4Validator(schema, format_checker=formats)
 
 
-def _schema_problems(schema: Json, root: Path, *, allows_cel: bool) -> list[Problem]:
+def _is_date_time(value: object) -> bool:
+    return not isinstance(value, str) or datetime.fromisoformat(value).tzinfo is not None
+
+
+def _schema_problems(schema: Json, root: Path, *, for_crd: bool) -> list[Problem]:
     from jsonschema import Draft4Validator
 
     if is_deeper_than(schema, _DEEPEST_SCHEMA):
         return [Problem(root, f"it is nested more than {_DEEPEST_SCHEMA} levels deep")]
     problems, schema = [], _without_empty_keywords(schema)
+    if schema.get("type") in ("array", "boolean", "integer", "number", "string"):
+        problems.append(Problem((*root, "type"), "it describes a mapping of vars, so it must be object"))
     for path, part in _parts(schema, root):
+        if for_crd and isinstance(part.get("type"), list):
+            problems.append(Problem((*path, "type"), "a CRD takes one type; for null, set nullable: true"))
+        if for_crd and part.get("properties") and part.get("additionalProperties", True) is not True:
+            advice = "a CRD takes either this or properties. Kubernetes drops unknown fields by itself"
+            problems.append(Problem((*path, "additionalProperties"), advice))
         for key in part:
-            if key == "x-kubernetes-validations" and not allows_cel:
+            if key == "x-kubernetes-validations" and not for_crd:
                 problems.append(Problem((*path, key), "only Kubernetes evaluates such rules, in api.schema"))
             elif key not in _KEYWORDS and not key.startswith("x-kubernetes-"):
                 problems.append(Problem((*path, key), "Kubernetes has no such keyword in a schema"))
-        if not allows_cel and (fault := _fault_in_pattern(part.get("pattern", ""))):
+        if not for_crd and (fault := _fault_in_pattern(part.get("pattern", ""))):
             problems.append(Problem((*path, "pattern"), fault))
     for error in Draft4Validator(Draft4Validator.META_SCHEMA).iter_errors(schema):
         if error.instance != []:  # Kubernetes takes `required: []`.

@@ -104,6 +104,13 @@ def test_plurals_follow_the_rules_of_english():
         ({"type": "string", "description": None, "enum": None}, ["a"], [1]),
         ({"x-kubernetes-int-or-string": True}, [1, "1"], [1.5, []]),
         ({"type": "string", "format": "ipv4"}, ["192.0.2.1"], ["host"]),
+        (
+            {"format": "date-time"},
+            ["2026-01-02T03:04:05Z", "2026-01-02T03:04:05.5+01:00"],
+            ["2026-01-02", "soon"],
+        ),
+        ({"format": "date"}, ["2026-01-02"], ["02/01/2026"]),
+        ({"format": "uuid"}, ["123e4567-e89b-12d3-a456-426614174000"], ["123"]),
         ({"type": "object", "additionalProperties": {"type": "string"}}, [{"a": "b"}], [{"a": 1}]),
     ],
 )
@@ -116,6 +123,7 @@ def test_a_schema_is_read_as_kubernetes_reads_it(schema, fits, misfits):
     ("schema", "place"),
     [
         ({"type": "text"}, "type"),
+        ({"type": "array"}, "type"),
         ({"properties": {"a": {"$ref": "https://example.com/a"}}}, "properties.a.$ref"),
         ({"properties": {"a": {"pattern": "("}}}, "properties.a.pattern"),
         ({"required": "size"}, "required"),
@@ -126,6 +134,13 @@ def test_nothing_fits_a_broken_schema_and_its_fault_is_named(schema, place):
     (problem,) = problems_in_schemas({"varsSchema": schema})
     assert str(problem).startswith(f"spec.varsSchema.{place}: ")
     assert place in str(vars_problems({"varsSchema": schema}, {})[0])
+
+
+def test_what_only_a_crd_forbids_is_named_for_an_api():
+    schema = {"additionalProperties": False, "properties": {"a": {"type": ["string", "null"]}}}
+    assert problems_in_schemas({"varsSchema": schema}) == []
+    places = [problem.path[3:] for problem in problems_in_schemas({"api": {"schema": schema}})]
+    assert places == [("additionalProperties",), ("properties", "a", "type")]
 
 
 @pytest.mark.parametrize(
