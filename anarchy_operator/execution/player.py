@@ -110,10 +110,14 @@ class Player:
             while not ended.wait(1):
                 recorder.name_slow_task()
 
+        def add_event(event: Json) -> None:
+            workspace.output.masker.learn(exchange.take_possible_secrets())
+            recorder.add_event(event)
+
         threading.Thread(target=name_slow_tasks, name="slow-tasks", daemon=True).start()
         try:
             with self._memory.guarding(exchange.supervisor) as guarded:
-                outcome = self._engine.run(play, recorder.add_event, workspace.stop)
+                outcome = self._engine.run(play, add_event, workspace.stop)
         finally:
             ended.set()
         if outcome.status == "canceled":

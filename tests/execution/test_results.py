@@ -186,3 +186,36 @@ def test_secrets_and_tokens_are_in_no_result_log_or_leftover_file(play, shared):
     everything += "".join(file.read_text(errors="replace") for file in files if file.is_file())
     for hidden in ("s3cret", work["attempt"]["token"], "callback-token-1", secret["data"]["key"]):
         assert hidden not in everything
+
+
+def test_a_secret_that_no_event_shows_is_masked(play, control_plane, namespace):
+    routes = ("lookup", "piped", "lines", "hidden", "failed")
+    for route in routes:
+        secret = {"metadata": {"name": route}, "stringData": {"key": f"Tr0ub4dor&3 {route} battery"}}
+        control_plane.request("POST", f"/api/v1/namespaces/{namespace}/secrets", secret)
+    kubectl = f"{control_plane.kubectl} --kubeconfig {control_plane.kubeconfig}"
+    where = {"kind": "Secret", "namespace": namespace, "kubeconfig": str(control_plane.kubeconfig)}
+    work = assignment(
+        """
+        - debug:
+            msg:
+            - "{{ query('kubernetes.core.k8s', resource_name='lookup', **where)[0].data.key | b64decode }}"
+            - "{{ (lookup('pipe', get ~ ' piped -o json') | from_json).data.key | b64decode }}"
+            - "{{ query('lines', get ~ ' lines -o yaml')[2].split()[1] | b64decode }}"
+        - kubernetes.core.k8s_info: "{{ where | combine({'name': 'hidden'}) }}"
+          register: hidden
+          no_log: true
+        - block: [{command: "{{ get }} {{ item }} -o yaml", loop: [failed, absent], register: looped}]
+          rescue: [{debug: {msg: "{{ (looped.results[0].stdout | from_yaml).data.key | b64decode }}"}}]
+          no_log: "{{ looped is undefined }}"
+        - fail: {msg: "{{ hidden.resources[0].data.key | b64decode }}"}
+        """,
+        vars={"where": where, "get": f"{kubectl} -n {namespace} get secret"},
+    )
+
+    result = play(work, "failed")
+
+    assert result["statusMessage"] == f"localhost failed fail, fail: {MASK}"
+    messages = [task["hosts"]["localhost"]["result"].get("msg") for task in tasks_of(result)]
+    assert (messages[0], messages[3]) == ([MASK] * 3, MASK)
+    assert "battery" not in json.dumps(result)

@@ -29,6 +29,7 @@ class Context(NamedTuple):
 class Exchange:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self._secrets_taken = 0
 
     @classmethod
     def of_this_play(cls) -> Self | None:
@@ -53,6 +54,22 @@ class Exchange:
 
     def rescued_tasks(self) -> set[str]:
         return set(self._read("rescued"))
+
+    def add_possible_secrets(self, value: object) -> None:
+        """For what no event shows. It is kept only if it may hold a Secret or a token."""
+        with suppress(ValueError, TypeError, RecursionError):
+            text = json.dumps(value, default=_plain, skipkeys=True)
+            if any(word in text for word in ("Secret", "TokenRequest", "callbackToken")):
+                self._append("secrets", text)
+
+    def take_possible_secrets(self) -> list[Any]:
+        """Those added since the last call."""
+        with suppress(FileNotFoundError), (self.folder / "secrets").open("rb") as file:
+            file.seek(self._secrets_taken)
+            lines = [line for line in file if line.endswith(b"\n")]
+            self._secrets_taken += sum(map(len, lines))
+            return [*map(json.loads, lines)]
+        return []
 
     def set_supervisor(self, pid: int) -> None:
         self._append("supervisor", str(pid))

@@ -1,0 +1,68 @@
+"""Tells the runner of Secrets that a play has read but no event shows, so that it can mask their data.
+
+Those are the answers of lookups, and results that are registered under `no_log`.
+"""
+
+from typing import Any
+
+from ansible.plugins.callback import CallbackBase
+from ansible.plugins.lookup import LookupBase
+from ansible.vars.manager import VariableManager
+
+from anarchy_operator.execution.plugins.exchange import Exchange
+
+# Those that can ask Kubernetes. Reading the answer of one such as `vars` would evaluate its templates.
+_LOOKUPS = ("k8s", "lines", "pipe", "url")
+
+
+class CallbackModule(CallbackBase):  # type: ignore[misc]
+    CALLBACK_NAME = "anarchy_secrets"
+    CALLBACK_TYPE = "aggregate"
+    CALLBACK_VERSION = 2.0
+    CALLBACK_NEEDS_ENABLED = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._hidden_variables: set[str] = set()
+
+    def v2_playbook_on_start(self, playbook: Any) -> None:
+        if exchange := Exchange.of_this_play():
+            _report_lookups(exchange)
+            _report_registered(exchange, self._hidden_variables)
+
+    def v2_runner_on_ok(self, result: Any, ignore_errors: bool = False) -> None:
+        if result._task.no_log and result._task.register:
+            self._hidden_variables.add(result._task.register)
+
+    v2_runner_on_failed = v2_runner_on_ok
+
+
+def _report_lookups(exchange: Exchange) -> None:
+    initialize = LookupBase.__init__
+
+    def initialize_and_report(lookup: Any, *args: Any, **kwargs: Any) -> None:
+        initialize(lookup, *args, **kwargs)
+        if type(lookup).__module__.rpartition(".")[2] not in _LOOKUPS:
+            return
+
+        def run_and_report(*args: Any, **kwargs: Any) -> Any:
+            answer = type(lookup).run(lookup, *args, **kwargs)
+            # `lines` and `url` cut a document into lines.
+            is_text = isinstance(answer, list) and all(isinstance(each, str) for each in answer)
+            exchange.add_possible_secrets([*answer, "\n".join(answer)] if is_text else answer)
+            return answer
+
+        lookup.run = run_and_report
+
+    LookupBase.__init__ = initialize_and_report
+
+
+def _report_registered(exchange: Exchange, names: set[str]) -> None:
+    store = VariableManager.set_nonpersistent_facts
+
+    def report_and_store(manager: Any, host: Any, facts: Any) -> None:
+        for name in names.intersection(facts):
+            exchange.add_possible_secrets(facts[name])
+        store(manager, host, facts)
+
+    VariableManager.set_nonpersistent_facts = report_and_store
