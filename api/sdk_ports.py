@@ -1,14 +1,11 @@
 """The probe and metrics ports that an Operator SDK Deployment expects, served by the API's own views."""
 
 import socket
-import ssl
-import subprocess
-import sys
-import tempfile
 
 from flask import Flask, Response
 
 from anarchy_operator import side_port
+from anarchy_operator.certificates import server_context
 from anarchy_operator.controller.operator import Operator
 from anarchy_operator.errors import Denied, Unauthenticated
 from anarchy_operator.settings import Settings
@@ -33,7 +30,7 @@ class SdkPorts:
             app.get("/metrics")(metrics.scrape)
             if operator.settings.watches_metrics_require_rbac:
                 app.before_request(_require_rbac)
-            tls = _self_signed() if operator.settings.watches_metrics_secure else None
+            tls = server_context()[0] if operator.settings.watches_metrics_secure else None
             side_port.serve(self._metrics, app, tls)
 
 
@@ -76,13 +73,3 @@ def _listen(address: str | None, purpose: str) -> socket.socket | None:
     bound = bind_address(address, purpose)
     bound.listen()
     return bound
-
-
-def _self_signed() -> ssl.SSLContext:
-    """Another process makes the certificate, so that this one never loads the cryptography package."""
-    program = "import sys, werkzeug.serving; werkzeug.serving.make_ssl_devcert(sys.argv[1])"
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    with tempfile.TemporaryDirectory() as folder:
-        subprocess.run([sys.executable, "-P", "-c", program, f"{folder}/tls"], check=True)
-        context.load_cert_chain(f"{folder}/tls.crt", f"{folder}/tls.key")
-    return context

@@ -1,13 +1,9 @@
 """The keys, the certificate and the administrator's token of a local control plane."""
 
 import secrets
-from datetime import UTC, datetime, timedelta
-from ipaddress import ip_address
 from pathlib import Path
 
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
+from anarchy_operator.certificates import self_signed
 
 
 class ControlPlaneKeys:
@@ -22,9 +18,10 @@ class ControlPlaneKeys:
         self.admin_token = kept or secrets.token_urlsafe(32)
 
     def write(self) -> None:
-        _write_key(self.signing_key)
-        certificate = _self_signed(_write_key(self.server_key))
-        self.certificate.write_bytes(certificate.public_bytes(serialization.Encoding.PEM))
+        key, certificate = self_signed()
+        write_private(self.server_key, key)
+        self.certificate.write_text(certificate)
+        write_private(self.signing_key, self_signed()[0])
         write_private(self.token_file, f"{self.admin_token},admin,admin,system:masters\n")
 
 
@@ -34,31 +31,3 @@ def write_private(path: Path, text: str) -> None:
     draft.touch(mode=0o600)
     draft.write_text(text)
     draft.replace(path)
-
-
-def _write_key(path: Path) -> ec.EllipticCurvePrivateKey:
-    key = ec.generate_private_key(ec.SECP256R1())
-    pem = key.private_bytes(
-        serialization.Encoding.PEM,
-        serialization.PrivateFormat.TraditionalOpenSSL,
-        serialization.NoEncryption(),
-    )
-    write_private(path, pem.decode())
-    return key
-
-
-def _self_signed(key: ec.EllipticCurvePrivateKey) -> x509.Certificate:
-    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "anarchy-local")])
-    hosts = [x509.IPAddress(ip_address("127.0.0.1")), x509.DNSName("localhost")]
-    now = datetime.now(UTC)
-    return (
-        x509.CertificateBuilder()
-        .subject_name(name)
-        .issuer_name(name)
-        .public_key(key.public_key())
-        .serial_number(x509.random_serial_number())
-        .not_valid_before(now - timedelta(days=1))
-        .not_valid_after(now + timedelta(days=365))
-        .add_extension(x509.SubjectAlternativeName(hosts), critical=False)
-        .sign(key, hashes.SHA256())
-    )

@@ -55,7 +55,7 @@ def test_discovery_is_cached_across_credentials_and_finds_a_later_kind(
     engine, control_plane, namespace, proxy, tmp_path
 ):
     def read(run_name, query):
-        server = f"http://{run_name}:unused@127.0.0.1:{proxy.server_port}"
+        server = f"http://127.0.0.1:{proxy.server_port}"
         config = control_plane.write_kubeconfig(tmp_path / f"{run_name}.json", token=run_name, server=server)
         variables = {"KUBECONFIG": str(config), "K8S_AUTH_KUBECONFIG": str(config)}
         proxy.paths.clear()

@@ -24,8 +24,8 @@ _SELECTOR = (
     "starts a run, or stops the periodic ones"
 )
 _PROXY = (
-    "Operator SDK's proxy serves anything in the pod. Here it needs the run's secret: use the kubeconfig "
-    "that $KUBECONFIG names"
+    "Operator SDK's proxy serves anything in the pod. Here it speaks TLS and needs the run's secret: use "
+    "the kubeconfig that $KUBECONFIG names"
 )
 _OWNER = (
     "Operator SDK gives no owner to what a server-side apply creates. Here it gets one, and is deleted "

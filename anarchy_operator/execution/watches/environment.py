@@ -145,9 +145,7 @@ def _read(file: Path) -> str:
 
 
 def _for_project(environment: Environment, project: Path) -> Environment:
-    # The proxy's URL holds the run's secret, and kubectl and oc refuse such a URL for a WebSocket.
-    over_spdy = {"KUBECTL_REMOTE_COMMAND_WEBSOCKETS": "false", "KUBECTL_PORT_FORWARD_WEBSOCKETS": "false"}
-    variables = dict(environment.variables) | over_spdy
+    variables = dict(environment.variables)
     if project != Path.cwd():
         variables["ANSIBLE_ROLES_PATH"] += f"{os.pathsep}{project / 'roles'}"
         variables["ANSIBLE_COLLECTIONS_PATH"] += f"{os.pathsep}{project / 'collections'}"

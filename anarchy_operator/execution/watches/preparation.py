@@ -88,11 +88,12 @@ class WatchPlays:
             self._folders.use(id_of(watch["object"])) as folder,
             run_artifacts(folder, watch["maxArtifacts"]) as artifacts,
         ):
-            config = workspace.until_last_process.enter_context(self._proxy.open(session))
+            # The kubeconfig, and whatever kubectl caches beside it, last only as long as the run.
+            kubeconfig = workspace.until_last_process.enter_context(
+                self._proxy.open(session, workspace.folder)
+            )
             environment = self._environment.get(workspace.stop)
             write_private(folder / "env/extravars", variables_file(variables))
-            # The kubeconfig, and whatever kubectl caches under its name, last only as long as the run.
-            write_private(kubeconfig := workspace.folder / "kubeconfig", json.dumps(config))
             play = Play(
                 environment=environment,
                 directory=folder,

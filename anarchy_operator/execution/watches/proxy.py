@@ -1,19 +1,19 @@
 """The loopback proxy through which a reconcile reaches Kubernetes, with the runner's credentials."""
 
-import base64
 import json
 import re
 import secrets
-import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
 
 import urllib3
 
 from anarchy_operator.execution.watches.marking import Marking, metadata_of, parsed
 from anarchy_operator.execution.watches.ownership import Address, is_marked_for_kind
+from anarchy_operator.execution.watches.proxy_access import ProxyAccess
 from anarchy_operator.execution.watches.reads import ReadLog
 from anarchy_operator.execution.watches.relay import Outgoing, Relay, Streams, send
 from anarchy_operator.kube.client import KubeClient
@@ -21,7 +21,7 @@ from anarchy_operator.kube.discovery import ServedKind, served_kinds
 from anarchy_operator.kube.errors import KubeError
 from anarchy_operator.listener import RequestHandler
 from anarchy_operator.protocol import ObjectId
-from anarchy_operator.resources.kinds import Json, Kind
+from anarchy_operator.resources.kinds import Kind
 
 _WATCHABLE = frozenset({"get", "list", "watch"})
 _HOLDS_SECRETS = re.compile(
@@ -57,41 +57,25 @@ class Session:
 
 
 class Proxy:
-    def __init__(self, client: KubeClient, port: int) -> None:
+    def __init__(self, client: KubeClient, access: ProxyAccess) -> None:
         self._client = client
         self._relay = Relay(client.credentials)
-        self._port = port
-        self._lock = threading.Lock()
+        self._access = access
         self._sessions: dict[str, Session] = {}
         self._served: dict[tuple[str, str], dict[str, ServedKind]] = {}
 
     @contextmanager
-    def open(self, session: Session) -> Iterator[Json]:
-        """Yields a kubeconfig, which is good until this ends."""
-        with self._lock:
-            self._sessions[session.secret] = session
+    def open(self, session: Session, folder: Path) -> Iterator[Path]:
+        """Yields a kubeconfig in that folder, which is good until this ends."""
+        self._sessions[session.secret] = session
         try:
-            # kubectl sends a user's credentials only over TLS, but those in the URL always.
-            yield {
-                "apiVersion": "v1",
-                "kind": "Config",
-                "current-context": "proxy",
-                "contexts": [{"name": "proxy", "context": {"cluster": "proxy", "user": "run"}}],
-                "clusters": [
-                    {
-                        "name": "proxy",
-                        "cluster": {"server": f"http://{session.secret}@127.0.0.1:{self._port}"},
-                    }
-                ],
-                "users": [{"name": "run", "user": {"username": session.secret, "password": "unused"}}],
-            }
+            yield self._access.write_kubeconfig(folder, session.secret)
         finally:
-            with self._lock:
-                del self._sessions[session.secret]
+            del self._sessions[session.secret]
             session.streams.end()
 
     def respond(self, request: RequestHandler) -> None:
-        session = self._sessions.get(_username(request.headers.get("Authorization", "")))
+        session = self._sessions.get(self._access.secret_of(request))
         if not session:
             return _refuse(request, 401, "Unauthorized", "this kubeconfig belongs to no run that is going on")
         if not request.path.startswith("/"):
@@ -171,12 +155,6 @@ def _is_watch(target: str) -> bool:
     url = urlsplit(target)
     asked = parse_qs(url.query, keep_blank_values=True).get("watch", ["false"])[0]
     return url.path.startswith("/api/v1/watch/") or asked.lower() not in ("0", "false")
-
-
-def _username(authorization: str) -> str:
-    with suppress(ValueError):
-        return base64.b64decode(authorization.partition(" ")[2]).decode().partition(":")[0]
-    return ""
 
 
 def _refuse(request: RequestHandler, code: int, reason: str, message: str) -> None:

@@ -139,7 +139,8 @@ class Relay:
                 return
             _send_head(request, 101, response.getheaders(), {"Connection": "Upgrade"})
             request.wfile.flush()
-            with streams.hold(lambda: request.connection.shutdown(socket.SHUT_RDWR)):
+            # A TLS socket's own `shutdown` would leave the pump reading undecrypted bytes.
+            with streams.hold(lambda: socket.socket.shutdown(request.connection, socket.SHUT_RDWR)):
                 _pump(request.connection, upstream)
 
     def _open(self, outgoing: Outgoing, *, stream: bool) -> urllib3.BaseHTTPResponse:

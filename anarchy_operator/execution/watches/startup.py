@@ -13,6 +13,7 @@ from anarchy_operator.execution.watches.artifacts import ObjectFolders
 from anarchy_operator.execution.watches.environment import ProjectEnvironment
 from anarchy_operator.execution.watches.preparation import WatchPlays
 from anarchy_operator.execution.watches.proxy import Proxy
+from anarchy_operator.execution.watches.proxy_access import ProxyAccess
 from anarchy_operator.execution.watches.reporter import WatchReporter
 from anarchy_operator.execution.watches.settings import WatchSettings, artifacts_folder
 from anarchy_operator.execution.watches.user_metrics import start_metrics_relay
@@ -65,6 +66,6 @@ def _start_proxy(port: int) -> Proxy:
     except OSError as error:
         listener = Listener(_LOOPBACK, 0)
         log.warning("The proxy uses port %d instead of %d: %s", listener.port, port, error.strerror)
-    proxy = Proxy(kubernetes, listener.port)
+    proxy = Proxy(kubernetes, ProxyAccess(listener))
     listener.start("proxy", proxy.respond)
     return proxy

@@ -1,11 +1,9 @@
 """What the `kubernetes` package needs in order to be imported once, and to keep a client for a play."""
 
-import hashlib
 import importlib
 import math
 import os
 import sys
-import tempfile
 import time
 import weakref
 from contextlib import suppress
@@ -13,7 +11,6 @@ from functools import cache
 from pathlib import Path
 from types import FunctionType, SimpleNamespace
 from typing import Any
-from urllib.parse import urlsplit
 
 import yaml
 
@@ -71,10 +68,11 @@ def reread_environment() -> None:
 
 def adapt() -> None:
     """Does nothing until the package has been imported, and nothing more after that."""
-    client = getattr(sys.modules.get("kubernetes.dynamic"), "DynamicClient", None)
-    if client is not None and client.__init__.__module__ != __name__:
-        _share_discovery_between_credentials(client)
-        _renew_connections(importlib.import_module("kubernetes.client.rest").RESTClientObject)
+    if "kubernetes.dynamic" not in sys.modules:
+        return
+    rest_client = importlib.import_module("kubernetes.client.rest").RESTClientObject
+    if rest_client.request.__module__ != __name__:
+        _renew_connections(rest_client)
         _parse_kubeconfigs_in_c(sys.modules["kubernetes.config.kube_config"])
 
 
@@ -97,19 +95,3 @@ def _parse_kubeconfigs_in_c(kube_config: Any) -> None:
         return yaml.load(stream, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
 
     kube_config.yaml = SimpleNamespace(**{**vars(yaml), "safe_load": safe_load})
-
-
-def _share_discovery_between_credentials(client: Any) -> None:
-    """The cache is named after the server's URL, and a proxy's URL can hold a credential for one run."""
-    initialize = client.__init__
-
-    def with_shared_cache(self: Any, client: Any, cache_file: Any = None, discoverer: Any = None) -> None:
-        url = urlsplit(client.configuration.host)
-        if cache_file is None and "@" in url.netloc:
-            # Each discoverer has a file format of its own.
-            identity = (url.scheme, url.netloc.rpartition("@")[2], url.path, discoverer)
-            digest = hashlib.sha256(repr(identity).encode()).hexdigest()
-            cache_file = str(Path(tempfile.gettempdir(), f"k8srcp-{digest}.json"))
-        initialize(self, client, cache_file, discoverer)
-
-    client.__init__ = with_shared_cache
