@@ -2,9 +2,13 @@
 
 import re
 
+import click
 import pytest
 import yaml
 
+from anarchy_operator.cli.main import cli
+from anarchy_operator.execution.settings import RunnerSettings
+from anarchy_operator.execution.watches.settings import WatchSettings
 from anarchy_operator.local.node.rules import read_rules
 from anarchy_operator.settings import Settings
 from tests.support.cluster import REPOSITORY
@@ -39,8 +43,21 @@ def test_the_readme_lists_every_page():
 
 def test_every_setting_is_documented():
     manual = "".join(page.read_text() for page in PAGES)
-    names = map(str.upper, Settings.model_fields.keys() - {"environment"})
-    assert [name for name in names if f"`{name}`" not in manual] == []
+    models = Settings, RunnerSettings, WatchSettings
+    names = {field.alias for model in models for field in model.model_fields.values()} - {"ENVIRONMENT"}
+    assert [name for name in names if not re.search(rf"[`$]{name}\b", manual)] == []
+
+
+def test_every_command_in_the_manual_exists_with_its_options():
+    manual = "".join(page.read_text() for page in PAGES)
+    uses = re.findall(r"(?m)(?:^|\$ |`)anarchy (?:-\S+ \S+ )*([a-z][-a-z]+)([^`|#\n]*)", manual)
+    assert len(uses) > 50
+    context, unknown = click.Context(cli), []
+    for name, arguments in uses:
+        known = {each for option in cli.get_command(context, name).params for each in option.opts}
+        given = re.findall(r" (--?[A-Za-z][-a-z]*)", arguments.partition(" -- ")[0])
+        unknown += [f"{name} {each}" for each in given if each not in known]
+    assert unknown == []
 
 
 def yaml_blocks(page):
