@@ -27,7 +27,7 @@ test: lint ## Lint, check types and run the tests; ARGS go to pytest
 	@$(BIN)/python -m compileall -q anarchy_operator api # Tests start them hundreds of times.
 	$(BIN)/python -m pytest -n $(WORKERS) -m 'not slow' $(ARGS)
 
-test-slow: venv ## Run whole examples, `anarchy dev` and a short chaos run
+test-slow: venv ## Run whole examples, `anarchy dev`, long scenarios and a short chaos run
 	$(BIN)/python -m pytest -n $(WORKERS) -m slow $(ARGS)
 
 lint: venv ## Check style, types, imports and shell scripts

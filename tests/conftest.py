@@ -5,23 +5,36 @@ import signal
 import uuid
 
 import pytest
+from xdist.scheduler import LoadFileScheduling
 
 from anarchy_operator.local.control_plane import ControlPlane
 from anarchy_operator.resources.crds import crds
 from anarchy_operator.resources.domain import Domain
 
+# The files in each of these share an operator or a runner, so they go to one worker, which starts it once.
+SHARING_FOLDERS = ("tests/contract/", "tests/capacity/", "tests/plays/", "tests/execution/", "tests/history/")
 # These start first, so that no worker is left with one of them when the others have finished.
-LONGEST_FILES = (
-    "engines/test_differential.py",
-    "capacity/test_preview_environments.py",
-    "runners/test_disruptions.py",
-    "watches/test_operating.py",
-    "chaos/test_short_run.py",
-    "faults/test_failover.py",
-    "faults/test_api_trouble.py",
-    "plays/test_plays.py",
-    "local/test_commands.py",
+LONGEST = (
+    *SHARING_FOLDERS,
+    "tests/engines/test_differential.py",
+    "tests/runners/test_disruptions.py",
+    "tests/watches/test_operating.py",
+    "tests/chaos/test_short_run.py",
+    "tests/examples/test_examples.py",
+    "tests/local/test_commands.py",
+    "tests/api/test_browser.py",
+    "tests/faults/",
+    "tests/watches/",
 )
+
+
+class SharingScheduling(LoadFileScheduling):
+    def _split_scope(self, nodeid):
+        return next(filter(nodeid.startswith, SHARING_FOLDERS), None) or super()._split_scope(nodeid)
+
+
+def pytest_xdist_make_scheduler(config, log):
+    return SharingScheduling(config, log)
 
 
 def pytest_addoption(parser):
@@ -39,7 +52,10 @@ def pytest_configure():
 
 
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: not item.path.as_posix().endswith(LONGEST_FILES))
+    def place(item):
+        return next((n for n, start in enumerate(LONGEST) if item.nodeid.startswith(start)), len(LONGEST))
+
+    items.sort(key=place)
 
 
 @pytest.fixture

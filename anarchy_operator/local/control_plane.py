@@ -9,6 +9,7 @@ import subprocess
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import Self
 
@@ -48,6 +49,8 @@ class ControlPlane:
         self.certificate = self.credentials.certificate
         self._crds = crds
         self._audit = audit
+        # For each namespace, how far the audit log has been read, and the events up to there.
+        self._audit_read: dict[str, tuple[int, dict[str, Json]]] = {}
         self._durable = durable
         self._reset = reset
         self.processes: dict[str, Process] = {}
@@ -175,14 +178,17 @@ class ControlPlane:
 
     def audit_events(self, namespace: str) -> list[Json]:
         """One audit event for each request so far by the namespace's service accounts, oldest first."""
-        user = f'"username":"system:serviceaccount:{namespace}:'
-        events: dict[str, Json] = {}
-        with (self.directory / commands.AUDIT_LOG).open(encoding="utf-8") as log:
-            for line in log:
-                if user in line and line.endswith("\n"):
+        user = f'"username":"system:serviceaccount:{namespace}:'.encode()
+        position, events = self._audit_read.get(namespace, (0, {}))
+        with (self.directory / commands.AUDIT_LOG).open("rb") as log:
+            log.seek(position)
+            for line in takewhile(lambda line: line.endswith(b"\n"), log):
+                position += len(line)
+                if user in line:
                     event = json.loads(line)
                     # A watch is logged when it starts and again when it ends.
                     events.setdefault(event["auditID"], event)
+        self._audit_read[namespace] = position, events
         return list(events.values())
 
     def _claim_directory(self) -> None:

@@ -3,10 +3,7 @@
 import pytest
 
 from tests.capacity.fleet import Fleet
-from tests.support.cluster import REPOSITORY
 from tests.support.operator import Installation
-
-EXAMPLE = REPOSITORY / "examples/preview-environments"
 
 
 @pytest.fixture(scope="package")
@@ -24,13 +21,3 @@ def space(capacity_installation):
 @pytest.fixture
 def fleet(capacity_installation):
     return Fleet(capacity_installation)
-
-
-@pytest.fixture(scope="package")
-def previews(control_plane, tmp_path_factory):
-    """Real plays, with only the permissions that the example grants."""
-    with Installation(control_plane, tmp_path_factory.mktemp("previews")) as installation:
-        files = (f"-f={EXAMPLE / name}" for name in ("rbac.yaml", "governor.yaml"))
-        control_plane.run_kubectl("-n", installation.namespace, "apply", *files)
-        installation.start(RUNNER_CONCURRENCY="3")
-        yield installation

@@ -8,7 +8,9 @@ import pytest
 from anarchy_operator.kube.informer import Informer
 from anarchy_operator.kube.loops import Loops
 from anarchy_operator.resources.kinds import DEPLOYMENT, JOB
+from tests.support.cluster import REPOSITORY
 from tests.support.jobs import end_pod, pending_pods
+from tests.support.operator import Installation
 from tests.support.space import ACTIONS, GOVERNORS, SUBJECTS, D, label, name_of, status_of
 from tests.support.waiting import wait_for
 
@@ -55,6 +57,16 @@ class History:
 
 def current_state(subject):
     return subject["spec"]["vars"].get("current_state")
+
+
+@pytest.fixture
+def previews(control_plane, tmp_path):
+    """Real plays, with only the permissions that the example grants."""
+    with Installation(control_plane, tmp_path) as installation:
+        files = (f"-f={REPOSITORY / 'examples' / GOVERNOR / name}" for name in ("rbac.yaml", "governor.yaml"))
+        control_plane.run_kubectl("-n", installation.namespace, "apply", *files)
+        installation.start(RUNNER_CONCURRENCY="3")
+        yield installation
 
 
 @pytest.fixture

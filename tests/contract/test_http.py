@@ -148,6 +148,7 @@ def test_a_subject_needs_leave_to_name_a_secret_elsewhere(space, governor, runne
     assert cause in space.wait_status(subject, "runStatusMessage")
 
 
+@pytest.mark.slow
 def test_an_action_takes_a_thousand_unfinished_runs(space, operator, action):
     subject = space.get(ACTIONS, action)["spec"]["subjectRef"]["name"]
     space.set_label(SUBJECTS, subject, "ignore")

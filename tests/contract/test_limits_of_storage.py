@@ -74,6 +74,7 @@ def refusing(space, subject, resource, operation, reason="Forbidden"):
         space.delete(POLICY, name)
 
 
+@pytest.mark.slow
 def test_a_large_subject_is_played_updated_called_back_and_destroyed(space, governor, runner, operator):
     blob = noise(1_000_000)
     subject = space.subject(

@@ -7,6 +7,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
+import pytest
 import requests
 
 from anarchy_operator.resources.times import utc_now
@@ -29,6 +30,7 @@ def watches_of(replica):
     return [request for request in replica.proxy.requests if request.verb == "watch"]
 
 
+@pytest.mark.slow
 def test_by_default_a_shutdown_hands_over_within_3s_and_a_kill_within_20s(scaled_out):
     first, second = scaled_out.pair()
     assert scaled_out.lease()["leaseDurationSeconds"] == 15

@@ -164,6 +164,7 @@ def test_dev_plays_a_project_again_when_a_role_or_its_watches_are_saved(tmp_path
         running.wait_until_shown("watched is restarted")
 
 
+@pytest.mark.slow
 def test_the_demo_shows_each_step_and_cleans_up(tmp_path_factory):
     scratch = tmp_path_factory.mktemp("d")
     environment = os.environ | {"TMPDIR": str(scratch)}

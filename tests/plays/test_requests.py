@@ -18,7 +18,8 @@ actions:
 def test_a_subject_costs_twelve_requests_at_most_and_rest_costs_none(control_plane, tmp_path):
     with Installation(control_plane, tmp_path) as installation:
         space = installation.space
-        operator = installation.start(LEASE_RETRY_PERIOD="0.5", POLL_TIMEOUT="1")
+        # Two plays in two lives cost the stock engine less.
+        operator = installation.start(LEASE_RETRY_PERIOD="0.5", POLL_TIMEOUT="1", ANARCHY_ENGINE="stock")
 
         def audit():
             events = control_plane.audit_events(space.namespace)

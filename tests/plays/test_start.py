@@ -15,9 +15,9 @@ from tests.support.cluster import REPOSITORY
 from tests.support.operator import Installation
 
 
-@pytest.fixture
-def installation(control_plane, tmp_path):
-    with Installation(control_plane, tmp_path) as installation:
+@pytest.fixture(scope="module")
+def installation(control_plane, tmp_path_factory):
+    with Installation(control_plane, tmp_path_factory.mktemp("start")) as installation:
         yield installation
 
 
@@ -65,6 +65,7 @@ def test_another_domain_works_and_logs_can_be_json(installation, control_plane):
         KUBECONFIG=str(admin),
         OPERATOR_NAMESPACE=space.namespace,
         ANARCHY_DOMAIN=domain.name,
+        ANARCHY_ENGINE="stock",
         LOG_FORMAT="json",
     )
     tasks = [{"anarchy_subject_update": {"status": {"domain": "{{ anarchy_domain }}"}}}]

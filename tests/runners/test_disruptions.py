@@ -2,6 +2,8 @@
 
 import signal
 
+import pytest
+
 from anarchy_operator.resources.kinds import POD, SECRET, SERVICE_ACCOUNT
 from tests.runners.pools import SETTINGS, scaled_out
 from tests.support.cluster import install_rbac
@@ -91,6 +93,7 @@ def test_a_pod_that_hangs_in_terminating_is_replaced_and_its_run_moves(control_p
         assert status_of(play.run)["result"]["status"] == "successful"
 
 
+@pytest.mark.slow
 def test_flipping_the_mode_either_way_loses_nothing(control_plane, tmp_path):
     with scaled_out(control_plane, tmp_path) as site:
         installation = site.installation

@@ -1,8 +1,9 @@
-"""The module, in real plays."""
+"""`anarchy_start_job`, in real plays."""
 
 import pytest
 
 from anarchy_operator.resources.kinds import JOB
+from tests.support.cluster import REPOSITORY, can
 from tests.support.jobs import end_next_pod
 from tests.support.space import ACTIONS, SUBJECTS, D, name_of, status_of
 from tests.support.waiting import wait_for
@@ -10,9 +11,12 @@ from tests.support.waiting import wait_for
 SPEC = {"backoffLimit": 0, "template": {"spec": {"containers": [{"name": "step", "image": "step"}]}}}
 
 
-@pytest.fixture
-def space(previews):
-    return previews.space
+@pytest.fixture(scope="module", autouse=True)
+def permission_for_jobs(all_in_one, control_plane):
+    """As an example grants it."""
+    rbac = REPOSITORY / "examples/preview-environments/rbac.yaml"
+    control_plane.run_kubectl("-n", all_in_one.namespace, "apply", f"-f={rbac}")
+    wait_for(lambda: can(control_plane, all_in_one.namespace, "anarchy", "create", "jobs.batch"), "the Role")
 
 
 def start(**arguments):
