@@ -111,6 +111,28 @@ def test_unusual_but_valid_projects_pass(check):
     assert "the role far.away.role; the role fetched" in check("watches.yaml", files)
 
 
+def test_the_paths_in_ansible_cfg_are_searched_and_plays_are_checked(check, tmp_path):
+    files = {
+        "watches.yaml": WATCHES,
+        "playbooks/site.yml": """
+            - {hosts: "localhost,", roles: [cache], tasks: [mine: ]}
+            - hosts: localhost
+              taks: []  # error: a play has no keyword taks. Did you mean tasks?
+              roles: cache  # error: roles: expected a list
+              post_tasks: {ping: }  # error: post_tasks: expected a list
+            - ping:  # error: a play needs hosts
+        """,
+        "shared/cache/meta/main.yml": "dependencies: [src: common]",
+        "shared/common/tasks/main.yml": "- mien:  # error: Did you mean mine?",
+        "modules/mine.py": "",
+    }
+    (tmp_path / "project").mkdir()
+    (tmp_path / "project/ansible.cfg").write_text(
+        "[defaults]\r\nroles_path = ./shared\r\nlibrary = modules\r\n"
+    )
+    check("watches.yaml", files)
+
+
 def test_each_difference_from_operator_sdk_is_a_warning_only_where_it_is_met(check):
     files = {
         "watches.yaml": """
@@ -129,6 +151,8 @@ def test_each_difference_from_operator_sdk_is_a_warning_only_where_it_is_met(che
                 - operator_sdk.util.requeue_after: {time: 1m}  # warning: the play goes on
                 - uri: url=http://localhost:8888/api  # warning: needs the run's secret
                 - kubernetes.core.k8s: {server_side_apply: {field_manager: a}}  # warning: gives no owner
+                - kubernetes.core.k8s_info: {ca_cert: /ca.crt}  # warning: certificate of its own
+                - kubernetes.core.k8s_info: {ca_cert: /ca.crt, host: "https://other"}
                 - kubernetes.core.k8s: {apply: true, wait_timeout: 86400}
                 - {command: migrate, async: 18000}  # warning: 5 hours, and here a play is ended after 4
                 - operator_sdk.util.requeue_after: {time: 1m}

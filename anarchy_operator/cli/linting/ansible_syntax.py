@@ -18,6 +18,8 @@ from anarchy_operator.cli.linting.templates import check_conditions, check_templ
 from anarchy_operator.resources.kinds import Json
 
 BLOCK_PARTS = ("block", "rescue", "always")
+PLAY_SECTIONS = ("pre_tasks", "tasks", "post_tasks", "handlers")
+_PLAY_KEYWORDS = frozenset({*Play.fattributes, "user"})
 _CONDITIONS = ("when", "changed_when", "failed_when", "until")
 _KEYWORDS = frozenset({*Task.fattributes, "async", "local_action", "listen"} - {"async_val", "loop_with"})
 _PARSER_ERRORS = (AnsibleError, TypeError, ValueError, AttributeError, IndexError)
@@ -73,6 +75,18 @@ def _parse(task: Place) -> Call:
     with quietly():
         module, arguments, _ = ModuleArgsParser(keys).parse(skip_action_validation=True)
     return Call(task, module, arguments)
+
+
+def check_play(play: Place) -> Iterator[Finding]:
+    """Its keywords, without what its lists hold."""
+    if not play.at("hosts").value:
+        yield play.finding("a play needs hosts, such as `hosts: localhost`")
+        return
+    for key, entry in play.entries().items():
+        if key not in _PLAY_KEYWORDS:
+            yield entry.finding(f"a play has no keyword {key}.{did_you_mean(str(key), _PLAY_KEYWORDS)}")
+        elif key in ("roles", *PLAY_SECTIONS) and not isinstance(entry.value, list | None):
+            yield entry.finding(f"{key}: expected a list, each item starting with `- `")
 
 
 def check_tasks(tasks: Iterable[Place], around: Surroundings) -> Iterator[Finding]:

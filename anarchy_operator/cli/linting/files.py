@@ -79,7 +79,7 @@ class Linter:
         cleanups = [watch.finalizer.content for watch in watches if watch.finalizer]
         yield from sdk_differences.check_watches_file(file)
         for content in dict.fromkeys(filter(None, [*used, *cleanups])):
-            walk = Walk(self._project_at(file.parent))
+            walk = Walk(self._project_at(file.parent, for_watches=True))
             if content.type == "playbook":
                 walk.playbook(content.path)
             else:

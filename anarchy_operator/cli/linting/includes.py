@@ -7,13 +7,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from anarchy_operator.cli.common import did_you_mean
-from anarchy_operator.cli.linting.ansible_syntax import Call, calls_in
+from anarchy_operator.cli.linting.ansible_syntax import PLAY_SECTIONS, Call, calls_in, check_play
 from anarchy_operator.cli.linting.findings import Finding, Place, Severity
 from anarchy_operator.cli.linting.project import LintedProject, modules_in
 from anarchy_operator.cli.linting.templates import is_template
 from anarchy_operator.resources.manifests import ManifestError, read_documents
 
-_PLAY_SECTIONS = ("pre_tasks", "tasks", "post_tasks", "handlers")
 _SUFFIXES = (".yml", ".yaml", ".json", "")
 _ROLE_PARTS = ("tasks", "handlers", "defaults", "vars")
 _SECOND_DOCUMENT = "Ansible reads only files with one YAML document; remove the `---` above this"
@@ -67,7 +66,7 @@ class Walk:
 
     def role_list(self, roles: Place, scope: TaskContext) -> None:
         for entry in roles.items():
-            name = next((at for at in (entry.at("role"), entry.at("name")) if at.value), entry)
+            name = next((at for at in map(entry.at, ("role", "name", "src")) if at.value), entry)
             if isinstance(name.value, str) and (folder := self._find_role(name, name.value, scope)):
                 self.role(folder, scope)
 
@@ -107,8 +106,9 @@ class Walk:
 
     def _play(self, play: Place, scope: TaskContext) -> None:
         self.plays.append(play)
+        self.findings += check_play(play)
         self.role_list(play.at("roles"), scope)
-        for section in _PLAY_SECTIONS:
+        for section in PLAY_SECTIONS:
             self.tasks(play.at(section), scope)
 
     def _task_file(self, file: Path, scope: TaskContext) -> None:

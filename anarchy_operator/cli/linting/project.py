@@ -19,10 +19,12 @@ _OPERATOR_SDK_UTIL = {"k8s_event", "k8s_status", "osdk_metric", "requeue_after"}
 
 
 class LintedProject:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, *, for_watches: bool = False) -> None:
+        """Only the plays of watches follow the project's `ansible.cfg`."""
         self.root = root = root.absolute()
         with tempfile.TemporaryDirectory() as scratch:
-            plays = Environments(cache=root, scratch=Path(scratch), source=root, inherited=os.environ).base
+            environments = Environments(cache=root, scratch=Path(scratch), source=root, inherited=os.environ)
+        plays = (environments.for_project(root) if for_watches else environments).base
 
         def folders(*variables: str) -> list[Path]:
             entries = (entry for name in variables for entry in plays.variables[name].split(os.pathsep))

@@ -27,6 +27,10 @@ _PROXY = (
     "Operator SDK's proxy serves anything in the pod. Here it speaks TLS and needs the run's secret: use "
     "the kubeconfig that $KUBECONFIG names"
 )
+_AUTHORITY = (
+    "Operator SDK's proxy speaks plain HTTP, so ca_cert has no effect there. Here it has a certificate of "
+    "its own, which this task would refuse: remove ca_cert"
+)
 _OWNER = (
     "Operator SDK gives no owner to what a server-side apply creates. Here it gets one, and is deleted "
     "with the watched object: to keep it, set metadata.ownerReferences to []"
@@ -54,7 +58,7 @@ def check_watches_file(file: Path) -> Iterator[Finding]:
 
 def check_content(walk: Walk) -> Iterator[Finding]:
     for play in walk.plays:
-        if play.at("hosts").value not in _LOCAL_HOSTS and not _stays_local(play):
+        if not _stays_local(play):
             yield play.at("hosts").finding(_UNREACHABLE, "warning")
     for tasks, _ in walk.task_lists:
         yield from _check_rescues(tasks)
@@ -64,10 +68,9 @@ def check_content(walk: Walk) -> Iterator[Finding]:
 
 
 def _stays_local(play: Place) -> bool:
-    hosts = [each.value for each in play.at("hosts").items()]
-    is_local = play.at("connection").value == "local" or (
-        hosts and all(each in _LOCAL_HOSTS for each in hosts)
-    )
+    given = play.at("hosts").value or []
+    hosts = map(str, given) if isinstance(given, list) else re.findall(r"[^\s,]+", str(given))
+    is_local = play.at("connection").value == "local" or all(each in _LOCAL_HOSTS for each in hosts)
     return bool(is_local or play.at("ignore_unreachable").value)
 
 
@@ -94,6 +97,9 @@ def _differences(call: Call, following: Call | None) -> Iterator[str]:
         yield _REQUEUE
     if _PROXY_ADDRESS.search(arguments):
         yield _PROXY
+    names_a_cluster = call.arguments.keys() & {"host", "kubeconfig"}
+    if "k8s" in call.module and "ca_cert" in call.arguments and not names_a_cluster:
+        yield _AUTHORITY
     is_server_side = call.arguments.get("server_side_apply") or "--server-side" in arguments
     if is_server_side and not _STAYS_UNOWNED.search(arguments):
         yield _OWNER
