@@ -60,13 +60,15 @@ class Marking:
 
     def _keeping_marks(self) -> Outgoing:
         obj = parsed(self.request.body)
-        if ownership.was_read_first(metadata_of(obj)):
+        # This saves a request: Kubernetes refuses any UID but that of the stored object.
+        if metadata_of(obj).get("uid"):
             return self.request
         try:
             stored = metadata_of(self.client.get(self.kind, self.address.namespace, self.address.name) or {})
         except Forbidden:
             return self.request
-        if not ownership.is_marked_for_kind(self.owner, stored):
+        has_seen_marks = ownership.was_read_first(metadata_of(obj), stored)
+        if has_seen_marks or not ownership.is_marked_for_kind(self.owner, stored):
             return self.request
         if not obj:
             if stored["uid"].encode() in self.request.body or self._disowns():

@@ -54,12 +54,15 @@ def marks_for_new(owner: ObjectId, kind: Kind, metadata: Json, *, verb: str, is_
     return _with_references(metadata, [own])
 
 
-def was_read_first(sent: Json) -> bool:
+def was_read_first(sent: Json, stored: Json) -> bool:
     """Whether a PUT's metadata was copied from the stored object, so that its sender has seen the marks.
 
-    A resource version proves nothing: `kubectl replace` fills one in.
+    A resource version proves nothing, since `kubectl replace` fills one in. Nor does the mere presence of
+    these keys: a manifest may have been saved from another object.
     """
-    return any(sent.get(key) for key in ("uid", "creationTimestamp", "managedFields"))
+    return any(
+        sent.get(key) and sent[key] == stored.get(key) for key in ("creationTimestamp", "managedFields")
+    )
 
 
 def marks_to_keep(owner: ObjectId, stored: Json, sent: Json) -> Json:

@@ -117,18 +117,21 @@ def test_a_put_keeps_the_owner_unless_its_sender_saw_it_and_dropped_it(site):
     play, other = Play(site), Play(site)
     name, secret = name_of(play.create(CONFIG_MAP)), play.apply(SECRET, unique("secret"), {})
     manifest = f"apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: {name}}}\ndata: {{day: 2026-01-02}}"
+    # As in a manifest that was once saved with `kubectl get`.
+    exported = {"creationTimestamp": "2020-01-02T03:04:05Z", "managedFields": [{"manager": "kubectl"}]}
     written = [
+        play.client.replace(CONFIG_MAP, {"metadata": {"name": name} | exported}),
         play.client.replace(CONFIG_MAP, {"metadata": {"name": name}}),
         other.client.replace(CONFIG_MAP, {"metadata": {"name": name}, "data": {"by": "other"}}),
         json.loads(play.kubectl("replace", "-f-", "-ojson", "--validate=false", stdin=manifest)),
         play.send("PUT", f"configmaps/{name}", manifest + "\nimmutable: no", "application/yaml").json(),
     ]
-    assert [owners(each) for each in written] == [[play.reference]] * 4
+    assert [owners(each) for each in written] == [[play.reference]] * 5
     assert written[-1]["data"] == {"day": "2026-01-02"}
     replaced = play.client.replace(SECRET, {"metadata": {"name": name_of(secret)}})
     assert replaced["metadata"]["annotations"] == secret["metadata"]["annotations"]
 
-    del written[-1]["metadata"]["ownerReferences"]
+    del written[-1]["metadata"]["ownerReferences"], written[-1]["metadata"]["uid"]
     assert owners(play.client.replace(CONFIG_MAP, written[-1])) == []
     assert owners(play.client.replace(CONFIG_MAP, {"metadata": {"name": name}})) == []
     play.end(), other.end()
