@@ -1,6 +1,7 @@
 """A project gets the Ansible and the collections that it asked for, or a clear error."""
 
 import json
+import shlex
 import sys
 import threading
 
@@ -11,7 +12,7 @@ from anarchy_operator.execution.collection_versions import unmet_collections
 from anarchy_operator.execution.environments import Environments
 from anarchy_operator.execution.requirements import own_site_packages
 from anarchy_operator.execution.settings import SettingError
-from anarchy_operator.execution.watches import settings
+from anarchy_operator.execution.watches import environment, settings
 from anarchy_operator.execution.watches.environment import ProjectEnvironment, requirements_of
 from anarchy_operator.execution.watches.settings import read_watch_settings
 from tests.support.waiting import wait_for
@@ -19,8 +20,8 @@ from tests.watches.sites import Site
 
 
 def test_what_is_installed_for_a_project(tmp_path):
-    def wanted(**environment):
-        given = read_watch_settings({"WATCHES_FILE": str(tmp_path / "watches.yaml"), **environment})
+    def wanted(**variables):
+        given = read_watch_settings({"WATCHES_FILE": str(tmp_path / "watches.yaml"), **variables})
         return requirements_of(given).python.splitlines()
 
     assert wanted() == ["ansible==11.*", "kubernetes==33.*", "jmespath"]
@@ -60,6 +61,37 @@ def test_an_operator_that_cannot_install_is_not_ready_and_says_why_until_it_can(
         wait_for(operator.readiness, "the next try", 120)
         wait_for(lambda: "kubernetes.core 0.1.0 is asked for, but plays get" in operator.log, "the warning")
         assert len(list(tmp_path.glob("cache/python-*/"))) == 1
+
+
+def test_a_file_that_the_requirements_name_may_have_spaces_in_its_path(tmp_path):
+    (project := tmp_path / "my operator").mkdir()
+    (project / "requirements.txt").write_text('-r more.txt  # Ours\n--constraint="old pins.txt"')
+    given = read_watch_settings({"WATCHES_FILE": str(project / "watches.yaml"), "WATCHES_ANSIBLE": "own"})
+
+    assert [shlex.split(line, comments=True) for line in requirements_of(given).python.splitlines()] == [
+        ["-r", f"{project}/more.txt"],
+        ["--constraint", f"{project}/old pins.txt"],
+    ]
+
+
+def test_an_installation_that_cannot_be_written_is_reported_and_tried_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("WATCHES_FILE", str(tmp_path / "watches.yaml"))
+    monkeypatch.setenv("WATCHES_ARTIFACTS_DIR", str(tmp_path / "artifacts"))
+    monkeypatch.setenv("ANARCHY_CACHE_DIR", str(cache := tmp_path / "cache"))
+    monkeypatch.setattr(environment, "_FIRST_RETRY_SECONDS", 0)
+    install, stop, failures = environment.installer_for_child(), threading.Event(), []
+    cache.rmdir()
+    cache.touch()
+
+    def report(failure):
+        failures.append(failure)
+        if len(failures) == 2:
+            stop.set()
+
+    install(stop, report)
+
+    assert failures[1].startswith("Could not install ansible==11.* for the watches")
+    assert f"File exists: '{cache}'" in failures[1]
 
 
 def test_the_operator_and_an_installed_runner_name_the_same_environment(monkeypatch):

@@ -6,6 +6,7 @@ As a program, it installs that Ansible for an image, and prints the path of its 
 import logging
 import os
 import re
+import shlex
 import sys
 import tempfile
 import threading
@@ -31,7 +32,7 @@ _NAMES_ANSIBLE = re.compile(r"(?im)^ansible([-_]core)?\s*([<>=~!;@#]|$)")
 _NAMES_CLIENT = re.compile(r"(?im)^kubernetes\s*([\[<>=~!;@#]|$)")
 # The version in Operator SDK's image. Under 37, k8s_cp cannot copy a folder from a pod.
 _CLIENT = "kubernetes==33.*"
-_OTHER_FILE = re.compile(r"^(-[rc]|--requirement|--constraint)[ =]*(?!\w+://)(\S+)")
+_OTHER_FILE = re.compile(r"""^(-[rc]|--requirement|--constraint)[ =]*+(?!["']?\w+://)("[^"]+"|'[^']+'|\S+)""")
 _FIRST_RETRY_SECONDS = 5.0
 _LONGEST_RETRY_SECONDS = 300.0
 
@@ -65,11 +66,11 @@ class ProjectEnvironment:
             return self._environments.existing(settings.built_in)
         try:
             return self._environments.get(requirements_of(settings), stop, report)
-        except InstallError as error:
+        except (InstallError, OSError) as error:
             raise InstallError(_failure(settings, error)) from None
 
 
-def _failure(settings: WatchSettings, error: InstallError) -> str:
+def _failure(settings: WatchSettings, error: Exception) -> str:
     wanted = " and ".join(str(each) for each in (settings.ansible, settings.requirements) if each)
     ways_out = {
         "WATCHES_ANSIBLE=own to play them on the operator's own, stricter Ansible": settings.ansible,
@@ -101,7 +102,7 @@ def installer_for_child() -> Callable[[threading.Event, Callable[[str], None]], 
                 _install_into(cache, settings, os.environ, stop)
             except InstallStopped:
                 return
-            except InstallError as error:
+            except (InstallError, OSError) as error:
                 log.error("Not ready; trying again in %gs. %s", delay, error)
                 report_failure(str(error))
                 stop.wait(delay)
@@ -138,9 +139,13 @@ def _read(file: Path) -> str:
         lines = [line.strip() for line in text_of(file.read_bytes()).splitlines()]
     except (OSError, ReaderError) as error:
         raise InstallError(f"Could not read {file}: {error}") from None
-    kept = (line for line in lines if line and not line.startswith("#"))
+
+    def made_absolute(match: re.Match[str]) -> str:
+        named = file.parent / match[2].strip("\"'")
+        return f"{match[1]} {shlex.quote(str(named))}"
+
     return "\n".join(
-        _OTHER_FILE.sub(lambda match: f"{match[1]} {file.parent / match[2]}", line) for line in kept
+        _OTHER_FILE.sub(made_absolute, line) for line in lines if line and not line.startswith("#")
     )
 
 
