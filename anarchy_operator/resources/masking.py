@@ -60,7 +60,7 @@ class Masker:
         return self._words([text])[0]
 
     def value(self, value: Any, depth: int = 0) -> Any:
-        """A masked copy of any JSON. Keys and the names of Kubernetes objects stay."""
+        """A masked copy of any JSON. The names of Kubernetes objects stay."""
         if depth > _DEEPEST:
             return MASK
         match value:
@@ -105,8 +105,12 @@ class Masker:
                 spans.pop()
         return masked
 
+    def _key(self, key: str) -> str:
+        """A plain word stays: readers rely on keys such as `localhost`, which a Secret may hold too."""
+        return key if key.replace("_", "").isalpha() else self.text(key)
+
     def _mapping(self, mapping: Json, depth: int) -> Json:
-        masked = {key: self.value(item, depth + 1) for key, item in mapping.items()}
+        masked = {self._key(key): self.value(item, depth + 1) for key, item in mapping.items()}
         if "kind" in mapping and ("apiVersion" in mapping or "api_version" in mapping):
             _restore_names(mapping, masked)
         _restore_names(mapping.get("metadata"), masked.get("metadata"))

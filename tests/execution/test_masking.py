@@ -115,7 +115,13 @@ def test_the_parts_of_a_secrets_json_and_a_requested_token_are_masked():
     assert masker.text("inner-s3cret issued-token") == f"{MASK} {MASK}"
 
 
-def test_keys_names_structure_and_directives_stay():
+def test_a_secret_is_masked_as_a_key(masker):
+    users = {"Tr0ub4dor&3": "pat", "token=pass phrase": "kim", "other-key": "lee"}
+
+    assert list(masker("Tr0ub4dor&3", "pass phrase").value(users)) == [MASK, f"token={MASK}", "other-key"]
+
+
+def test_plain_keys_names_structure_and_directives_stay():
     word = "successful"
     thing = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": word, "labels": {word: word}}}
     task = {"name": word, "action": word, "start": word, "hosts": {word: {"result": [thing, 12345678]}}}
