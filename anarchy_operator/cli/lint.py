@@ -19,7 +19,13 @@ def lint(files: tuple[Path, ...], strict: bool, output: str | None) -> None:
     that a governor schedules but lacks. Follows roles and includes, and warns where a project would behave
     differently than under Operator SDK. FILES may be directories. Exits with 1 if there is an error.
     """
-    from anarchy_operator.cli.linting.files import Linter  # It imports Ansible, which takes a while.
+    # Not at the top: importing Ansible takes a while, and reads its settings.
+    from ansible.errors import AnsibleError
+
+    try:
+        from anarchy_operator.cli.linting.files import Linter
+    except AnsibleError as error:
+        raise click.ClickException(f"Ansible cannot start here: {error}") from None
 
     linter = Linter(current_domain())
     findings = linter.lint(files)

@@ -2,10 +2,13 @@
 
 import json
 import re
+import subprocess
+import sys
 import textwrap
 
 import pytest
 
+from tests.support.cluster import REPOSITORY
 from tests.support.command_line import invoke
 from tests.support.space import D
 
@@ -131,6 +134,19 @@ def test_the_paths_in_ansible_cfg_are_searched_and_plays_are_checked(check, tmp_
         "[defaults]\r\nroles_path = ./shared\r\nlibrary = modules\r\n"
     )
     check("watches.yaml", files)
+
+
+def test_an_ansible_cfg_that_ansible_cannot_read_is_an_error_from_any_folder(tmp_path):
+    (tmp_path / "watches.yaml").write_text("[{group: a.example.com, version: v1, kind: Cache, role: .}]")
+    (tmp_path / "ansible.cfg").write_text("\ufeff[defaults]\n")
+    command = [sys.executable, REPOSITORY / "anarchy.py", "lint", "."]
+
+    within = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+
+    assert within.stderr.startswith(
+        f"Error: Ansible cannot start here: Error reading config file ({tmp_path}"
+    )
+    assert "Save it without a byte order mark" in invoke("lint", tmp_path, expect=1).stdout
 
 
 def test_each_difference_from_operator_sdk_is_a_warning_only_where_it_is_met(check):

@@ -1,9 +1,12 @@
 """Checks tasks with Ansible's own parser. Nothing is played, and no template is evaluated."""
 
 import copy
+import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
+from ansible.config.manager import ConfigManager
 from ansible.errors import AnsibleError
 from ansible.parsing.dataloader import DataLoader
 from ansible.parsing.mod_args import ModuleArgsParser
@@ -75,6 +78,16 @@ def _parse(task: Place) -> Call:
     with quietly():
         module, arguments, _ = ModuleArgsParser(keys).parse(skip_action_validation=True)
     return Call(task, module, arguments)
+
+
+def check_settings(file: Path) -> Iterator[Finding]:
+    """No play starts with an `ansible.cfg` that Ansible cannot read."""
+    try:
+        if file.is_file():
+            ConfigManager(str(file))
+    except (AnsibleError, OSError) as error:
+        advice = " Save it without a byte order mark." if "\\ufeff" in str(error) else ""
+        yield Finding(os.path.relpath(file), None, "error", _first_line(error) + advice)
 
 
 def check_play(play: Place) -> Iterator[Finding]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from anarchy_operator.cli.common import did_you_mean
 from anarchy_operator.cli.linting import sdk_differences
+from anarchy_operator.cli.linting.ansible_syntax import check_settings
 from anarchy_operator.cli.linting.findings import Finding, Place
 from anarchy_operator.cli.linting.governors import check_governor, unknown_action
 from anarchy_operator.cli.linting.includes import TaskContext, Walk
@@ -77,6 +78,7 @@ class Linter:
         yield from (Finding.of(warning, "warning") for warning in warnings)
         used = [watch.content for watch in watches]
         cleanups = [watch.finalizer.content for watch in watches if watch.finalizer]
+        yield from check_settings(file.parent / "ansible.cfg")
         yield from sdk_differences.check_watches_file(file)
         for content in dict.fromkeys(filter(None, [*used, *cleanups])):
             walk = Walk(self._project_at(file.parent, for_watches=True))
