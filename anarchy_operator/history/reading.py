@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Connection, Select, Table, and_, case, fal
 
 from anarchy_operator.history import tables
 from anarchy_operator.history.records import OutcomeCount, PlayLog, Record, Scope, Search, TaskCount
-from anarchy_operator.history.writing import day_of, storable
+from anarchy_operator.history.writing import NAME_COLUMNS, day_of, storable, storable_name
 
 _LISTED_TASKS = 10
 
@@ -18,9 +18,9 @@ def search(connection: Connection, namespace: str, wanted: Search) -> list[Recor
     """Newest first."""
     column = tables.records.c
     query = _records_of(namespace).where(or_(false(), *map(_within, wanted.scopes)))
-    for field in ("object_name", "object_uid", "name", "action", "governor"):
+    for field in NAME_COLUMNS:
         if value := getattr(wanted, field):
-            query = query.where(column[field] == storable(value))
+            query = query.where(column[field] == storable_name(value))
     if wanted.failed:
         query = query.where(column.failed == true())
     if wanted.since:
@@ -99,6 +99,6 @@ def _of_governor(
     return and_(
         column.namespace == namespace,
         column.resource == resource,
-        column.governor == storable(governor),
+        column.governor == storable_name(governor),
         column.period >= since,
     )

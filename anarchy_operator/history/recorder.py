@@ -108,14 +108,17 @@ class RecordWriter:
         return packed
 
     def _write(self, loop: LoopContext) -> None:
-        """It marks no step as work, since a database that hangs must not fail the liveness probe."""
+        """Marks no step as work, since a database that hangs must not fail the liveness probe."""
         next_pruning = time.monotonic()
         while not loop.stopping.is_set():
             self._busy_since = time.monotonic()
             try:
-                self._write_batch()
-                if time.monotonic() >= next_pruning and self._prune():
-                    next_pruning = time.monotonic() + _PRUNING_SECONDS
+                try:
+                    self._write_batch()
+                finally:
+                    # Also after a failed write, since only this makes room in a database that is full.
+                    if time.monotonic() >= next_pruning and self._prune():
+                        next_pruning = time.monotonic() + _PRUNING_SECONDS
                 self._note(None)
             except DatabaseError as error:
                 self._note(str(error))

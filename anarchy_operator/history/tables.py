@@ -73,26 +73,21 @@ logs = Table(
     Column("output_length", BigInteger, nullable=False),
 )
 
-# These two are added to as records are written, so that a plot of months reads no records.
-outcome_hours = Table(
-    "anarchy_outcome_hours",
-    metadata,
-    *_keys("namespace resource governor"),
-    Column("period", UtcTime, primary_key=True),
-    Column("failed", Boolean, primary_key=True),
-    Column("played", BigInteger, nullable=False),
-    Column("seconds", Double, nullable=False),
-    Column("longest", Double, nullable=False),
-)
 
-task_days = Table(
-    "anarchy_task_days",
-    metadata,
-    *_keys("namespace resource governor"),
-    Column("period", UtcTime, primary_key=True),
-    *_keys("task"),
-    Column("failed", Boolean, primary_key=True),
-    Column("played", BigInteger, nullable=False),
-    Column("seconds", Double, nullable=False),
-    Column("longest", Double, nullable=False),
-)
+def _counts(name: str, own_keys: str = "") -> Table:
+    """A table that is added to as records are written, so that a plot of months reads no records."""
+    return Table(
+        name,
+        metadata,
+        *_keys("namespace resource governor"),
+        Column("period", UtcTime, primary_key=True),
+        *_keys(own_keys),
+        Column("failed", Boolean, primary_key=True),
+        Column("played", BigInteger, nullable=False),
+        Column("seconds", Double, nullable=False),
+        Column("longest", Double, nullable=False),
+    )
+
+
+outcome_hours = _counts("anarchy_outcome_hours")
+task_days = _counts("anarchy_task_days", "task")

@@ -15,9 +15,12 @@ from anarchy_operator.insight.run_log import Task, blamed_task, tasks_in
 from anarchy_operator.resources.kinds import Json
 
 _LONGEST_TEXT = 4096
-# It is part of a key, and PostgreSQL limits their size.
+# PostgreSQL refuses a row whose key or index entry is too large, and with it the whole batch.
 _LONGEST_TASK_NAME = 200
+_LONGEST_NAME = 253
+_MOST_ATTEMPTS = 2**31 - 1
 PRUNED_AT_ONCE = 1000
+NAME_COLUMNS = ("object_name", "object_uid", "name", "action", "governor")
 
 
 @dataclass(frozen=True)
@@ -87,6 +90,11 @@ def storable(text: str) -> str:
     return text[:_LONGEST_TEXT].encode(errors="replace").decode().replace("\0", "?")
 
 
+def storable_name(text: str) -> str:
+    """For an indexed column. No object has a longer name, but a reference to one can."""
+    return storable(text[:_LONGEST_NAME])
+
+
 def _compress(text: str) -> bytes:
     return gzip.compress(text.encode(errors="replace"), compresslevel=6)
 
@@ -97,7 +105,12 @@ def _task_name(task: Task) -> str:
 
 def _record_row(namespace: str, record: Record) -> Json:
     row = {key: storable(value) if isinstance(value, str) else value for key, value in vars(record).items()}
-    return row | {"namespace": namespace, "failed": record.failed}
+    row |= {key: storable_name(row[key]) for key in NAME_COLUMNS}
+    return row | {
+        "namespace": namespace,
+        "failed": record.failed,
+        "attempt": min(record.attempt, _MOST_ATTEMPTS),
+    }
 
 
 def _hour(moment: datetime) -> datetime:
@@ -114,12 +127,17 @@ _Sample = tuple[tuple[object, ...], float]
 
 def _outcome(packed: PackedRecord) -> _Sample:
     record = packed.record
-    return (record.resource, storable(record.governor), _hour(record.ended), record.failed), record.seconds
+    return (
+        record.resource,
+        storable_name(record.governor),
+        _hour(record.ended),
+        record.failed,
+    ), record.seconds
 
 
 def _tasks(packed: PackedRecord) -> Iterator[_Sample]:
     record = packed.record
-    group = record.resource, storable(record.governor), day_of(record.ended)
+    group = record.resource, storable_name(record.governor), day_of(record.ended)
     return (((*group, name, blamed), seconds) for name, seconds, blamed in packed.tasks)
 
 

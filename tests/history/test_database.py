@@ -162,6 +162,16 @@ def test_text_stays_text(database):
     assert names(database, object_name="%") == []
 
 
+def test_no_value_keeps_the_records_behind_it_from_being_written(database):
+    chance = random.Random(7)
+    long = "".join(chr(chance.randrange(0x10000, 0x20000)) for _ in range(5000))
+    odd = replace(record(1, object_name=long, governor=long, attempt=2**40), name=long)
+
+    assert add(database, (odd, played(**{long: "ok"})), record(2)) == 2
+    assert len(names(database, object_name=long, governor=long, name=long)) == 1
+    assert len(ask(database, reading.outcomes, "things", long, NOON)) == 1
+
+
 def test_the_migrations_make_the_tables_that_the_code_uses(database):
     with database.transaction() as connection:
         context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
@@ -204,6 +214,25 @@ def test_a_full_disk_is_reported(tmp_path):
             connection.exec_driver_sql("PRAGMA max_page_count = 1")
         with pytest.raises(DatabaseError, match=r"the history database: database or disk is full$"):
             add(database, *map(record, range(500)))
+
+
+def test_a_full_database_makes_room_by_dropping_what_is_too_old(tmp_path):
+    database, loops = Connections(parse_url(f"sqlite:///{tmp_path}/history.db")), Loops()
+    add(database, *map(record, range(500)))
+    with database.transaction() as connection:
+        connection.exec_driver_sql("PRAGMA max_page_count = 1")
+    writer = RecordWriter(database, "team", timedelta(days=1), lambda _: False)
+    writer.add(record("new", utc_now()), PlayLog(output=random.Random(7).randbytes(30_000).hex()))
+    # The record is waiting when the writer begins, as it is when the database fills up later.
+    loops.start("packer", writer._pack)
+    wait_for(lambda: writer._backlog, "the record to be packed")
+    writer.start(loops)
+    try:
+        assert writer.flush(10)
+        assert names(database) == ["run-new"]
+    finally:
+        writer._wake_to_stop()
+        assert loops.stop() == []
 
 
 def test_records_wait_for_the_database_and_those_that_do_not_fit_are_counted(tmp_path):
