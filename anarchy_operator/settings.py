@@ -1,4 +1,4 @@
-"""The operator's settings, each named after its environment variable. Times are in seconds."""
+"""The operator's and the commands' settings, named after their variables. Times are in seconds."""
 
 import logging
 import re
@@ -69,14 +69,35 @@ NameList = Annotated[frozenset[str], BeforeValidator(lambda text: str(text).repl
 LogLevel = Annotated[Literal["DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL"], BeforeValidator(str.upper)]
 
 
-class Settings(BaseModel):
+class SharedSettings(BaseModel):
+    """What the operator and the commands must agree on."""
+
     model_config = ConfigDict(alias_generator=str.upper, frozen=True)
 
-    anarchy_api_bind: BindAddress = "0.0.0.0:5000"
     anarchy_domain: DomainName = DEFAULT_DOMAIN
+    anarchy_service: Name = "anarchy"
+
+    @classmethod
+    def read(cls, environment: Mapping[str, str]) -> Self:
+        """An empty variable counts as unset."""
+        given = {name: value.strip() for name, value in environment.items() if value.strip()}
+        if "HOSTNAME" in given:
+            given.setdefault("POD_NAME", given["HOSTNAME"])
+        try:
+            return cls.model_validate({**given, "ENVIRONMENT": given})
+        except ValidationError as error:
+            raise StartupError("Bad setting: " + "; ".join(map(str, problems_in(error)))) from None
+
+
+class CommandSettings(SharedSettings):
+    # A port on 127.0.0.1 that leads to the API of an operator with no Service.
+    anarchy_forwarded_port: Annotated[int, Field(ge=1, le=65535)] | None = None
+
+
+class Settings(SharedSettings):
+    anarchy_api_bind: BindAddress = "0.0.0.0:5000"
     anarchy_engine: Literal["warm", "stock"] = "warm"
     anarchy_running_all_in_one: bool = True
-    anarchy_service: Name = "anarchy"
     operator_namespace: Name | None = None
     callback_base_url: Url | None = None
     var_secret_namespaces: NameList = frozenset()
@@ -131,17 +152,6 @@ class Settings(BaseModel):
 
     # For the variables that are named after a kind, and those that a watches file names.
     environment: Mapping[str, str] = Field({}, repr=False)
-
-    @classmethod
-    def read(cls, environment: Mapping[str, str]) -> Self:
-        """An empty variable counts as unset."""
-        given = {name: value.strip() for name, value in environment.items() if value.strip()}
-        if "HOSTNAME" in given:
-            given.setdefault("POD_NAME", given["HOSTNAME"])
-        try:
-            return cls.model_validate({**given, "ENVIRONMENT": given})
-        except ValidationError as error:
-            raise StartupError("Bad setting: " + "; ".join(map(str, problems_in(error)))) from None
 
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:

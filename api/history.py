@@ -14,7 +14,7 @@ from anarchy_operator.resources.validation import problems_in
 from api.dashboard.context import current_dashboard
 from api.dashboard.viewer import Viewer
 from api.forwarding import current_term
-from api.inputs import bearer_token, current_operator
+from api.inputs import bearer_token, current_domain, current_operator
 
 if TYPE_CHECKING:
     from anarchy_operator.history.records import PlayLog, Record, Scope
@@ -57,17 +57,20 @@ def search() -> Json:
     from anarchy_operator.history.records import Search
 
     try:
-        query = _Query.model_validate(request.args.to_dict())
+        # As in Kubernetes, a parameter that is empty is not given.
+        query = _Query.model_validate({key: value for key, value in request.args.items() if value})
     except ValidationError as error:
         raise Refusal("; ".join(map(str, problems_in(error)))) from None
-    resource = current_operator().runners.directory.domain.subjects.resource if query.subject else None
+    resource = current_domain().subjects.resource if query.subject else None
     wanted = Search(
-        scopes=scopes_of(viewer, resource or query.resource, query.namespace, query.object or ""),
+        scopes=scopes_of(
+            viewer, resource or query.resource, query.namespace, query.object or "", query.name or ""
+        ),
         object_name=query.subject or query.object,
         object_uid=query.uid,
         name=query.name,
         action=query.action,
-        governor=query.governor,
+        governor=query.governor and _as_recorded(query.governor),
         since=query.since,
         failed=query.failed,
         before=query.cursor,
@@ -106,27 +109,27 @@ def current_history() -> "History":
 def read_record(viewer: Viewer, record_id: str) -> "tuple[Record, PlayLog]":
     """One that the viewer may not see does not exist."""
     history = current_history()
-    from anarchy_operator.history import reading
+    from anarchy_operator.history import access, reading
 
-    if found := history.read(reading.find, record_id):
-        run = found.name if found.type == "run" else ""
-        for kind in _kinds(found.resource):
-            scope = _scope(viewer, kind, found.object_namespace, found.object_name, run)
-            if scope and found.type in scope.types:
-                return found, history.read(reading.log_of, found)
-    raise Missing(f"the history has no record {record_id} that {viewer.name} may read")
+    found = history.read(reading.find, record_id)
+    if not (found and access.may_read(viewer, current_domain(), found)):
+        raise Missing(f"the history has no record {record_id} that {viewer.name} may read")
+    return found, history.read(reading.log_of, found)
 
 
-def scopes_of(viewer: Viewer, resource: str | None, namespace: str | None, name: str) -> "list[Scope]":
+def scopes_of(
+    viewer: Viewer, resource: str | None, namespace: str | None, name: str = "", work_name: str = ""
+) -> "list[Scope]":
     """What the viewer may see of one resource, or of all that the operator serves."""
-    kinds = _kinds(resource)
+    from anarchy_operator.history.access import scope_of
+
+    kinds, domain = _kinds(resource), current_domain()
     if not kinds:
         raise Missing(f"this operator does not serve {resource}")
-    scopes = [scope for kind in kinds if (scope := _scope(viewer, kind, namespace, name))]
+    scopes = [each for kind in kinds if (each := scope_of(viewer, domain, kind, namespace, name, work_name))]
     if not scopes:
-        subjects = current_operator().runners.directory.domain.subjects
         needed = " or ".join(
-            "list anarchyruns" if kind == subjects else f"{'get' if name else 'list'} {kind.plural}"
+            "list anarchyruns" if kind == domain.subjects else f"{'get' if name else 'list'} {kind.plural}"
             for kind in kinds
         )
         raise Denied(f"{viewer.name} may not {needed} there, and so may not read their history")
@@ -135,26 +138,20 @@ def scopes_of(viewer: Viewer, resource: str | None, namespace: str | None, name:
 
 def _kinds(resource: str | None) -> list[Kind]:
     operator = current_operator()
-    kinds = [operator.governors.caches.domain.subjects] if operator.governors else []
+    kinds = [current_domain().subjects] if operator.governors else []
     kinds += operator.watches.kinds() if operator.watches else []
     return [kind for kind in kinds if resource in (None, kind.resource)]
 
 
-def _scope(viewer: Viewer, kind: Kind, namespace: str | None, name: str, run: str = "") -> "Scope | None":
-    from anarchy_operator.history.records import RecordType, Scope
-
-    domain, own = current_operator().runners.directory.domain, viewer.client.namespace
-    if kind != domain.subjects:
-        where = namespace if kind.namespaced else None
-        return (
-            Scope(kind.resource, where) if viewer.may("get" if name else "list", kind, where, name) else None
-        )
-    types: list[RecordType] = []
-    if viewer.may_list(domain.runs) or (run and viewer.may("get", domain.runs, own, run)):
-        types.append("run")
-    if viewer.may_list(domain.actions):
-        types.append("action")
-    return Scope(kind.resource, namespace, tuple(types)) if types else None
+def _as_recorded(governor: str) -> str:
+    """The commands take a watched kind in any case, or as a plural. A governor of that name comes first."""
+    operator = current_operator()
+    if not operator.watches or (operator.governors and operator.governors.caches.governor(governor)):
+        return governor
+    spelt = (
+        each.name for each in operator.watches.kinds() if governor.lower() in (each.name.lower(), each.plural)
+    )
+    return next(spelt, governor)
 
 
 def _caller() -> Viewer:

@@ -10,6 +10,7 @@ from werkzeug.exceptions import RequestEntityTooLarge
 
 from anarchy_operator.controller.operator import Operator
 from anarchy_operator.errors import Missing, Refusal, Unauthenticated
+from anarchy_operator.resources.domain import Domain
 from anarchy_operator.resources.kinds import Kind
 from anarchy_operator.resources.validation import problems_in
 
@@ -24,6 +25,10 @@ MAX_NESTING = 100
 def current_operator() -> Operator:
     operator: Operator = current_app.extensions["anarchy"]
     return operator
+
+
+def current_domain() -> Domain:
+    return current_operator().runners.directory.domain
 
 
 def watched_kind(resource: str) -> tuple["Watches", Kind]:

@@ -8,12 +8,11 @@ from flask import Blueprint, request
 from anarchy_operator.errors import Denied, Refusal, Unauthenticated
 from anarchy_operator.insight import log_pass
 from anarchy_operator.kube.errors import ConfigError, Forbidden, Unauthorized
-from anarchy_operator.resources.domain import Domain
 from anarchy_operator.resources.kinds import Json, Kind
 from anarchy_operator.resources.times import utc_now
 from anarchy_operator.resources.view import as_count
 from api.forwarding import current_term
-from api.inputs import current_operator, watched_kind
+from api.inputs import current_domain, current_operator, watched_kind
 
 blueprint = Blueprint("logs", __name__)
 
@@ -61,7 +60,7 @@ def _may_read(kind: Kind, namespace: str | None, name: str) -> bool:
                 return caller.get(kind, namespace, name) is not None
         # Anyone can ask, so this must not spend the requests that the operator's work needs.
         obj = operator.client.background().get(kind, namespace, name)
-        domain = Domain(operator.settings.anarchy_domain)
+        domain = current_domain()
         return obj is not None and log_pass.is_valid(domain, obj, request.headers[_LOG_TOKEN], utc_now())
     return False
 

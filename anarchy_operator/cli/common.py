@@ -12,13 +12,15 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from anarchy_operator.errors import StartupError
 from anarchy_operator.kube.errors import KubeError
-from anarchy_operator.resources.domain import DEFAULT_DOMAIN, Domain
+from anarchy_operator.resources.domain import Domain
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.times import parse_interval
 
 if TYPE_CHECKING:
     from anarchy_operator.kube.client import KubeClient
+    from anarchy_operator.settings import CommandSettings
 
 Command = Callable[..., Any]
 
@@ -65,8 +67,17 @@ def current_cluster() -> ClusterChoice:
     return ClusterChoice(given.get("namespace"), given.get("context"), given.get("kubeconfig"))
 
 
+def command_settings() -> "CommandSettings":
+    from anarchy_operator.settings import CommandSettings  # Not at the top: --help must answer at once.
+
+    try:
+        return CommandSettings.read(os.environ)
+    except StartupError as error:
+        raise Failure(printable(str(error))) from None
+
+
 def current_domain() -> Domain:
-    return Domain(os.environ.get("ANARCHY_DOMAIN") or DEFAULT_DOMAIN)
+    return Domain(command_settings().anarchy_domain)
 
 
 def cluster_options(command: Command) -> Command:

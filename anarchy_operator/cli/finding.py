@@ -118,10 +118,17 @@ def kinds_named(
 ) -> tuple[Sequence[Kind], str]:
     """The kinds that NAME or KIND/NAME can be of, and the name."""
     word, slash, name = reference.rpartition("/")
+    if not name:
+        # To the history, no name would mean any object.
+        raise Failure(printable(f"{reference!r} has no name in it."), 2)
     if slash:
         named = [kind for kind in kinds if word.lower() in _spellings(kind)]
         kinds = named or [_other_kind(client, word, name, kinds, watched)]
     return kinds, name
+
+
+def watched_kind_named(client: KubeClient, word: str) -> Kind:
+    return _other_kind(client, word, "", [], watched=True)
 
 
 def find_subject(client: KubeClient, name: str) -> Subject:
@@ -136,13 +143,19 @@ def subject_of(client: KubeClient, found: Found) -> Subject:
 
 def not_found(client: KubeClient, kinds: Sequence[Kind], name: str) -> Failure:
     known: list[str] = []
-    # Listing also finds out, and says, if the kind is not installed.
-    with suppress(Forbidden):
+    # Someone with no subjects most likely means a watched object.
+    hint = " A watched or typed object is named KIND/NAME." * (kinds[0] == current_domain().subjects)
+    try:
         known = _names(client, kinds[0])
+    except Forbidden:
+        hint = ""
+    except NotFound as error:
+        return Failure(printable(f"{error}{hint}"))
+    hint = did_you_mean(name, known) if known else hint
     *first, last = map(noun, kinds)
     what = f"{', '.join(first)} or {last}" if first else last
     where = f" in the namespace {client.namespace}" if kinds[0].namespaced else ""
-    return Failure(printable(f"There is no {what} {name}{where}.{did_you_mean(name, known)}"), EXIT_NOT_FOUND)
+    return Failure(printable(f"There is no {what} {name}{where}.{hint}"), EXIT_NOT_FOUND)
 
 
 def for_each(

@@ -1,7 +1,9 @@
 """`anarchy history`: what one object has done, or a search of all that was played."""
 
+from contextlib import suppress
 from dataclasses import asdict
 from datetime import datetime
+from typing import NamedTuple
 
 import click
 
@@ -25,14 +27,14 @@ from anarchy_operator.cli.finding import (
     not_found,
     subject_behind,
 )
-from anarchy_operator.cli.history_link import HistoryLink, NoHistory
+from anarchy_operator.cli.history_link import HistoryLink, explained, note_unread_history
 from anarchy_operator.cli.operator_link import NoAnswer
 from anarchy_operator.cli.overview import fitted
 from anarchy_operator.cli.watched import ask_operator, events_of
 from anarchy_operator.cli.watched_link import WatchedLink
 from anarchy_operator.history.records import FAILED_OUTCOMES, Record
 from anarchy_operator.history.timeline import merged
-from anarchy_operator.insight.explain import rough
+from anarchy_operator.insight.explain import rough, task_and_error
 from anarchy_operator.insight.reading import read_state
 from anarchy_operator.insight.timeline import Entry, timeline
 from anarchy_operator.insight.watched import entries_from_events, entries_from_report
@@ -40,8 +42,15 @@ from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.resources.kinds import Json, Kind
 from anarchy_operator.resources.subject import Subject
 from anarchy_operator.resources.times import format_precise_time, format_time, parse_since, utc_now
+from anarchy_operator.watches.report import MOST_RECORDS, Answer
 
 _OUTCOME_COLORS = dict.fromkeys(FAILED_OUTCOMES, "red") | {"running": "cyan", "canceled": "yellow"}
+
+
+class _Life(NamedTuple):
+    uid: str
+    exists: bool
+    entries: list[Entry]
 
 
 def _since(context: click.Context, parameter: click.Parameter, value: str | None) -> datetime | None:
@@ -84,20 +93,27 @@ def history(
       anarchy history --failed --since 7d --governor website
     """
     subjects = current_domain().subjects
-    kinds, object_name = kinds_named(client, name or "", [subjects], watched=True)
-    raw = client.get(kinds[0], client.namespace, object_name) if kinds[0] != subjects else None
-    if raw and (subject := subject_behind(client, Found(kinds[0], raw))):
-        kinds, object_name = [subjects], subject.name
+    kinds, object_name = (
+        ([subjects], "") if name is None else kinds_named(client, name, [subjects], watched=True)
+    )
+    kind = kinds[0]
+    raw = client.get(kind, client.namespace, object_name) if name else None
+    found = Found(kind, raw) if raw else None
+    if found and not found.is_ours and (subject := subject_behind(client, found)):
+        found, kind, object_name = subject, subjects, subject.name
     link = HistoryLink(client, operator_namespace)
     if name and not (since or governor or failed):
-        _print_lives(
-            _lives(client, link, kinds[0], object_name, limit, operator_namespace), object_name, output
-        )
+        live, brought = _live_entries(client, found, limit, operator_namespace) if found else ([], None)
+        records = _stored_records(link, kind, object_name, limit, found) if brought is None else brought
+        if not (found or records):
+            raise not_found(client, [kind], object_name)
+        _note_limit(records, limit)
+        _print_lives(_lives(found, live, records), object_name, output)
         return
     try:
         records = link.search(
             limit,
-            resource=kinds[0].resource if name else None,
+            resource=kind.resource if name else None,
             object=object_name,
             namespace=None if all_namespaces else client.namespace,
             since=format_precise_time(since) if since else None,
@@ -105,47 +121,68 @@ def history(
             failed="true" if failed else None,
         )
     except NoAnswer as error:
-        raise Failure(printable(f"A search needs the history database: {error}.")) from None
+        records = _through_object(client, found, operator_namespace) if found and not found.is_ours else []
+        if not records:
+            why = explained(error, watched=not name or kind != subjects)
+            raise Failure(printable(f"A search needs the history database: {why}")) from None
+        records = [
+            each
+            for each in records
+            if (each.failed or not failed)
+            and each.ended >= (since or each.ended)
+            and (not governor or governor.lower() in (kind.name.lower(), kind.plural))
+        ][:limit]
     _note_limit(records, limit)
-    _print_records(records[::-1], output)
+    _print_records(records[::-1], output, namespaces=all_namespaces)
 
 
-def _lives(
-    client: KubeClient, link: HistoryLink, kind: Kind, name: str, limit: int, operator_namespace: str | None
-) -> list[tuple[str, bool, list[Entry]]]:
-    """For each object that has had this name, oldest first: its UID, whether it exists, and its timeline."""
-    raw = client.get(kind, client.namespace, name)
-    by_uid: dict[str, list[Record]] = {}
-    live, brought = _live_entries(client, Found(kind, raw), limit, operator_namespace) if raw else ([], None)
+def _stored_records(
+    link: HistoryLink, kind: Kind, name: str, limit: int, found: Found | None
+) -> list[Record]:
     try:
-        records = link.of_object(kind, name, limit) if brought is None else brought
+        return link.of_object(kind, name, limit)
     except NoAnswer as error:
-        records = []
-        if not isinstance(error, NoHistory):
-            note(f"The history database is left out: {error}.")
-    _note_limit(records, limit)
+        note_unread_history(error, watched=not found and kind != current_domain().subjects)
+        return []
+
+
+def _lives(found: Found | None, live: list[Entry], records: list[Record]) -> list[_Life]:
+    """The timeline of each object that has had one name, oldest first."""
+    by_uid: dict[str, list[Record]] = {}
     for record in reversed(records):
         by_uid.setdefault(record.object_uid, []).append(record)
-    present = by_uid.pop(raw["metadata"]["uid"], []) if raw else []
-    lives = [(uid, False, merged([], own)) for uid, own in by_uid.items()]
-    if raw:
-        lives.append((raw["metadata"]["uid"], True, merged(live, present)))
-    if not lives:
-        raise not_found(client, [kind], name)
-    return lives
+    uid = found.raw["metadata"]["uid"] if found else None
+    gone = [_Life(each, False, merged([], own)) for each, own in by_uid.items() if each != uid]
+    return [*gone, _Life(uid, True, merged(live, by_uid.get(uid, [])))] if uid else gone
 
 
 def _live_entries(
     client: KubeClient, found: Found, limit: int, operator_namespace: str | None
 ) -> tuple[list[Entry], list[Record] | None]:
-    """Also the database's records, if the operator has no Service through which to ask for them."""
+    """The timeline without the database, and the records that came with it. None if they must be fetched."""
     if found.is_ours:
         return timeline(read_state(client, Subject(current_domain(), found.raw))), None
     with WatchedLink(client, found, operator_namespace) as link:
-        if not (answer := ask_operator(link, records=limit)):
-            return entries_from_events(events_of(client, found)), None if link.is_direct else []
-        records = None if link.is_direct else [Record.from_json(each) for each in answer.get("records", ())]
-        return entries_from_report(found.name, answer["report"]), records
+        answer = ask_operator(link, records=limit)
+    records = None if link.is_direct else _records_in(answer) if answer else []
+    if not answer:
+        return entries_from_events(events_of(client, found)), records
+    return entries_from_report(found.name, answer["report"]), records
+
+
+def _through_object(client: KubeClient, found: Found, operator_namespace: str | None) -> list[Record]:
+    """The latest records of a watched object whose operator's API is out of reach."""
+    with suppress(NoAnswer), WatchedLink(client, found, operator_namespace) as link:
+        return _records_in(link.ask(records=MOST_RECORDS))
+    return []
+
+
+def _records_in(answer: Answer) -> list[Record]:
+    if problem := answer.get("historyProblem"):
+        note(f"The history database was not read: {problem}.")
+    if len(records := answer.get("records", [])) == MOST_RECORDS:
+        note(f"Only the last {MOST_RECORDS} records were read. For older ones, see docs/history.md.")
+    return [Record.from_json(each) for each in records]
 
 
 def _note_limit(records: list[Record], limit: int) -> None:
@@ -153,7 +190,7 @@ def _note_limit(records: list[Record], limit: int) -> None:
         note(f"These are the history's last {limit:,} records. --limit reads more.")
 
 
-def _print_lives(lives: list[tuple[str, bool, list[Entry]]], name: str, output: str | None) -> None:
+def _print_lives(lives: list[_Life], name: str, output: str | None) -> None:
     if output:
         documents = [_entry_document(entry, uid) for uid, _, entries in lives for entry in entries]
         print_structured(documents, output)
@@ -169,25 +206,15 @@ def _print_lives(lives: list[tuple[str, bool, list[Entry]]], name: str, output: 
         _print_rows(headings, [(entry.outcome, _entry_row(entry, utc_now())) for entry in entries])
 
 
-def _print_records(records: list[Record], output: str | None) -> None:
+def _print_records(records: list[Record], output: str | None, *, namespaces: bool) -> None:
     if output:
         print_structured([record.to_json() for record in records], output)
     elif not records:
         note("Nothing on record matches.")
     else:
-        headings = [
-            "ENDED",
-            "TOOK",
-            "OBJECT",
-            "GOVERNOR",
-            "WHAT",
-            "OUTCOME",
-            "BY",
-            "NAME",
-            "ATTEMPT",
-            "MESSAGE",
-        ]
-        _print_rows(headings, [(record.outcome, _record_row(record)) for record in records])
+        headings = "NAMESPACE ENDED TOOK OBJECT GOVERNOR WHAT OUTCOME BY NAME ATTEMPT MESSAGE"
+        first = 0 if namespaces else 1
+        _print_rows(headings.split()[first:], [(each.outcome, _record_row(each)[first:]) for each in records])
 
 
 def _print_rows(headings: list[str], rows: list[tuple[str, list[str]]]) -> None:
@@ -198,6 +225,7 @@ def _print_rows(headings: list[str], rows: list[tuple[str, list[str]]]) -> None:
 
 def _record_row(record: Record) -> list[str]:
     return [
+        record.object_namespace or "-",
         format_time(record.ended),
         rough(record.ended - record.started),
         record.object_name,
@@ -207,7 +235,7 @@ def _record_row(record: Record) -> list[str]:
         record.requested_by or "-",
         record.name,
         str(record.attempt or "-"),
-        one_line(record.message or record.trigger),
+        one_line(task_and_error(record.message) or record.trigger),
     ]
 
 
@@ -219,8 +247,7 @@ def _entry_row(entry: Entry, now: datetime) -> list[str]:
         what = f"  {entry.title if entry.title.endswith(' callback') else 'run'}"
     else:
         what = entry.title
-    asked = f"{entry.trigger}, by {entry.requested_by}" if entry.requested_by else entry.trigger
-    message = one_line(": ".join(filter(None, [asked, entry.message])))
+    message = one_line(": ".join(filter(None, [entry.origin, task_and_error(entry.message)])))
     return [format_time(entry.start), took, what, entry.outcome, str(entry.failures), entry.name, message]
 
 

@@ -12,6 +12,7 @@ from click.core import ParameterSource
 from rich.console import Console
 
 from anarchy_operator.cli.common import EXIT_INTERRUPTED, Failure, printable
+from anarchy_operator.errors import StartupError
 from anarchy_operator.kube.errors import KubeError
 from anarchy_operator.local import LocalError
 from anarchy_operator.local.demo import run_demo
@@ -226,5 +227,5 @@ def _supervising(exit_code: int = 1) -> Iterator[None]:
             signal.signal(number, signal.default_int_handler)
     try:
         yield
-    except (LocalError, ManifestError, KubeError, OSError) as error:
+    except (LocalError, ManifestError, KubeError, OSError, StartupError) as error:
         raise Failure(str(error), exit_code) from error

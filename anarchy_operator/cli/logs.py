@@ -6,6 +6,7 @@ from collections.abc import Callable
 import click
 
 from anarchy_operator.cli.common import (
+    EXIT_NOT_FOUND,
     Failure,
     cluster_options,
     current_domain,
@@ -15,10 +16,8 @@ from anarchy_operator.cli.common import (
 )
 from anarchy_operator.cli.finding import Found, complete_subject, find, noun, subject_of
 from anarchy_operator.cli.following import Informers, SubjectWatch
-from anarchy_operator.cli.history_link import NoHistory
-from anarchy_operator.cli.operator_link import NoAnswer
 from anarchy_operator.cli.play_output import PACE, PlayPrinter, has_ended, is_playing, stored_play
-from anarchy_operator.cli.stored_plays import print_stored_play
+from anarchy_operator.cli.stored_plays import find_stored_play, print_stored_play
 from anarchy_operator.cli.timings import print_timings
 from anarchy_operator.cli.watched_log import print_watched_log
 from anarchy_operator.governors.rules.state import State
@@ -58,18 +57,22 @@ def logs(
     """
     if follow and (timings or attempt):
         raise click.UsageError("--timings and --attempt are for a play that has ended, so not for --follow.")
-    try:
-        if attempt:
-            raise Failure(printable(f"No attempt {attempt} of {name} is in a history database."))
-        _print_from_cluster(client, name, follow, timings, operator_namespace)
-    except Failure as failure:
+    if attempt:
+        failure = Failure(printable(f"No attempt {attempt} of {name} is in a history database."))
+    else:
         try:
-            if not follow and print_stored_play(client, name, operator_namespace, attempt, timings=timings):
-                return
-        except NoAnswer as error:
-            if not isinstance(error, NoHistory):
-                note(f"The history database is out of reach: {error}.")
-        raise failure from None
+            _print_from_cluster(client, name, follow, timings, operator_namespace)
+            return
+        except Failure as error:
+            failure = error
+    play = None if follow else find_stored_play(client, name, operator_namespace, attempt)
+    if not play:
+        raise failure
+    if not attempt and failure.exit_code != EXIT_NOT_FOUND:
+        note(
+            f"{failure.message.removesuffix('.')}. This is from the history, and may be of an earlier {name}."
+        )
+    print_stored_play(play, timings=timings)
 
 
 def _print_from_cluster(

@@ -1,12 +1,11 @@
 """Finding the operator that leads a namespace, and asking it what only it knows."""
 
 import json
-import os
 from urllib.parse import urlsplit
 
 import urllib3
 
-from anarchy_operator.cli.common import note
+from anarchy_operator.cli.common import command_settings, note
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.errors import Forbidden
 from anarchy_operator.kube.lease_record import LockRecord
@@ -28,7 +27,13 @@ class NoAnswer(Exception):
 
 def service_name() -> str:
     """The name of the operator's Service and of its leader's Lease."""
-    return os.environ.get("ANARCHY_SERVICE") or "anarchy"
+    return command_settings().anarchy_service
+
+
+def forwarded_url() -> str | None:
+    """Where the user has forwarded the API of an operator that has no Service."""
+    port = command_settings().anarchy_forwarded_port
+    return f"http://127.0.0.1:{port}" if port else None
 
 
 def leader_of(lease: Json | None) -> LockRecord | None:
@@ -57,7 +62,9 @@ def bearer_token(client: KubeClient) -> str | None:
 
 
 def local_url(client: KubeClient, service: str | None = None) -> str | None:
-    """The leader's address, if it is on this machine together with the API server."""
+    """The leader's address, if it is forwarded to this machine, or is here together with the API server."""
+    if forwarded := forwarded_url():
+        return forwarded
     if urlsplit(client.server).hostname not in _LOOPBACK:
         return None
     try:

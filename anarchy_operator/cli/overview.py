@@ -4,7 +4,7 @@ import re
 import shutil
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from datetime import datetime
 
@@ -23,7 +23,7 @@ from anarchy_operator.resources.subject import Subject
 from anarchy_operator.resources.times import format_time
 from anarchy_operator.resources.view import View, as_mapping
 
-_SUBJECT_HEADINGS = ["SUBJECT", "GOVERNOR", "STATE", "STATUS", "SINCE", "WORK", "MESSAGE"]
+_SUBJECT_HEADINGS = ["SUBJECT", "GOVERNOR", "STATE", "STATUS", "SINCE", "WORK"]
 # The start of a message, where it says what other columns or `anarchy why` do. The rest needs the room.
 _ELSEWHERE = re.compile(r"^nothing is due$|^(run|action) \S+ (?=waits|continues)")
 
@@ -58,9 +58,13 @@ class Overview:
         domain: Domain,
         namespace: str | None,
         objects: Mapping[Kind, list[Json]],
-        events: Iterable[Json] = (),
+        events: Iterable[Json],
+        asked: Mapping[str, Standing],
     ) -> "Overview":
-        """`objects` lacks the kinds that the user may not read. Any that is not ours is a watched one."""
+        """`objects` lacks the kinds that the user may not read. Any that is not ours is a watched one.
+
+        `asked` has, by UID, what an operator said of its objects.
+        """
         governors = [Governor(domain, raw) for raw in objects.get(domain.governors, ())]
         by_name = {(governor.namespace, governor.name): governor for governor in governors}
         subjects = [
@@ -69,7 +73,7 @@ class Overview:
         ]
         subjects.sort(key=lambda each: (each[1].sort_key, each[0]))
         communes = [_commune(View(domain, raw)) for raw in objects.get(domain.communes, ())]
-        watched = _watched(domain, objects, events)
+        watched = _watched(domain, objects, events, asked)
         # The operator of a watched object may be anywhere, and hold no Lease.
         namespaces = {namespace} if namespace and not watched else {each for each, _ in subjects}
         led = {leader.namespace for leader in map(leader_of, objects.get(LEASE, ())) if leader}
@@ -89,25 +93,17 @@ class Overview:
         return asdict(self) | {key: [standing_document(*each) for each in rows[key]] for key in rows}
 
     def subject_lines(self, now: datetime, *, namespaces: bool) -> list[str]:
-        rows = [["NAMESPACE", *_SUBJECT_HEADINGS]]
-        for namespace, each in self.subjects:
-            message = one_line(each.cause) or _ELSEWHERE.sub("", one_line(each.message))
-            cells = [each.state or "-", each.reason, rough(now - each.since), each.work or "-", message]
-            rows.append([namespace, each.name, each.governor, *cells])
-        colors = [None, *(color_of(each) for _, each in self.subjects)]
-        lines = _table(rows, namespaces)
-        return [click.style(line, fg=color) for line, color in zip(lines, colors, strict=True)]
+        def cells(each: Standing) -> list[str]:
+            since = rough(now - each.since)
+            return [each.name, each.governor, each.state or "-", each.reason, since, each.work or "-"]
+
+        return _colored_table(_SUBJECT_HEADINGS, self.subjects, cells, namespaces)
 
     def watched_lines(self, now: datetime, *, namespaces: bool) -> list[str]:
-        rows = [["NAMESPACE", "OBJECT", "STATUS", "SINCE", "MESSAGE"]]
-        for namespace, each in self.watched:
-            message = one_line(each.cause) or _ELSEWHERE.sub("", one_line(each.message))
-            name = f"{each.governor.lower()}/{each.name}"
-            rows.append([namespace or "-", name, each.reason, rough(now - each.since), message])
-        colors = [None, *(color_of(each) for _, each in self.watched)]
-        return [
-            click.style(line, fg=color) for line, color in zip(_table(rows, namespaces), colors, strict=True)
-        ]
+        def cells(each: Standing) -> list[str]:
+            return [f"{each.governor.lower()}/{each.name}", each.reason, rough(now - each.since)]
+
+        return _colored_table(["OBJECT", "STATUS", "SINCE"], self.watched, cells, namespaces)
 
     def capacity_lines(self, *, namespaces: bool) -> list[str]:
         lines = []
@@ -126,21 +122,35 @@ class Overview:
 
 
 def _watched(
-    domain: Domain, objects: Mapping[Kind, list[Json]], events: Iterable[Json]
+    domain: Domain, objects: Mapping[Kind, list[Json]], events: Iterable[Json], asked: Mapping[str, Standing]
 ) -> list[tuple[str, Standing]]:
     by_uid = defaultdict(list)
     for event in events:
         by_uid[event["involvedObject"].get("uid")].append(event)
-    rows = [
-        (
-            raw["metadata"].get("namespace", ""),
-            watched_standing(domain, raw, by_uid[raw["metadata"].get("uid")]),
-        )
-        for kind in objects
-        if kind != LEASE and kind.group != domain.name
-        for raw in objects[kind]
-    ]
+    rows = []
+    for raw in (
+        raw for kind in objects if kind != LEASE and kind.group != domain.name for raw in objects[kind]
+    ):
+        namespace, uid = (raw["metadata"].get(key, "") for key in ("namespace", "uid"))
+        rows.append((namespace, asked.get(uid) or watched_standing(domain, raw, by_uid[uid])))
     return sorted(rows, key=lambda each: (each[1].sort_key, each[1].governor, each[0]))
+
+
+def _colored_table(
+    headings: list[str],
+    rows: list[tuple[str, Standing]],
+    cells: Callable[[Standing], list[str]],
+    namespaces: bool,
+) -> list[str]:
+    """`cells` gives the columns between the namespace and the message."""
+    table = [["NAMESPACE", *headings, "MESSAGE"]]
+    for namespace, each in rows:
+        message = one_line(each.cause) or _ELSEWHERE.sub("", one_line(each.message))
+        table.append([namespace or "-", *cells(each), message])
+    colors = [None, *(color_of(each) for _, each in rows)]
+    return [
+        click.style(line, fg=color) for line, color in zip(_table(table, namespaces), colors, strict=True)
+    ]
 
 
 def _table(rows: list[list[str]], namespaces: bool) -> list[str]:

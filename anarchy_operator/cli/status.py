@@ -3,6 +3,7 @@
 import shutil
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -19,12 +20,13 @@ from anarchy_operator.cli.common import (
     printable,
     selector_option,
 )
-from anarchy_operator.cli.finding import kinds_named
+from anarchy_operator.cli.finding import watched_kind_named
 from anarchy_operator.cli.following import Informers
 from anarchy_operator.cli.operator_link import service_name
 from anarchy_operator.cli.overview import Overview, fitted
-from anarchy_operator.cli.watched import OWN_EVENTS, watch_events, watched_kinds
+from anarchy_operator.cli.watched import OWN_EVENTS, ask_about_unknown, watch_events, watched_kinds
 from anarchy_operator.insight.explain import Standing
+from anarchy_operator.insight.watched import UNKNOWN
 from anarchy_operator.kube.access import may
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.errors import Forbidden, NotFound
@@ -54,25 +56,42 @@ def status(
 ) -> None:
     """List the subjects with their state, work and wait, failing ones first. Then runners and limits.
 
-    The objects of watched kinds are listed too. Name a KIND that is not found by itself.
+    The objects of watched kinds are listed too. Name a KIND that is not found by itself, or whose
+    status does not tell how its runs go: then its operator is asked.
     """
     domain, namespace = current_domain(), None if all_namespaces else client.namespace
     where = "any namespace" if all_namespaces else f"the namespace {namespace}"
-    nothing = f"No {'failing ' * failing}subjects{f' match {selector}' if selector else ''} in {where}."
+    events = watch_events(client, namespace)
+    named = [watched_kind_named(client, word) for word in kinds]
+    objects, watched = _read(client, namespace, selector, named, events)
+    shown = [
+        *(["subjects"] if domain.subjects in objects else []),
+        *(kind.plural for kind in watched if kind in objects),
+    ]
+    nothing = (
+        f"No {'failing ' * failing}{' or '.join(shown)}{f' match {selector}' if selector else ''} in {where}."
+    )
+    asked: dict[str, Standing] = {}
 
     def overview(objects: dict[Kind, list[Json]], events: list[Json]) -> Overview:
-        found = Overview.of(domain, namespace, objects, events)
+        found = Overview.of(domain, namespace, objects, events, asked)
         subjects, others = (
             [each for each in rows if each[1].failing or not failing]
             for rows in (found.subjects, found.watched)
         )
-        return replace(found, subjects=subjects, watched=others)
+        untold = Counter(
+            each.governor.lower() for _, each in found.watched if failing and each.reason == UNKNOWN
+        )
+        warnings = [
+            f"{count} of the kind {kind} may be failing: only the operator knows. "
+            f"Ask it with `anarchy status {kind}` or `anarchy why {kind}/NAME`."
+            for kind, count in untold.items()
+        ]
+        return replace(found, subjects=subjects, watched=others, warnings=found.warnings + warnings)
 
-    events = watch_events(client, namespace)
-    named = [kind for word in kinds for kind in kinds_named(client, f"{word}/", [], watched=True)[0]]
-    watched = named or watched_kinds(client, namespace, events)
-    objects = _read(client, namespace, selector, watched)
     if not watch:
+        for kind in named:
+            asked |= ask_about_unknown(client, kind, objects[kind], events)
         _print(overview(objects, events), output, all_namespaces, nothing)
         return
     with Informers(client) as watches:
@@ -95,19 +114,32 @@ def status(
 
 
 def _read(
-    client: KubeClient, namespace: str | None, selector: str | None, watched: list[Kind]
-) -> dict[Kind, list[Json]]:
+    client: KubeClient, namespace: str | None, selector: str | None, named: list[Kind], events: list[Json]
+) -> tuple[dict[Kind, list[Json]], list[Kind]]:
+    """The objects of each kind that there is and that may be listed, and which kinds are watched ones."""
     domain = current_domain()
-    objects: dict[Kind, list[Json]] = {}
-    for kind in (*watched, domain.subjects):
+    objects = {kind: list(client.list(kind, namespace, label_selector=selector)) for kind in named}
+    refusal = None
+    try:
+        objects[domain.subjects] = list(client.list(domain.subjects, namespace, label_selector=selector))
+    except (Forbidden, NotFound) as error:
         # Watches need none of Anarchy's CRDs.
-        with suppress(*((Forbidden, NotFound) if objects or kind != domain.subjects else ())):
+        refusal = error
+    watched = named or watched_kinds(
+        client, namespace, events, has_subjects=bool(objects.get(domain.subjects))
+    )
+    for kind in (each for each in watched if each not in objects):
+        try:
             objects[kind] = list(client.list(kind, namespace, label_selector=selector))
+        except (Forbidden, NotFound) as error:
+            note(f"The {kind.plural} are left out: {error}")
+    if refusal and not objects:
+        raise refusal
     for kind in (domain.governors, domain.runners, domain.communes, LEASE):
         with suppress(Forbidden, NotFound):
-            named = f"metadata.name={service_name()}" if kind == LEASE else None
-            objects[kind] = list(client.list(kind, namespace, field_selector=named))
-    return objects
+            fields = f"metadata.name={service_name()}" if kind == LEASE else None
+            objects[kind] = list(client.list(kind, namespace, field_selector=fields))
+    return objects, watched
 
 
 def _print(overview: Overview, output: str | None, namespaces: bool, nothing: str) -> None:

@@ -1,6 +1,5 @@
 """Finding the kinds that are watched, and reading how their objects stand."""
 
-from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -8,9 +7,14 @@ from anarchy_operator.cli.common import current_domain, note
 from anarchy_operator.cli.finding import Found, api_groups
 from anarchy_operator.cli.operator_link import NoAnswer, leader_of
 from anarchy_operator.cli.watched_link import WatchedLink
-from anarchy_operator.insight.explain import Explanation
-from anarchy_operator.insight.watched import explain_watched, has_operator_conditions, watched_standing
-from anarchy_operator.kube.client import KubeClient, api_path
+from anarchy_operator.insight.explain import Explanation, Standing
+from anarchy_operator.insight.watched import (
+    UNKNOWN,
+    explain_watched,
+    has_operator_conditions,
+    watched_standing,
+)
+from anarchy_operator.kube.client import USER_AGENT, KubeClient, api_path
 from anarchy_operator.kube.discovery import find_kind, served_kinds
 from anarchy_operator.kube.errors import Forbidden, KubeError
 from anarchy_operator.kube.lease_record import LOCK_LABEL
@@ -23,6 +27,9 @@ OWN_EVENTS = f"source={EVENT_SOURCE}"
 _SAMPLE = 20
 _SEARCH_SECONDS = 5
 _SEARCHES_AT_ONCE = 8
+_MOST_NAMED = 5
+# Each can cost three writes.
+_MOST_QUESTIONS = 20
 
 
 def ask_operator(link: WatchedLink, **query: int) -> Answer | None:
@@ -57,8 +64,33 @@ def watch_events(client: KubeClient, namespace: str | None, *selectors: str) -> 
     return []
 
 
-def watched_kinds(client: KubeClient, namespace: str | None, events: list[Json]) -> list[Kind]:
-    """Those that leaders name in their Leases, or else those whose objects have an operator's conditions."""
+def ask_about_unknown(
+    client: KubeClient, kind: Kind, objects: list[Json], events: list[Json]
+) -> dict[str, Standing]:
+    """By UID, how the operator says those objects stand of which neither status nor Events tell."""
+    domain, told = current_domain(), {event["involvedObject"].get("uid") for event in events}
+    unknown = [
+        Found(kind, raw)
+        for raw in objects
+        if raw["metadata"]["uid"] not in told and watched_standing(domain, raw).reason == UNKNOWN
+    ]
+    standings = {}
+    # A question is an annotation, which on one of Kubernetes' own kinds others may react to.
+    for found in unknown[:_MOST_QUESTIONS] if kind.is_custom else ():
+        with WatchedLink(client, found) as link:
+            if not (answer := ask_operator(link)):
+                break
+        standing = watched_standing(domain, found.raw)
+        standings[found.raw["metadata"]["uid"]] = explain_watched(
+            standing, answer["report"], utc_now(), ""
+        ).standing
+    return standings
+
+
+def watched_kinds(
+    client: KubeClient, namespace: str | None, events: list[Json], *, has_subjects: bool
+) -> list[Kind]:
+    """Those that Leases or Events name, or whose objects show an operator's work. Notes what it may miss."""
     leaders = []
     with suppress(Forbidden):
         held = map(leader_of, client.list(LEASE, namespace, label_selector=f"{LOCK_LABEL}=held"))
@@ -66,11 +98,30 @@ def watched_kinds(client: KubeClient, namespace: str | None, events: list[Json])
     named = {name for data in leaders for name in str(data.get("watches", "")).split()}
     about = (event["involvedObject"] for event in events)
     named |= {f"{each.get('apiVersion')}/{each.get('kind')}" for each in about}
-    kinds = [*filter(None, (_kind_named(client, name) for name in sorted(named)))]
-    if not leaders:
-        kinds += _search(client.within(_SEARCH_SECONDS), namespace)
-    # One version of each.
-    return list({kind.resource: kind for kind in kinds if kind.group != current_domain().name}.values())
+    # By resource, for one version of each.
+    kinds = {kind.resource: kind for name in sorted(named) if (kind := _kind_named(client, name))}
+    # A search lists every custom kind, which is too slow for where a leader accounts for what is here.
+    if not leaders or not (kinds or has_subjects):
+        samples = _sample_custom_kinds(client.within(_SEARCH_SECONDS), namespace)
+        kinds |= {kind.resource: kind for kind, sample in samples if any(map(_shows_operator, sample))}
+        if others := sorted(
+            kind.resource for kind, sample in samples if sample and kind.resource not in kinds
+        ):
+            more = f" and {len(others) - _MOST_NAMED} more" if others[_MOST_NAMED:] else ""
+            note(
+                f"Not listed: {', '.join(others[:_MOST_NAMED])}{more}. An operator with no Lease, Events or "
+                f"conditions leaves no sign. If one watches them, name the kind: anarchy status {others[0]}"
+            )
+    return [kind for kind in kinds.values() if kind.group != current_domain().name]
+
+
+def _shows_operator(obj: Json) -> bool:
+    """Whether it has an Ansible operator's conditions, or a finalizer that Anarchy put there."""
+    return has_operator_conditions(obj) or any(
+        entry.get("manager") == USER_AGENT
+        and "f:finalizers" in entry.get("fieldsV1", {}).get("f:metadata", ())
+        for entry in obj["metadata"].get("managedFields", ())
+    )
 
 
 def _kind_named(client: KubeClient, name: str) -> Kind | None:
@@ -79,24 +130,22 @@ def _kind_named(client: KubeClient, name: str) -> Kind | None:
     return find_kind(client, group, version, kind)
 
 
-def _search(client: KubeClient, namespace: str | None) -> Iterable[Kind]:
-    def is_watched(kind: Kind) -> bool:
+def _sample_custom_kinds(client: KubeClient, namespace: str | None) -> list[tuple[Kind, list[Json]]]:
+    def sample(kind: Kind) -> list[Json]:
         scope = f"/namespaces/{namespace}" if namespace else ""
         path = f"{api_path(kind.group, kind.version)}{scope}/{kind.plural}"
         with suppress(KubeError):
-            return any(
-                map(has_operator_conditions, client.request("GET", path, query={"limit": _SAMPLE})["items"])
-            )
-        return False
+            return list(client.request("GET", path, query={"limit": _SAMPLE})["items"])
+        return []
 
-    def in_group(group: tuple[str, str]) -> list[Kind]:
+    def in_group(group: tuple[str, str]) -> list[tuple[Kind, list[Json]]]:
         with suppress(KubeError):  # An aggregated API that is down is no reason to stop looking.
             served = (each.kind for each in served_kinds(client, *group) if "watch" in each.verbs)
-            return [kind for kind in served if (kind.namespaced or not namespace) and is_watched(kind)]
+            return [(kind, sample(kind)) for kind in served if kind.namespaced or not namespace]
         return []
 
     groups = [
         each for each in api_groups(client) if is_custom_group(each[0]) and each[0] != current_domain().name
     ]
     with ThreadPoolExecutor(_SEARCHES_AT_ONCE) as pool:
-        return [kind for kinds in pool.map(in_group, groups) for kind in kinds]
+        return [each for samples in pool.map(in_group, groups) for each in samples]

@@ -11,7 +11,13 @@ from urllib.parse import quote, urlencode
 
 from anarchy_operator.cli.common import current_domain
 from anarchy_operator.cli.finding import Found
-from anarchy_operator.cli.operator_link import NoAnswer, OperatorLink, bearer_token, lacks_operator
+from anarchy_operator.cli.operator_link import (
+    NoAnswer,
+    OperatorLink,
+    bearer_token,
+    forwarded_url,
+    lacks_operator,
+)
 from anarchy_operator.insight import log_pass
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.errors import Conflict, Forbidden, Invalid, KubeError, NotFound
@@ -31,7 +37,8 @@ class WatchedLink:
         self._renew_pass_at: datetime | None = None
         to_operator = client.within(client.timeout)
         to_operator.namespace = operator_namespace or client.namespace
-        self._direct = None if lacks_operator(to_operator) else OperatorLink(to_operator)
+        has_api = forwarded_url() or not lacks_operator(to_operator)
+        self._direct = OperatorLink(to_operator) if has_api else None
 
     def __enter__(self) -> Self:
         return self

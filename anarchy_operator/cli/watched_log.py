@@ -1,16 +1,22 @@
-"""The output of a watched object's runs, which only the operator has."""
+"""The output of a watched object's runs, which the operator has in memory and in its history."""
 
 import time
+from contextlib import suppress
+from typing import NoReturn
 
 import click
 
 from anarchy_operator.cli.common import EXIT_INTERRUPTED, Failure, note, printable
 from anarchy_operator.cli.finding import Found
+from anarchy_operator.cli.history_link import HistoryLink
 from anarchy_operator.cli.operator_link import NoAnswer
 from anarchy_operator.cli.play_output import PACE, print_output
+from anarchy_operator.cli.stored_plays import print_stored_play
 from anarchy_operator.cli.timings import print_timings
 from anarchy_operator.cli.watched_link import WatchedLink
+from anarchy_operator.insight.watched import entries_from_report
 from anarchy_operator.kube.client import KubeClient
+from anarchy_operator.resources.kinds import Json
 from anarchy_operator.watches.report import Answer
 
 # A question through the object is a write, with which one of the play's own can conflict.
@@ -22,7 +28,7 @@ def print_watched_log(
 ) -> None:
     try:
         with WatchedLink(client, found, operator_namespace) as link:
-            answer = link.ask(tasks=1) if timings else _print_output(link, follow)
+            answer = link.ask(tasks=1) if timings else _follow(link) if follow else link.ask(offset=0)
     except KeyboardInterrupt:
         raise click.exceptions.Exit(EXIT_INTERRUPTED) from None
     except NoAnswer as error:
@@ -36,14 +42,30 @@ def print_watched_log(
         raise Failure(printable(f"The operator has no ended play of {found.name}: {answer['standing']}"))
     elif not answer["text"]:
         raise Failure(printable(f"The operator has no output of {found.name}: {answer['standing']}"))
+    elif link.is_direct and (play := _whole_play(client, found, operator_namespace, answer)):
+        print_stored_play(play, timings=False)
+    else:
+        print_output(answer["text"])
 
 
-def _print_output(link: WatchedLink, follow: bool) -> Answer:
+def _whole_play(client: KubeClient, found: Found, operator_namespace: str, answer: Answer) -> Json | None:
+    """The history's record of a play that has ended, if the leader's own copy may lack its beginning."""
+    # A copy that was cut opens with a remark in brackets.
+    if answer["running"] or not answer["text"].startswith("["):
+        return None
+    link = HistoryLink(client, operator_namespace)
+    with suppress(NoAnswer):
+        for entry in entries_from_report(found.name, answer["report"])[-1:]:
+            place = {"resource": found.kind.resource, "namespace": found.namespace, "object": found.name}
+            for record in link.search(1, name=entry.name, **place):
+                return link.play(record.id)
+    return None
+
+
+def _follow(link: WatchedLink) -> NoReturn:
     offset = 0
     while True:
         answer = link.ask(offset=offset)
         print_output(answer["text"])
-        if not follow:
-            return answer
         offset = answer["offset"]
         time.sleep(PACE if link.is_direct else _PACE_THROUGH_OBJECT)

@@ -13,21 +13,19 @@ from anarchy_operator.governors.component import Governors
 from anarchy_operator.history import describing, reading
 from anarchy_operator.history.catching_up import CatchUp
 from anarchy_operator.history.connections import Connections, DatabaseError, parse_url
-from anarchy_operator.history.editors import Editors
 from anarchy_operator.history.recorder import RecordWriter
 from anarchy_operator.history.records import Record, Scope, Search
-from anarchy_operator.kube.client import USER_AGENT, KubeClient
+from anarchy_operator.history.requesters import Requesters
+from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.informer import Informer
 from anarchy_operator.kube.loops import Loops
 from anarchy_operator.plays.target import Target
 from anarchy_operator.plays.term import Term
-from anarchy_operator.plays.triggers import Cause
 from anarchy_operator.plays.work import FinishedAttempt, Hold, Observer, Offer
 from anarchy_operator.resources.action import Action
 from anarchy_operator.resources.domain import Domain
 from anarchy_operator.resources.kinds import Json, Kind
 from anarchy_operator.resources.run import Run
-from anarchy_operator.resources.view import as_mapping
 from anarchy_operator.settings import Settings
 
 Answer = TypeVar("Answer")
@@ -64,9 +62,7 @@ class History(Observer, Collector):
         self._connections = Connections(parse_url(settings.anarchy_history_url.get_secret_value()))
         self._recorder = RecordWriter(self._connections, client.namespace, self.retention, self._will_recover)
         self._readers = ThreadPoolExecutor(_READERS, "history-reader")
-        self._editors = Editors(USER_AGENT)
-        if self._caches:
-            self._editors.follow([self._caches.subjects, self._caches.actions])
+        self._requesters = Requesters(self._domain, self._caches)
         self._catch_up: CatchUp | None = None
         # By attempt: the governor's generation and who asked, as they were when it began.
         self._beginnings: dict[str, tuple[int | None, str]] = {}
@@ -90,7 +86,7 @@ class History(Observer, Collector):
         self._beginnings.clear()
         term.dispatcher.observers.append(self)
         if self._watches:
-            self._editors.follow(self._watches.informers)
+            self._requesters.follow_watched(self._watches.informers)
         if self._caches and self._recorded:
             self._catch_up = CatchUp(
                 self._client,
@@ -141,19 +137,9 @@ class History(Observer, Collector):
 
     def started(self, offer: Offer, hold: Hold) -> None:
         hold.log.kept = OUTPUT_LENGTH
-        asked = any(trigger.cause == Cause.PERSON for trigger in hold.triggers)
-        edited = any(trigger.cause in (Cause.CREATE, Cause.EDIT) for trigger in hold.triggers)
-        generation, requester = None, ""
-        if self._caches and (run := self._run_of(hold.target, hold.claim.run)):
-            governor = self._caches.governor(hold.group.name)
-            generation = governor.generation if governor else None
-            retried_by = run.annotations.get(self._domain.requested_by_annotation) if asked else None
-            requester = retried_by or self._requester(run)
-        elif asked:
-            requester = self._annotations_of(hold.target).get(self._domain.requested_by_annotation, "")
-        elif edited:
-            requester = self._editors.of(hold.target.uid)
-        self._beginnings[hold.claim.attempt] = generation, requester
+        run = self._run_of(hold.target, hold.claim.run)
+        generation = self._generation_of(hold.group.name) if run else None
+        self._beginnings[hold.claim.attempt] = generation, self._requesters.of_play(hold, run)
 
     def ended(self, attempt: FinishedAttempt) -> None:
         target = attempt.target
@@ -170,21 +156,14 @@ class History(Observer, Collector):
         assert self._caches
         if isinstance(work, Action):
             record = describing.action_record(work)
-            governor = self._caches.governor(record.governor)
-            record = replace(record, governor_generation=governor.generation if governor else None)
+            record = replace(record, governor_generation=self._generation_of(record.governor))
         else:
             record = describing.run_record(work, self._caches.action(work.action_name or ""))
-        return replace(record, requested_by=self._requester(work))
+        return replace(record, requested_by=self._requesters.of_work(work))
 
-    def _requester(self, work: Action | Run) -> str:
-        """Nobody is named for a callback or a deletion, of which Kubernetes keeps no author."""
-        assert self._caches
-        if isinstance(work, Action):
-            return work.annotations.get(self._domain.requested_by_annotation) or self._editors.of(work.uid, 1)
-        if work.is_actions_own and (action := self._caches.action(work.action_name or "")):
-            return self._requester(action)
-        generation = 1 if work.event == "create" else work.subject_generation
-        return self._editors.of(work.spec["subject"].get("uid", ""), generation) if generation else ""
+    def _generation_of(self, governor_name: str) -> int | None:
+        governor = self._caches.governor(governor_name) if self._caches else None
+        return governor.generation if governor else None
 
     def _will_recover(self, record: Record) -> bool:
         return self._catch_up is not None and self._catch_up.will_recover(record)
@@ -200,9 +179,3 @@ class History(Observer, Collector):
         kinds = [self._domain.subjects, *(self._watches.kinds() if self._watches else ())]
         named = (each for each in kinds if (each.api_version, each.name) == (target.api_version, target.kind))
         return next((kind.resource for kind in named), target.kind)
-
-    def _annotations_of(self, target: Target) -> Json:
-        informers = self._watches.informers if self._watches else ()
-        found = (each.get(target.name, target.namespace or None) for each in informers)
-        own = (obj["metadata"] for obj in found if obj and obj["metadata"].get("uid") == target.uid)
-        return as_mapping(as_mapping(next(own, None)).get("annotations"))

@@ -1,5 +1,6 @@
 """Records as the entries of a timeline, beside those that are still in Kubernetes. No I/O and no clock."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -27,7 +28,13 @@ def entries_of(records: Iterable[Record]) -> list[Entry]:
             requested_by=(earlier and earlier.requested_by) or record.requested_by,
             record=record.id,
         )
-    return list(entries.values())
+    failures: Counter[str | None] = Counter()
+    for entry in entries.values():
+        failures[entry.action] += entry.failures
+    return [
+        replace(each, failures=failures[each.name]) if each.kind == "action" else each
+        for each in entries.values()
+    ]
 
 
 def merged(live: list[Entry], records: Iterable[Record]) -> list[Entry]:

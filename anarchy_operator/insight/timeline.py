@@ -31,6 +31,11 @@ class Entry:
     # The id of its last record in the history database.
     record: str | None = None
 
+    @property
+    def origin(self) -> str:
+        """Why it began and who asked, as far as either is known."""
+        return ", ".join(filter(None, [self.trigger, self.requested_by and f"by {self.requested_by}"]))
+
 
 def timeline(state: State) -> list[Entry]:
     """Each action is followed by its runs."""

@@ -171,7 +171,7 @@ def _facts(report: Report, now: datetime) -> Iterator[tuple[str, str]]:
         yield "It ran because", last.trigger
     if report["failures"]:
         yield "Failures", f"{report['failures']} in a row"
-        yield "Error", report["error"]
+        yield "Error", task_and_error(report["error"])
     for warning in report["warnings"]:
         yield "Warning", warning
 

@@ -195,13 +195,6 @@ class LeaseLock:
         finally:
             self._client.close()
 
-    def abandon(self) -> None:
-        """Stop renewing, and leave the lock to expire."""
-        with self._state:
-            tenure, self._tenure = self._tenure, None
-            if tenure:
-                tenure.over.set()
-
     def _is_left_by_dead_holder(self) -> bool:
         seen = self._observation
         if not seen or not self.dead_holder or holder_of(seen.lease) != self.dead_holder:

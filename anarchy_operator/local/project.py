@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from anarchy_operator.local.node.rules import Rules, read_rules
-from anarchy_operator.resources.domain import DEFAULT_DOMAIN, Domain
+from anarchy_operator.resources.domain import Domain
 from anarchy_operator.resources.kinds import CRD, DEPLOYMENT, Json
 from anarchy_operator.resources.manifests import (
     Document,
@@ -19,6 +19,7 @@ from anarchy_operator.resources.manifests import (
 )
 from anarchy_operator.resources.typed_crds import manifests_for_files
 from anarchy_operator.resources.view import as_mapping, as_mappings
+from anarchy_operator.settings import SharedSettings
 from anarchy_operator.watches.config import Watch, load_watches
 
 _SIGNS_OF_A_PROJECT = ("watches.yaml", "roles", "config", "tests")
@@ -50,7 +51,7 @@ class Project:
             folder,
             watches_file,
             rules_file or (folder / _RULES_FILE if folder else None),
-            Domain(os.environ.get("ANARCHY_DOMAIN") or DEFAULT_DOMAIN),
+            Domain(SharedSettings.read(os.environ).anarchy_domain),
         )
 
     @property

@@ -30,15 +30,13 @@ from anarchy_operator.watches.objects import Key
 from anarchy_operator.watches.plays import ObjectPlays
 from anarchy_operator.watches.questions import Questions
 from anarchy_operator.watches.reconciler import ObjectReconciler
-from anarchy_operator.watches.report import EVENT_SOURCE, Answer, Report
+from anarchy_operator.watches.report import EVENT_SOURCE, MOST_RECORDS, Answer, Report
 from anarchy_operator.watches.reporting import Reporter, empty_report
 from anarchy_operator.watches.writes import ObjectWrites
 
 log = logging.getLogger(__name__)
 
 _CHECK_IN_SECONDS = 20.0
-# They must fit in an annotation.
-_MOST_RECORDS = 200
 _INSTALLATION = "the installation of Ansible for the watches"
 
 
@@ -236,10 +234,12 @@ class Watches:
         if kind and most and self.stored_records:
             try:
                 answer["records"] = self.stored_records(
-                    kind, key.namespace, key.name, min(most, _MOST_RECORDS)
+                    kind, key.namespace, key.name, min(most, MOST_RECORDS)
                 )
             except Unavailable as error:
                 log.warning("Cannot read the history of %s: %s", key, error)
+                # Not the error, which names the server to whoever can read the object.
+                answer["historyProblem"] = "it does not answer the operator, whose log has the cause"
         return answer
 
     def _leading(self) -> _Leader:

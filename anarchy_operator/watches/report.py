@@ -11,6 +11,8 @@ from anarchy_operator.resources.kinds import Json
 EVENT_SOURCE = "anarchy-watches"
 # The field manager of the annotations in which questions and answers travel.
 QUESTION_MANAGER = "anarchy-question"
+# So many of the history's records fit in an annotation.
+MOST_RECORDS = 200
 _ANSWER = "answer "
 _LONGEST_ANSWER = 8 * 1024 * 1024
 
@@ -53,6 +55,8 @@ class Answer(TypedDict):
     ansibleRun: NotRequired[Json]
     # The history database's, newest first, if they were asked for and there is one.
     records: NotRequired[list[Json]]
+    # Why they are missing, if the database is away.
+    historyProblem: NotRequired[str]
 
 
 def is_answer(annotation: str) -> bool:

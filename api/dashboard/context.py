@@ -9,10 +9,9 @@ from anarchy_operator.governors.caches import Caches
 from anarchy_operator.governors.rules.state import State
 from anarchy_operator.insight.reading import state_of
 from anarchy_operator.plays.dispatcher import Dispatcher
-from api.dashboard.rows import SubjectRows
+from api.dashboard.rows import RowCache
 from api.dashboard.session import Sessions
 from api.dashboard.viewer import Viewer, Viewers
-from api.dashboard.watched_rows import WatchedRows
 from api.forwarding import forward
 from api.inputs import current_operator
 
@@ -21,8 +20,7 @@ from api.inputs import current_operator
 class Dashboard:
     sessions: Sessions
     viewers: Viewers
-    subject_rows: SubjectRows = field(default_factory=SubjectRows)
-    watched_rows: WatchedRows = field(default_factory=WatchedRows)
+    rows: RowCache = field(default_factory=RowCache)
 
 
 def current_dashboard() -> Dashboard:

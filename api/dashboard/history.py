@@ -12,7 +12,7 @@ from anarchy_operator.resources.times import utc_now
 from api.dashboard import trend
 from api.dashboard.context import current_viewer, leading_dispatcher
 from api.history import current_history, read_record, scopes_of
-from api.inputs import current_operator
+from api.inputs import current_domain, current_operator
 
 if TYPE_CHECKING:
     from anarchy_operator.history.records import Record
@@ -35,15 +35,15 @@ def trends(resource: str, governor: str) -> str:
     days = days if days in trend.STEPS else 7
     # The sums are over every namespace that the operator watches.
     namespaces = current_operator().settings.watch_namespace
-    is_subjects = resource == current_operator().runners.directory.domain.subjects.resource
+    is_subjects = resource == current_domain().subjects.resource
     scopes = [
         scope
         for namespace in ([None] if is_subjects or not namespaces else sorted(namespaces))
-        for scope in scopes_of(current_viewer(), resource, namespace, "")
+        for scope in scopes_of(current_viewer(), resource, namespace)
     ]
     if is_subjects:
         viewer = current_viewer()
-        viewer.require("list", current_operator().runners.directory.domain.runs, viewer.client.namespace)
+        viewer.require("list", current_domain().runs, viewer.client.namespace)
     since = trend.first_column(days, now)
     slowest, failing = history.read(reading.notable_tasks, resource, governor, since)
     failures = Search(scopes=scopes, governor=governor, since=since, failed=True, limit=_LISTED_FAILURES)
@@ -90,10 +90,8 @@ def with_history(
     records: list[Record] = []
     name, uid = obj["metadata"]["name"], obj["metadata"]["uid"]
     try:
-        scopes, limit = (
-            scopes_of(current_viewer(), kind.resource, obj["metadata"].get("namespace"), name),
-            2 * at_least,
-        )
+        scopes = scopes_of(current_viewer(), kind.resource, obj["metadata"].get("namespace"), name)
+        limit = 2 * at_least
         # A run that failed many times has many records, and only one entry.
         while True:
             before = (records[-1].ended, records[-1].id) if records else None
@@ -117,7 +115,7 @@ def attempts_of(resource: str, namespace: str | None, object_name: str, run: str
     from anarchy_operator.history.records import Search
 
     try:
-        scopes = scopes_of(current_viewer(), resource, namespace or None, object_name)
+        scopes = scopes_of(current_viewer(), resource, namespace or None, object_name, run)
         return history.read(
             reading.search, Search(scopes=scopes, object_name=object_name, name=run, limit=20)
         )[::-1]

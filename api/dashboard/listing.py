@@ -7,7 +7,7 @@ from flask import Blueprint, render_template, request
 from anarchy_operator.resources.view import as_count
 from api.dashboard.context import current_dashboard, current_viewer
 from api.dashboard.rows import PHASES, Page, Row, search
-from api.inputs import current_operator
+from api.inputs import current_domain, current_operator
 
 blueprint = Blueprint("listing", __name__)
 
@@ -40,15 +40,15 @@ def page() -> str:
 def visible_rows() -> tuple[list[Row], list[str]]:
     """The rows that the viewer may see, and the resources that they may not list."""
     operator, viewer, dashboard = current_operator(), current_viewer(), current_dashboard()
-    domain = operator.runners.directory.domain
+    domain = current_domain()
     rows, hidden = [], []
     if operator.governors and viewer.may_list(domain.subjects):
-        rows += dashboard.subject_rows.read(operator.governors.caches)
+        rows += dashboard.rows.of_subjects(operator.governors.caches)
     elif operator.governors:
         hidden.append(domain.subjects.plural)
     if watches := operator.watches:
         for kind in watches.kinds():
-            of_kind = dashboard.watched_rows.read(domain, kind, watches.objects(kind))
+            of_kind = dashboard.rows.of_watched(domain, kind, watches.objects(kind))
             if not viewer.may("list", kind, None):
                 hidden.append(f"{kind.plural} in every namespace")
                 of_kind = [row for row in of_kind if viewer.may("list", kind, row.namespace or None)]

@@ -14,7 +14,7 @@ from anarchy_operator.resources.kinds import POD
 from api.dashboard.context import current_viewer, leading_dispatcher
 from api.dashboard.listing import count_phases, visible_rows
 from api.dashboard.rows import Row
-from api.inputs import current_operator
+from api.inputs import current_domain, current_operator
 
 blueprint = Blueprint("overview", __name__)
 
@@ -42,7 +42,7 @@ class PoolSlots:
 def page() -> str:
     dispatcher = leading_dispatcher()
     operator, viewer = current_operator(), current_viewer()
-    domain = operator.runners.directory.domain
+    domain = current_domain()
     rows, hidden = visible_rows()
     sees_every_row = not hidden
     governors, directory = operator.governors, operator.runners.directory

@@ -1,16 +1,19 @@
 """The lines of the list of subjects and watched objects, and searching them."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from operator import attrgetter
 from typing import NamedTuple
 
 from anarchy_operator.governors.caches import Caches
 from anarchy_operator.insight.explain import IDLE, PAUSED, Standing, standing
-from anarchy_operator.insight.watched import UNKNOWN
+from anarchy_operator.insight.watched import UNKNOWN, watched_standing
+from anarchy_operator.resources.domain import Domain
 from anarchy_operator.resources.governor import Governor
+from anarchy_operator.resources.kinds import Json, Kind
 from anarchy_operator.resources.subject import Subject
 
 # In the order of the list.
@@ -48,39 +51,53 @@ def phase_of(found: Standing, *, deleting: bool) -> str:
     return "deleting" if deleting else phases.get(found.reason, "waiting")
 
 
-def row_of(
-    found: Standing, phase: str, labels: dict[str, str], namespace: str = "", resource: str = ""
-) -> Row:
+def _row(found: Standing, obj: Json, resource: str = "") -> Row:
+    metadata = obj["metadata"]
+    rank = PHASES.index(phase_of(found, deleting="deletionTimestamp" in metadata))
+    namespace = metadata.get("namespace", "") if resource else ""
     shown = found.governor, found.state, found.reason, found.cause or found.message
     text = " ".join((found.name, namespace, *shown, found.message)).lower()
-    return Row(PHASES.index(phase), found.name, namespace, resource, *shown, found.since, labels, text)
+    return Row(rank, found.name, namespace, resource, *shown, found.since, metadata.get("labels") or {}, text)
+
+
+def watched_row(domain: Domain, kind: Kind, obj: Json) -> Row:
+    return _row(watched_standing(domain, obj), obj, kind.resource)
 
 
 def in_order(rows: Iterable[Row]) -> list[Row]:
     return sorted(rows, key=attrgetter("rank", "name", "namespace"))
 
 
-class SubjectRows:
-    """Works out a row again only when its subject or governor has changed."""
+class RowCache:
+    """Works out a row again only when its object has changed, or a governor's words for states."""
 
     def __init__(self) -> None:
-        self._known: dict[str, tuple[object, Row]] = {}
+        # By kind: what else its rows were made from, and the rows by UID and version.
+        self._known: dict[Kind, tuple[object, dict[tuple[str, str], Row]]] = {}
 
-    def read(self, caches: Caches) -> list[Row]:
+    def of_subjects(self, caches: Caches) -> list[Row]:
         governors = {raw["metadata"]["name"]: Governor(caches.domain, raw) for raw in caches.governors.all()}
+
+        def make(raw: Json) -> Row:
+            subject = Subject(caches.domain, raw)
+            return _row(standing(subject, governors.get(subject.governor_name)), raw)
+
         words = {name: governor.state_words for name, governor in governors.items()}
-        earlier, known = self._known, {}
-        for raw in caches.subjects.all():
-            name, version = raw["metadata"]["name"], raw["metadata"]["resourceVersion"]
-            entry = earlier.get(name)
-            if not entry or entry[0] != (version, words.get(entry[1].group)):
-                subject = Subject(caches.domain, raw)
-                found = standing(subject, governors.get(subject.governor_name))
-                row = row_of(found, phase_of(found, deleting=subject.deleting), subject.labels)
-                entry = (version, words.get(row.group)), row
-            known[name] = entry
-        self._known = known
-        return [row for _, row in known.values()]
+        return self._read(caches.domain.subjects, caches.subjects.all(), make, words)
+
+    def of_watched(self, domain: Domain, kind: Kind, objects: list[Json]) -> list[Row]:
+        return self._read(kind, objects, partial(watched_row, domain, kind))
+
+    def _read(
+        self, kind: Kind, objects: list[Json], make: Callable[[Json], Row], inputs: object = None
+    ) -> list[Row]:
+        earlier_inputs, earlier = self._known.get(kind, (inputs, {}))
+        reusable, known = earlier if earlier_inputs == inputs else {}, {}
+        for obj in objects:
+            key = obj["metadata"]["uid"], obj["metadata"]["resourceVersion"]
+            known[key] = reusable.get(key) or make(obj)
+        self._known[kind] = inputs, known
+        return list(known.values())
 
 
 def search(rows: list[Row], query: str) -> list[Row]:

@@ -5,6 +5,7 @@ import time
 from collections import OrderedDict
 
 from anarchy_operator.errors import Denied, Unauthenticated
+from anarchy_operator.kube.access import Rights
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.errors import ConfigError
 from anarchy_operator.kube.identity import user_name
@@ -14,28 +15,16 @@ from anarchy_operator.resources.kinds import Json, Kind
 _TRUSTED_SECONDS = 20
 _MOST_VIEWERS = 100
 _TIMEOUT = 10
-_ACCESS_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 
 
-class Viewer:
-    """Remembers each answer, so it is made afresh every few seconds."""
+class Viewer(Rights):
+    """A user of the dashboard or the history. It is made afresh every few seconds, as rights change."""
 
     def __init__(self, client: KubeClient) -> None:
-        self.client = client
+        super().__init__(client)
         self.expires = time.monotonic() + _TRUSTED_SECONDS
-        self._answers: dict[tuple[str, Kind, str | None, str], bool] = {}
         self._last_read: Json | None = None
         self.name = user_name(client) or "this token"
-
-    def may(self, verb: str, kind: Kind, namespace: str | None, name: str = "") -> bool:
-        """No namespace stands for all of them."""
-        if name and self.may(verb, kind, namespace):
-            return True
-        question = verb, kind, namespace, name
-        if question not in self._answers:
-            attributes = {"verb": verb, "group": kind.group, "resource": kind.plural}
-            self._answers[question] = self._review(attributes | {"namespace": namespace or "", "name": name})
-        return self._answers[question]
 
     def may_list(self, kind: Kind) -> bool:
         """Whether the viewer may list the kind in the operator's namespace."""
@@ -53,10 +42,6 @@ class Viewer:
             return last
         self._last_read = read = self.client.get(kind, self.client.namespace, name)
         return read
-
-    def _review(self, attributes: Json) -> bool:
-        body = {"spec": {"resourceAttributes": attributes}}
-        return bool(self.client.request("POST", _ACCESS_REVIEWS, body=body)["status"]["allowed"])
 
 
 def _version(obj: Json) -> tuple[str, str]:

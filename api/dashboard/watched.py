@@ -16,7 +16,7 @@ from api.dashboard.context import current_viewer, leading_dispatcher
 from api.dashboard.rows import phase_of
 from api.dashboard.steering import Button, done
 from api.dashboard.timelines import page_of
-from api.inputs import current_operator, watched_kind
+from api.inputs import current_domain, current_operator, watched_kind
 
 if TYPE_CHECKING:
     from anarchy_operator.watches.component import Watches
@@ -71,7 +71,7 @@ def _buttons(found: Standing, resource: str, namespace: str | None) -> list[Butt
 def steer(resource: str, name: str, verb: str) -> Json:
     watches, kind, obj = _find(resource, name)
     client, operator = current_viewer().client, current_operator()
-    domain = operator.runners.directory.domain
+    domain = current_domain()
     if verb in ("cancel", "kill"):
         report = watches.report(kind, obj["metadata"].get("namespace"), name) if operator.term else None
         found = _explain(kind, obj, report).standing
@@ -82,7 +82,7 @@ def steer(resource: str, name: str, verb: str) -> Json:
 
 def _explain(kind: Kind, obj: Json, report: "Report | None") -> Explanation:
     metadata = obj["metadata"]
-    found = watched_standing(current_operator().runners.directory.domain, obj)
+    found = watched_standing(current_domain(), obj)
     options = f"-n {metadata['namespace']}" if kind.namespaced else ""
     return explain_watched(found, report, utc_now(), f"{kind.name.lower()}/{metadata['name']}", options)
 

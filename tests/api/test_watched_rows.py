@@ -5,7 +5,7 @@ import pytest
 from anarchy_operator.resources.domain import Domain
 from anarchy_operator.resources.kinds import POD
 from api.dashboard.listing import count_phases
-from api.dashboard.watched_rows import watched_row
+from api.dashboard.rows import watched_row
 from tests.support.space import D
 
 AT_REST = {"type": "Running", "status": "True", "reason": "Successful"}

@@ -1,5 +1,6 @@
 """A real operator that keeps its history in PostgreSQL, with real plays."""
 
+import json
 import re
 
 import pytest
@@ -8,7 +9,7 @@ import requests
 from anarchy_operator.resources.kinds import LEASE
 from anarchy_operator.resources.names import compact_json
 from tests.support.command_line import CommandLine
-from tests.support.dashboard import WIDGETS, Visitor, text_of, token_that_may, watch_widgets
+from tests.support.dashboard import WIDGETS, Visitor, grant, text_of, token_that_may, watch_widgets
 from tests.support.operator import Installation
 from tests.support.space import ACTIONS, DOMAIN, GOVERNORS, RUNS, SUBJECTS, label, name_of, unique
 from tests.support.waiting import wait_for
@@ -95,6 +96,8 @@ def test_a_subjects_life_outlasts_it(control_plane, space, operator, ask, anarch
     anarchy("run", subject, "deploy")
     (action,) = space.actions(subject)
     space.wait_finished(action)
+    recorded(ask, 1, name=name_of(action))
+    assert re.search("deploy action .*  by admin\n", anarchy("history", subject).stdout)
     space.delete(SUBJECTS, subject)
     space.wait_gone(SUBJECTS, subject)
 
@@ -123,11 +126,13 @@ def test_a_subjects_life_outlasts_it(control_plane, space, operator, ask, anarch
     for bad in ({"since": "lately"}, {"limit": "0"}, {"continue": "x"}, {"subjcet": subject}):
         assert next(iter(bad)) in ask("runs", **bad).json()["error"]
 
+    for command in (["logs", ""], ["logs", "subject/"], ["history", ""], ["history", "widget/", "--failed"]):
+        assert "has no name in it" in anarchy(*command, expect=2).stderr
     assert "farewell" in anarchy("logs", subject).stdout
     assert "not yet" in anarchy("logs", runs[1]["name"], "--attempt=1").stdout
     failures = anarchy("history", "--failed", "--since=1h", f"--governor={governor}").stdout.splitlines()
     assert len(failures) == 2
-    assert re.search(f"{subject} .*deploy .*failed .*admin .*not yet", failures[1])
+    assert re.search(f"{subject} .*deploy .*failed .*admin .*  Fail at first: not yet", failures[1])
 
     manifest = {"metadata": {"name": subject}, "spec": {"governor": governor, "vars": {"greeting": "again"}}}
     path = (
@@ -138,6 +143,7 @@ def test_a_subjects_life_outlasts_it(control_plane, space, operator, ask, anarch
     )
     assert recorded(ask, 6, subject=subject)[-1]["requestedBy"] == "a-pipeline"
     earlier, _, current = anarchy("history", subject).stdout.partition("The present")
+    assert re.search("deploy action +successful +1 ", earlier)
     assert ("delete event" in earlier, current.count("event")) == (True, 1)
 
     visitor = Visitor(operator.url, control_plane.admin_token)
@@ -149,12 +155,13 @@ def test_a_subjects_life_outlasts_it(control_plane, space, operator, ask, anarch
 
 def test_a_reader_needs_the_right_to_the_live_object(control_plane, space, operator, ask, anarchy):
     subject = space.subject(space.governor(GOVERNOR), {"greeting": "hello"})
-    own, other = (name_of(space.create(WIDGETS, unique("widget"), {"jammed": False})) for _ in range(2))
+    own, other = (name_of(space.create(WIDGETS, unique("widget"), {"turns": 20_000})) for _ in range(2))
     (run,) = recorded(ask, 1, subject=subject)
     own_run, other_run = (
         recorded(ask, 1, resource=WIDGETS.resource, object=each)[0] for each in (own, other)
     )
     assert (own_run["governor"], own_run["trigger"]) == ("Widget", "it was created")
+    assert "turning" + " round" * 20_000 in anarchy("logs", f"widget/{own}").stdout
     space.delete(WIDGETS, own)
     assert "Turn the widget" in anarchy("logs", f"widget/{own}").stdout
     assert "it was created" in anarchy("history", f"widget/{own}").stdout
@@ -181,6 +188,62 @@ def test_a_reader_needs_the_right_to_the_live_object(control_plane, space, opera
     assert statuses("no-token") == [401] * 6
     assert {each["resource"] for each in ask("runs", of_runs).json()["items"]} == {SUBJECTS.resource}
     assert Visitor(operator.url, of_subjects).get(f"/trends/{SUBJECTS.resource}/any").status_code == 403
+    of_one_run = token_that_may(control_plane, space.namespace, ["get"], ["anarchyruns"], names=[run["name"]])
+    assert ask("runs", of_one_run, name=run["name"]).json()["items"] == [run]
+    assert statuses(of_one_run) == [403, 403, 403, 200, 404, 404]
+    assert statuses(token_that_may(control_plane, space.namespace, ["list"], ["widgets"], WIDGETS.group)) == [
+        403,
+        200,
+        200,
+        404,
+        200,
+        200,
+    ]
+    everywhere = anarchy("history", "-A", "--governor=widget").stdout.splitlines()
+    assert {line.split()[0] for line in everywhere} == {"NAMESPACE", space.namespace}
+
+
+def test_a_borrowed_token_lends_none_of_the_operators_rights(control_plane, installation, space, ask):
+    subject = space.subject(space.governor(GOVERNOR), {"greeting": "hello"})
+    own, other = (name_of(space.create(WIDGETS, unique("widget"), {"jammed": False})) for _ in range(2))
+    (run,) = recorded(ask, 1, subject=subject)
+    for each in (own, other):
+        recorded(ask, 1, resource=WIDGETS.resource, object=each)
+        space.delete(WIDGETS, each)
+
+    def user_who_may(*rules):
+        """Acting as another user, the command has no token to show, just as with a client certificate."""
+        account = unique("reader")
+        lease = {"apiGroups": [LEASE.group], "resources": ["leases"], "verbs": ["get"]}
+        grant(control_plane, space.namespace, account, lease, *rules)
+        path = control_plane.write_kubeconfig(installation.directory / account, namespace=space.namespace)
+        config = json.loads(path.read_text())
+        config["users"][0]["user"]["as"] = f"system:serviceaccount:{space.namespace}:{account}"
+        path.write_text(json.dumps(config))
+        return CommandLine(path)
+
+    def found_by(user):
+        return {each["objectName"] for each in json.loads(user("history", "-o", "json").stdout)}
+
+    borrow = {"apiGroups": [""], "resources": ["serviceaccounts/token"], "verbs": ["create"]}
+    runs = {"apiGroups": [DOMAIN.name], "resources": ["anarchyruns"], "verbs": ["list"]}
+    widget = {
+        "apiGroups": [WIDGETS.group],
+        "resources": ["widgets"],
+        "verbs": ["get"],
+        "resourceNames": [own],
+    }
+    assert "none could be borrowed" in user_who_may(runs)("history", expect=1).stderr
+    assert "you may not read" in user_who_may(borrow)("history", expect=1).stderr
+
+    of_runs, of_widget = user_who_may(borrow, runs), user_who_may(borrow, widget)
+    assert found_by(of_runs) & {subject, own, other} == {subject}
+    assert found_by(of_widget) == {own}
+    assert "hello" in of_runs("logs", run["name"], "--attempt=1").stdout
+    assert "Turn the widget" in of_widget("logs", f"widget/{own}").stdout
+    for name in (run["name"], f"widget/{other}"):
+        refused = of_widget("logs", name, "--attempt=1", expect=1)
+        assert (refused.stdout, "you may not read" in refused.stderr) == ("", True)
 
 
 def test_an_outage_holds_up_only_the_pruning_and_a_dead_leader_loses_no_run(

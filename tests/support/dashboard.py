@@ -16,7 +16,7 @@ _WIDGET_PLAYBOOK = """
 - hosts: localhost
   gather_facts: false
   tasks:
-    - {name: Turn the widget, debug: {msg: turning}}
+    - {name: Turn the widget, debug: {msg: "turning{{ ' round' * turns | default(0) }}"}}
     - {name: Check the widget, fail: {msg: it is <jammed>}, when: jammed | default(false)}
 """
 
@@ -37,7 +37,7 @@ def watch_widgets(installation):
     crd = {"apiVersion": CRD.api_version, "kind": CRD.name, "metadata": {"name": WIDGETS.resource}}
     plane.install_crds([crd | {"spec": spec}])
     rule = {"apiGroups": [WIDGETS.group], "resources": ["*"], "verbs": ["*"]}
-    _grant(plane, installation.namespace, "anarchy", rule)
+    grant(plane, installation.namespace, "anarchy", rule)
     (folder / "widget.yaml").write_text(_WIDGET_PLAYBOOK)
     watch = {
         "group": WIDGETS.group,
@@ -60,14 +60,14 @@ def token_that_may(control_plane, namespace, verbs, resources, group=D, names=No
         "POST", f"/api/v1/namespaces/{namespace}/serviceaccounts", {"metadata": {"name": name}}
     )
     rule = {"apiGroups": [group], "resources": resources, "verbs": verbs, "resourceNames": names}
-    _grant(control_plane, namespace, name, rule)
+    grant(control_plane, namespace, name, rule)
     return control_plane.service_account_token(namespace, name)
 
 
-def _grant(control_plane, namespace, account, rule):
+def grant(control_plane, namespace, account, *rules):
     rbac, role = f"/apis/rbac.authorization.k8s.io/v1/namespaces/{namespace}", unique("role")
-    # The second rule shows when the authorizer has heard of the Role.
-    rules = [rule, {"apiGroups": [""], "resources": ["limitranges"], "verbs": ["list"]}]
+    # The last rule shows when the authorizer has heard of the Role.
+    rules = [*rules, {"apiGroups": [""], "resources": ["limitranges"], "verbs": ["list"]}]
     binding = {
         "roleRef": {"kind": "Role", "name": role},
         "subjects": [{"kind": "ServiceAccount", "name": account, "namespace": namespace}],

@@ -9,6 +9,7 @@ import pytest
 
 from anarchy_operator.kube.errors import KubeError
 from anarchy_operator.resources.kinds import SECRET
+from tests.support.command_line import CommandLine
 from tests.support.space import D, name_of, unique
 from tests.support.waiting import wait_for
 from tests.watches.sites import SDK, Site, conditions, crd, is_true
@@ -42,6 +43,9 @@ WATCHES = """
 - {group: GROUP, version: v1, kind: Bare, role: probe}
 - {group: GROUP, version: v1, kind: Pruned, role: probe}
 - {group: GROUP, version: v1, kind: Late, role: probe}
+- {group: GROUP, version: v1, kind: Mute, role: probe, manageStatus: false, backoff: {initial: 1h}}
+- {group: GROUP, version: v1, kind: Hushed, role: probe, manageStatus: false,
+   finalizer: {name: example.com/last, role: farewell}}
 - version: v1
   kind: Secret
   role: probe
@@ -61,6 +65,7 @@ def site(control_plane, tmp_path_factory):
         site.kind("Late")
         site.watch(WATCHES, crds=[crd(site.kind("Bare"), status=False), pruned])
         site.earlier = site.create("Plain")
+        site.settings["ANARCHY_HISTORY_URL"] = f"sqlite:///{site.directory}/history.db"
         site.start(site.grant(("", "secrets")), "--ansible-args='--skip-tags=unwanted -e flagged=yes'")
         yield site
 
@@ -229,6 +234,30 @@ def test_a_bad_period_is_a_host_error_even_without_manage_status(site):
     site.patch(obj, {"metadata": {"annotations": {f"{SDK}/reconcile-period": "1h"}}})
     site.wait_runs(obj, 1)
     assert list(conditions(site.get(obj))) == ["Failure"]
+
+
+def test_the_commands_where_the_operator_has_no_service_lease_events_or_conditions(site):
+    anarchy = CommandLine(site.plane.write_kubeconfig(site.directory / "admin", namespace=site.namespace))
+    mute, hushed = site.create("Mute", tasks=FAIL), site.create("Hushed", {"size": 1})
+    name, forwarded = f"mute/{name_of(mute)}", {"ANARCHY_FORWARDED_PORT": str(site.operator.port)}
+    site.wait_runs(hushed, 1)
+    wait_for(lambda: anarchy("history", "--governor=mute", env=forwarded).stdout, "the record")
+
+    assert "is named KIND/NAME" in anarchy("why", name_of(mute), expect=4).stderr
+    listed = anarchy("status")
+    assert (name in listed.stdout, f"hushed/{name_of(hushed)}" in listed.stdout) == (False, True)
+    assert re.search(f"Not listed: .*mutes.{site.group}", listed.stderr)
+    assert "1 of the kind hushed may be failing" in anarchy("status", "--failing").stderr
+    assert re.search(f"{name} +RunFailed .*not yet", anarchy("status", "mute", "--failing").stdout)
+
+    assert "not yet" in anarchy("history", name, "--failed", "--since=1h").stdout
+    assert "Nothing on record matches" in anarchy("history", name, "--since=0s").stderr
+    site.delete(mute)
+    for command, code in ((["history", name], 4), (["logs", name], 4), (["history", "--failed"], 1)):
+        assert "set ANARCHY_FORWARDED_PORT" in anarchy(*command, expect=code).stderr
+        assert "not yet" in anarchy(*command, env=forwarded).stdout
+    (record,) = json.loads(anarchy("history", "--governor=mutes", "-o", "json", env=forwarded).stdout)
+    assert "not yet" in anarchy("logs", record["name"], env=forwarded).stdout
 
 
 def test_ignored_and_rescued_failures_are_success(site):

@@ -10,9 +10,10 @@ from ansible.plugins.action import ActionBase
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.errors import KubeError
 from anarchy_operator.local.testing.steps import StepFailed, Steps, kind_named
-from anarchy_operator.resources.domain import DEFAULT_DOMAIN, Domain
+from anarchy_operator.resources.domain import Domain
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.times import parse_interval
+from anarchy_operator.settings import SharedSettings
 
 _COMMON: Json = {
     "name": {"type": "str", "required": True},
@@ -32,7 +33,7 @@ class StepModule(ActionBase):  # type: ignore[misc]
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> Json:
         super().run(tmp, task_vars)
         _, arguments = self.validate_argument_spec(_COMMON | self.ARGUMENTS)
-        domain = Domain(os.environ.get("ANARCHY_DOMAIN") or DEFAULT_DOMAIN)
+        domain = Domain(SharedSettings.read(os.environ).anarchy_domain)
         try:
             with closing(KubeClient.connect()) as client:
                 named = arguments["kind"]
