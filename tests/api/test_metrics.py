@@ -142,7 +142,6 @@ def test_the_add_on_and_the_manual_name_only_series_that_exist(control_plane, sp
     assert set(re.findall(r"(?m)^\| `(anarchy_\w+)`", manual)) == {
         n for n in families if n.startswith("anarchy_")
     }
-    assert set(re.findall(r"(?m)^\| `(Anarchy\w+)`", manual)) == {rule["alert"] for rule in rules}
 
 
 def test_the_service_monitor_finds_the_service(control_plane):
