@@ -207,7 +207,7 @@ class ControlPlane:
         socket_file = self.directory / commands.ETCD_CLIENT_SOCKET
         socket_file.unlink(missing_ok=True)
         command = commands.etcd(self._binaries.etcd, durable=self._durable)
-        self._spawn("etcd", command, grace=5).wait_until(socket_file.exists)
+        self._spawn("etcd", command, grace=5 if self._durable else 0).wait_until(socket_file.exists)
 
     def _spawn(self, name: str, command: Sequence[str | Path], grace: float = 0) -> Process:
         # etcd refuses to start when a variable such as ETCD_DATA_DIR repeats one of its flags.

@@ -53,6 +53,11 @@ def run_dev(
         SimulatedNode(plane, rules, say=terminal.say) if has_node else nullcontext() as node,
     ):
         make_namespace_default(plane)
+        if (other := _replace_last_project(plane, project)) and not reset:
+            terminal.warn(
+                f"The objects of {other} are still here. --reset forgets them, "
+                "and --state-dir keeps projects apart."
+            )
         with closing(_EditLoop(plane, node, project, terminal, port)) as loop:
             terminal.say(_instructions(plane, loop.url))
             if node:
@@ -60,6 +65,16 @@ def run_dev(
             while True:
                 loop.poll()
                 time.sleep(_POLL_INTERVAL)
+
+
+def _replace_last_project(plane: ControlPlane, project: Project) -> Path | None:
+    """Record whose objects the control plane gets. Returns the last such folder, if it was another."""
+    if not project.folder:
+        return None
+    record, folder = plane.directory / "project", project.folder.resolve()
+    last = Path(os.fsdecode(record.read_bytes())) if record.exists() else folder
+    record.write_bytes(bytes(folder))
+    return None if last == folder else last
 
 
 class _EditLoop:

@@ -7,7 +7,7 @@ import signal
 import socket
 import subprocess
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import psutil
@@ -57,31 +57,37 @@ class Process:
 
     def stop(self, grace: float = 0) -> None:
         """Send SIGTERM, and after `grace` seconds kill whatever is left of it and its descendants."""
-        descendants = self._descendants()
-        try:
-            self._child.terminate()
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                self._child.wait(grace)
-        finally:
-            watcher = self._child.stdin
-            if watcher and not watcher.closed:
-                with contextlib.suppress(ProcessLookupError, PermissionError):
-                    os.killpg(self.pid, signal.SIGKILL)
-                watcher.close()
-            for descendant in descendants:
-                with contextlib.suppress(psutil.Error):
-                    descendant.kill()
-            self._child.wait()
-
-    def _descendants(self) -> list[psutil.Process]:
-        if self._child.poll() is None:
-            with contextlib.suppress(psutil.Error):
-                return psutil.Process(self.pid).children(recursive=True)
-        return []
+        with killing_descendants(self._child):
+            try:
+                self._child.terminate()
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    self._child.wait(grace)
+            finally:
+                watcher = self._child.stdin
+                if watcher and not watcher.closed:
+                    with contextlib.suppress(ProcessLookupError, PermissionError):
+                        os.killpg(self.pid, signal.SIGKILL)
+                    watcher.close()
+                self._child.wait()
 
     def _error(self, what: str) -> LocalError:
         tail = "\n".join(self.log.read_text(errors="replace").splitlines()[-15:])
         return LocalError(f"{self.name} {what}. The end of {self.log}:\n{tail}")
+
+
+@contextlib.contextmanager
+def killing_descendants(child: subprocess.Popen[bytes]) -> Iterator[None]:
+    """Kill, at the end, the descendants that the child has now. Once it has ended they cannot be found."""
+    descendants = []
+    if child.poll() is None:
+        with contextlib.suppress(psutil.Error):
+            descendants = psutil.Process(child.pid).children(recursive=True)
+    try:
+        yield
+    finally:
+        for descendant in descendants:
+            with contextlib.suppress(psutil.Error):
+                descendant.kill()
 
 
 def is_free(port: int) -> bool:

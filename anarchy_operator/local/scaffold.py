@@ -35,6 +35,10 @@ class Api:
             raise LocalError(f"The group {group} is taken. Give --group a domain of your own.")
         if self.kind.startswith("Anarchy"):
             raise LocalError("Kinds that begin with Anarchy are taken. Choose another --kind.")
+        if self.kind.endswith("List"):
+            raise LocalError(
+                "Ansible takes a kind that ends in List for a list of objects. Choose another --kind."
+            )
         for flag, value, pattern, example in (
             ("--version", self.version, r"v\d{1,3}((alpha|beta)\d{1,3})?", "v1 or v1alpha1"),
             (

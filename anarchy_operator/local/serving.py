@@ -12,6 +12,7 @@ import requests
 
 import anarchy_operator
 from anarchy_operator.local import LocalError
+from anarchy_operator.local.binaries import cache_directory
 from anarchy_operator.local.control_plane import ControlPlane, direct_session
 from anarchy_operator.local.operator_log import OperatorLog
 from anarchy_operator.local.process import Process
@@ -88,7 +89,7 @@ def client_environment(plane: ControlPlane, kubeconfig: Path) -> dict[str, str]:
 
 def operator_environment(plane: ControlPlane, port: int) -> dict[str, str]:
     return {
-        "ANARCHY_CACHE_DIR": str(plane.directory / "cache"),
+        "ANARCHY_CACHE_DIR": str(cache_directory() / "environments"),
         "DRAIN_TIMEOUT": "2s",
         "RUNNER_LOG_EVENTS": "tasks",
         **client_environment(plane, plane.kubeconfig),

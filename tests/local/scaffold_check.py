@@ -103,6 +103,13 @@ def test_dev_runs_a_command_against_the_project_and_exits_with_its_code(shell):
     assert (done.returncode, done.stdout) == (7, "webapp.example.com/sample condition met\n")
 
 
+def test_a_terminated_dev_leaves_nothing_of_its_command(shell):
+    shell("anarchy init .")
+    # The command's own child is the one that could stay. The fixture looks for it.
+    done = shell("anarchy dev . -- sh -c 'sleep 600 >/dev/null 2>&1 & kubectl get webapps; kill $PPID; wait'")
+    assert done.returncode == 130
+
+
 def test_the_tutorial_leads_from_init_to_a_cluster(shell, control_plane, tmp_path):
     blocks = re.findall(r"```sh\n(.*?)```", (REPOSITORY / "docs/tutorial.md").read_text(), re.DOTALL)
     init, dev, look, change, refused, grant, image, deploy = blocks

@@ -134,7 +134,11 @@ def test_dev_plays_a_project_again_when_a_role_or_its_watches_are_saved(tmp_path
         """The subject's play says "hello" first, and the watched object's "watched"."""
         tasks.write_text(f"- {module}: {{msg: '{{{{ greeting | default(\"watched\") }}}} {text}'}}")
 
+    (tmp_path / "state/dev").mkdir(parents=True)
+    (tmp_path / "state/dev/project").write_text("/another")
+
     with dev(tmp_path, "project") as running:
+        assert "The objects of /another are still here" in running.output
         wait_for(lambda: reached.read_text() == "\n\n", "both plays to be under way", 120)
         # With so many failures behind it, the run would wait ten minutes for each retry.
         run = running.kubectl("get", "anarchyruns", "-o=name").strip()

@@ -1,5 +1,6 @@
 import os
 import signal
+import socket
 import stat
 import subprocess
 import sys
@@ -10,7 +11,7 @@ import pytest
 from anarchy_operator.local import LocalError
 from anarchy_operator.local.binaries import PROGRAMS, find_binaries
 from anarchy_operator.local.control_plane import ControlPlane
-from anarchy_operator.local.process import Process
+from anarchy_operator.local.process import Process, free_port
 from tests.support.cluster import REPOSITORY, install_rbac, operator_kubeconfig
 from tests.support.waiting import wait_for
 
@@ -89,6 +90,15 @@ def test_children_die_with_a_killed_parent(tmp_path):
         assert group_members(child)
         parent.send_signal(signal.SIGKILL)
     wait_for(lambda: not group_members(child), "the child to die")
+
+
+def test_a_free_port_is_given_out_once_and_a_server_can_bind_it(monkeypatch):
+    port = free_port()
+    monkeypatch.setattr("random.SystemRandom.sample", lambda *_: [port])
+
+    with pytest.raises(LocalError, match="no free port"):
+        free_port()
+    socket.create_server(("127.0.0.1", port)).close()
 
 
 def test_supplied_binaries_are_used_without_a_download(tmp_path, monkeypatch):

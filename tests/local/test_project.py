@@ -84,6 +84,7 @@ def test_a_governors_folder_holds_other_yaml_too(tmp_path):
     [
         (["--kind=web-app"], "--kind must be like Database"),
         (["--kind=No"], "YAML does not read No as text"),
+        (["--kind=TodoList"], "for a list of objects"),
         (["--group=example"], "--group must be a domain"),
         (["--group=apps.k8s.io"], "is taken"),
         (["--version=1.0"], "--version must be like v1"),

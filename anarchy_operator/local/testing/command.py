@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from anarchy_operator.local.dev import SIMULATION_NOTICE, chosen_port
 from anarchy_operator.local.operator_log import Terminal
+from anarchy_operator.local.process import killing_descendants
 from anarchy_operator.local.project import Project
 from anarchy_operator.local.serving import NAMESPACE
 from anarchy_operator.local.testing.sandbox import Sandbox, deployed, throwaway_plane
@@ -37,11 +38,12 @@ def run_command(
         try:
             code = _wait_for(child, sandbox, terminal)
         finally:
-            # Ctrl-C has reached it too, so it may be cleaning up already.
-            for end in (child.terminate, child.kill):
-                with suppress(subprocess.TimeoutExpired):
-                    child.wait(_GRACE_SECONDS)
-                end()
+            with killing_descendants(child):
+                # Ctrl-C has reached it too, so it may be cleaning up already.
+                for end in (child.terminate, child.kill):
+                    with suppress(subprocess.TimeoutExpired):
+                        child.wait(_GRACE_SECONDS)
+                    end()
         if code:
             for line in sandbox.operator.log.new_lines():
                 if line.is_problem:

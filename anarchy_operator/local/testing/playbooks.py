@@ -87,6 +87,7 @@ def _environment(sandbox: Sandbox) -> dict[str, str]:
     return {
         "ANSIBLE_CALLBACK_RESULT_FORMAT": "yaml",
         "ANSIBLE_GATHERING": "explicit",
+        "ANSIBLE_PIPELINING": "true",
         **inherited,
         **{
             name: os.pathsep.join(filter(None, [str(ours), inherited.get(name, usual)]))
@@ -97,6 +98,8 @@ def _environment(sandbox: Sandbox) -> dict[str, str]:
         "ANSIBLE_NOCOLOR": "true",
         "ANSIBLE_FORCE_COLOR": "false",
         "PYTHONUNBUFFERED": "1",
+        # What modules leave there then goes with the control plane.
+        "TMPDIR": str(sandbox.plane.directory),
     }
 
 

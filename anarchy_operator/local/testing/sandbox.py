@@ -12,7 +12,6 @@ from anarchy_operator.kube.discovery import find_kind
 from anarchy_operator.kube.errors import AlreadyExists, NotFound
 from anarchy_operator.local import OPERATOR_MANIFESTS, LocalError
 from anarchy_operator.local.applier import Applier
-from anarchy_operator.local.binaries import cache_directory
 from anarchy_operator.local.control_plane import ControlPlane
 from anarchy_operator.local.node.node import SimulatedNode
 from anarchy_operator.local.operator_log import Report, Terminal
@@ -136,7 +135,6 @@ def _settings(plane: ControlPlane, project: Project, namespace: str) -> dict[str
         plane.directory / "operator.kubeconfig", token=token, namespace=namespace
     )
     defaults = {
-        "ANARCHY_CACHE_DIR": str(cache_directory() / "environments"),
         "DRAIN_TIMEOUT": "0s",
         "WATCHES_ARTIFACTS_DIR": str(plane.directory / "artifacts"),
         "WATCHES_PROXY_PORT": "0",

@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 from urllib.parse import quote
 
+# Ansible loads a module once and forks for each task, which would otherwise import this anew.
+import anarchy_operator.kube.kubeconfig_context  # noqa: F401
 from anarchy_operator.insight.explain import state_words
 from anarchy_operator.insight.reading import read_governor, read_state
 from anarchy_operator.insight.run_log import tasks_in, tasks_of
