@@ -103,8 +103,11 @@ def dev(
     the project's own permissions, and exits with its code.
     """
     command = context.meta.get(_COMMAND)
-    if command and not files and is_project(Path()):
-        files = (Path(),)
+    if not files and is_project(Path()):
+        if command:
+            files = (Path(),)
+        elif command is None and not watches_file:
+            click.echo("No files were given, so none is applied. For this folder: anarchy dev .", err=True)
     project = Project.of(files, watches_file=watches_file, rules_file=node_rules)
     if command is None:
         with suppress(KeyboardInterrupt), _supervising():
