@@ -8,7 +8,7 @@ from datetime import timedelta
 from itertools import islice
 
 import requests
-from sqlalchemy import insert
+from sqlalchemy import Connection, insert
 
 from anarchy_operator.history import tables
 from anarchy_operator.history.connections import Connections, parse_url
@@ -26,6 +26,7 @@ from tests.support.waiting import wait_for
 
 _ROUNDS = 7
 _SPAN = timedelta(days=89)
+_FILLING_CACHE_KIB = 512 * 1024
 
 
 def history(size: int = 10_000) -> Iterator[Figure]:
@@ -99,9 +100,7 @@ def _searching(plane: ControlPlane, name: str, url: str, count: int) -> Iterator
             closing(Connections(parse_url(url))) as connections,
             connections.transaction(writes=True) as connection,
         ):
-            rows = _rows(installation.namespace, count)
-            while batch := list(islice(rows, 10_000)):
-                connection.execute(insert(tables.records), batch)
+            _fill(connection, _rows(installation.namespace, count))
         operator = installation.start(ANARCHY_HISTORY_URL=url).wait_until_leading()
         rig.wait_until_quiet(operator)
         headers = {"Authorization": f"Bearer {plane.admin_token}"}
@@ -120,6 +119,20 @@ def _searching(plane: ControlPlane, name: str, url: str, count: int) -> Iterator
             yield Figure(
                 f"{count:,} records in {name}: {question}", median, "ms", f"a page of {found}", at_most=100
             )
+
+
+def _fill(connection: Connection, rows: Iterator[Json]) -> None:
+    """With the indexes in place, so that they grow as they would in use."""
+    if connection.dialect.name == "sqlite":
+        connection.exec_driver_sql(f"PRAGMA cache_size = -{_FILLING_CACHE_KIB}")
+        while batch := list(islice(rows, 10_000)):
+            connection.execute(insert(tables.records), batch)
+        return
+    columns = tables.records.columns.keys()
+    statement = f"COPY {tables.records.name} ({', '.join(columns)}) FROM STDIN"
+    with connection.connection.cursor() as cursor, cursor.copy(statement) as copy:
+        for row in rows:
+            copy.write_row([row[column] for column in columns])
 
 
 def _rows(namespace: str, count: int) -> Iterator[Json]:
