@@ -2,10 +2,7 @@
 
 import os
 from collections.abc import Mapping
-
-from ansible_runner import RunnerConfig
-
-from anarchy_operator.execution.engines.host.messages import Request
+from dataclasses import dataclass
 
 _ANSIBLE_PLAYBOOK = (
     "import sys; sys.argv[0] = 'ansible-playbook'; from ansible.cli.playbook import main; main()"
@@ -14,19 +11,36 @@ _ANSIBLE_PLAYBOOK = (
 _QUIET = "ignore:DSA is deprecated"
 
 
+@dataclass(frozen=True)
+class Launch:
+    """A request as ansible-runner has prepared it."""
+
+    python: str
+    command: list[str]
+    variables: dict[str, str]
+    working_folder: str
+    directory: str
+    playbook: str
+    project: str | None
+    only_warm_up: bool
+
+
 class Launcher:
     """The stock engine. The warm one adds to it."""
+
+    # Whether forking ahead of a play is a noticeable part of it.
+    wants_spares = False
 
     def obstacle(self, variables: Mapping[str, str]) -> str | None:
         """Why a play with these environment variables cannot be warm, if this launcher ever could."""
         return None
 
-    def launch(self, request: Request, config: RunnerConfig) -> int:
+    def launch(self, launch: Launch) -> int:
         """Play in this process, and return the exit code."""
-        python = request.python
+        python, arguments = launch.python, launch.command[1:]
         try:
             os.execve(
-                python, [python, "-P", "-W", _QUIET, "-c", _ANSIBLE_PLAYBOOK, *config.command[1:]], config.env
+                python, [python, "-P", "-W", _QUIET, "-c", _ANSIBLE_PLAYBOOK, *arguments], launch.variables
             )
         except OSError as error:
             os.write(2, f"Ansible could not be started with {python}: {error.strerror}\n".encode())
@@ -36,5 +50,6 @@ class Launcher:
         """Whether files that this process has loaded have changed since."""
         return False
 
-    def learn(self) -> None:
-        """Called in the host before and after each play."""
+    def learn(self) -> bool:
+        """Called in the host before and after each play. Returns whether the process has changed."""
+        return False

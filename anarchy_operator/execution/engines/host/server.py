@@ -5,6 +5,9 @@ on which it writes a `Request` and reads lines of JSON: `started`, any number of
 After `started`, each line that it writes is a later time for the request's `lapses_at`. Reaching that time
 cancels the play, as does closing the socket, if only by dying. Closing the control socket retires the host.
 If the outcome says that `async` tasks were spared, the socket stays open until they have ended.
+
+Short plays come in chains, as when a handler schedules an action. So while they do, the supervisor and the
+process of the next play are forked ahead. Such a spare holds memory of its own, and goes after a second.
 """
 
 import itertools
@@ -13,12 +16,19 @@ import select
 import shutil
 import socket
 import sys
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from anarchy_operator.execution.engines.host import processes
 from anarchy_operator.execution.engines.host.launcher import Launcher
+from anarchy_operator.execution.engines.host.pages import UsedPages
 from anarchy_operator.execution.engines.host.preparation import remove_files
-from anarchy_operator.execution.engines.host.supervisor import Supervisor
+from anarchy_operator.execution.engines.host.supervisor import receive_channel, supervise
+
+_SHORT_PLAY_SECONDS = 2.0
+_SPARE_SECONDS = 1.0
 
 
 def main() -> None:
@@ -27,6 +37,7 @@ def main() -> None:
     control.set_inheritable(False)
     folder = Path.cwd()
     Server(control, _launcher(engine, folder, project), folder).serve()
+    processes.end_descendants(grace=0)  # A dismissed spare may not have gone yet.
     shutil.rmtree(folder, ignore_errors=True)
     os._exit(0)
 
@@ -50,12 +61,25 @@ def _working_folder_is_gone() -> bool:
     return False
 
 
+@dataclass
+class _Child:
+    """A supervisor. Its connection is for the handover while it is a spare, and then its play's channel."""
+
+    pid: int
+    connection: socket.socket
+    folder: Path
+    since: float = field(default_factory=time.monotonic)
+
+
 class Server:
     def __init__(self, control: socket.socket, launcher: Launcher, folder: Path) -> None:
         self._control = control
         self._launcher = launcher
         self._folder = folder
-        self._plays: dict[int, tuple[socket.socket, Path]] = {}
+        self._plays: dict[int, _Child] = {}
+        self._spare: _Child | None = None
+        self._plays_are_short = False
+        self._pages = UsedPages(), UsedPages()
         self._signals = processes.Signals()
         self._waiting = select.poll()
         self._open = True
@@ -69,7 +93,10 @@ class Server:
         except OSError:
             return
         while self._open or self._plays:
-            ready = dict(self._waiting.poll())
+            left = self._spare and max(0.0, self._spare.since + _SPARE_SECONDS - time.monotonic())
+            ready = dict(self._waiting.poll(None if left is None else left * 1000))
+            if not ready:
+                self._dismiss_spare()
             if self._open and self._control.fileno() in ready:
                 self._accept()
             if self._signals.fileno() in ready:
@@ -78,34 +105,55 @@ class Server:
                 self._reap()
 
     def _accept(self) -> None:
-        try:
-            descriptors = socket.recv_fds(self._control, 1, 1)[1]
-        except ConnectionResetError:
-            descriptors = []
-        if not descriptors:
+        channel = receive_channel(self._control)
+        if not channel:
             self._retire()
             return
-        channel = socket.socket(fileno=descriptors[0])
-        channel.set_inheritable(False)
         if self._launcher.is_stale() or _working_folder_is_gone():
             self._retire()
             channel.close()
             return
-        self._launcher.learn()
+        self._learn()
+        child, self._spare = self._spare or self._fork_supervisor(channel, is_spare=False), None
+        # If it has just been killed, closing the channel tells the runner that nothing was started.
+        with child.connection, suppress(OSError):
+            socket.send_fds(child.connection, [b"p"], [channel.fileno()])
+        self._plays[child.pid] = _Child(child.pid, channel, child.folder)
+        if self._plays_are_short and self._launcher.wants_spares:
+            self._spare = self._fork_supervisor(channel, is_spare=True)
+
+    def _fork_supervisor(self, channel: socket.socket, *, is_spare: bool) -> _Child:
         # Numbers are reused, so that remote hosts do not collect an empty folder for every play.
-        taken = {folder for _, folder in self._plays.values()}
+        taken = {play.folder for play in self._plays.values()}
         folders = (self._folder / str(number) for number in itertools.count())
         folder = next(folder for folder in folders if folder not in taken and not folder.exists())
-        self._plays[processes.fork(lambda: self._supervise(channel, folder))] = (channel, folder)
+        ours, theirs = socket.socketpair()
 
-    def _supervise(self, channel: socket.socket, folder: Path) -> None:
-        self._signals.close()
-        self._control.close()
-        for other, _ in self._plays.values():
-            other.close()
-        Supervisor(channel, self._launcher, folder).run()
+        def become_supervisor() -> None:
+            self._signals.close()
+            for inherited in (
+                self._control,
+                ours,
+                channel,
+                *(play.connection for play in self._plays.values()),
+            ):
+                inherited.close()
+            supervise(theirs, self._launcher, folder, self._pages, is_spare=is_spare)
+
+        with theirs:
+            return _Child(processes.fork(become_supervisor), ours, folder)
+
+    def _dismiss_spare(self) -> None:
+        if self._spare:
+            self._spare.connection.close()
+            self._spare = None
+
+    def _learn(self) -> None:
+        if self._launcher.learn():
+            self._dismiss_spare()
 
     def _retire(self) -> None:
+        self._dismiss_spare()
         if self._open:
             self._open = False
             self._waiting.unregister(self._control)
@@ -113,13 +161,15 @@ class Server:
 
     def _reap(self) -> None:
         for pid, code in processes.reap()[0].items():
-            if pid not in self._plays:
+            if code:
+                self._dismiss_spare()
+            if not (play := self._plays.pop(pid, None)):
                 continue
-            channel, folder = self._plays.pop(pid)
+            self._plays_are_short = time.monotonic() - play.since < _SHORT_PLAY_SECONDS
             if code:
                 # It was killed, so its play is ours to end. The runner waits while we hold the socket.
                 processes.end_descendants(spare=self._plays, grace=0)
-                remove_files(folder)
-            channel.close()
+                remove_files(play.folder)
+            play.connection.close()
         if self._open:
-            self._launcher.learn()
+            self._learn()

@@ -15,12 +15,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ansible_runner import RunnerConfig
-
 from anarchy_operator.execution.engines.host import discovery, processes
 from anarchy_operator.execution.engines.host.events import Events, enlarge
-from anarchy_operator.execution.engines.host.launcher import Launcher
+from anarchy_operator.execution.engines.host.launcher import Launch, Launcher
 from anarchy_operator.execution.engines.host.messages import Request, explain
+from anarchy_operator.execution.engines.host.pages import UsedPages
+from anarchy_operator.execution.engines.host.play_process import PlayProcess
 from anarchy_operator.execution.engines.host.preparation import prepare, remove_files
 
 _ENDED_EARLY = 254  # As ansible-runner reports a timeout or a cancellation.
@@ -28,9 +28,62 @@ _ENDED_EARLY = 254  # As ansible-runner reports a timeout or a cancellation.
 _GATHERING_SECONDS = 0.02
 
 
+def supervise(
+    handover: socket.socket,
+    launcher: Launcher,
+    folder: Path,
+    pages: tuple[UsedPages, UsedPages],
+    *,
+    is_spare: bool,
+) -> None:
+    """Wait on `handover` for a play's channel. `pages` are those of a supervisor and of a play."""
+    processes.adopt_orphans()
+    signals, (own_pages, play_pages) = processes.Signals(), pages
+
+    def close_inherited() -> None:
+        signals.close()
+        handover.close()
+
+    play = PlayProcess(launcher, play_pages, is_spare=is_spare, close_inherited=close_inherited)
+    if is_spare:
+        own_pages.fault_in()
+    with handover:
+        channel = receive_channel(handover)
+    if not (channel and (request := _read_request(channel))):
+        play.dismiss()
+        return
+    Supervisor(channel, launcher, folder, play, signals).run(request)
+    if not is_spare:
+        own_pages.record()
+
+
+def receive_channel(source: socket.socket) -> socket.socket | None:
+    """None if the other end has closed."""
+    with suppress(ConnectionResetError):
+        for descriptor in socket.recv_fds(source, 1, 1)[1]:
+            os.set_inheritable(descriptor, False)
+            return socket.socket(fileno=descriptor)
+    return None
+
+
+def _read_request(channel: socket.socket) -> Request | None:
+    with channel.makefile("rb") as reader:
+        line = reader.readline()
+    return Request(**json.loads(line)) if line.endswith(b"\n") else None
+
+
 class Supervisor:
-    def __init__(self, channel: socket.socket, launcher: Launcher, folder: Path) -> None:
+    def __init__(
+        self,
+        channel: socket.socket,
+        launcher: Launcher,
+        folder: Path,
+        play: PlayProcess,
+        signals: processes.Signals,
+    ) -> None:
         self._channel = channel
+        self._process = play
+        self._signals = signals
         self._launcher = launcher
         self._folder = folder
         self._unsent = bytearray()
@@ -39,13 +92,7 @@ class Supervisor:
         self._spared: list[int] = []
         self._obstacle: str | None = None
 
-    def run(self) -> None:
-        processes.adopt_orphans()
-        with self._channel.makefile("rb") as reader:
-            line = reader.readline()
-        if not line.endswith(b"\n"):
-            return
-        request = Request(**json.loads(line))
+    def run(self, request: Request) -> None:
         self._lapses_at = request.lapses_at or math.inf
         self._channel.sendall(b'["started", null]\n')
         try:
@@ -84,22 +131,23 @@ class Supervisor:
         store, temporary = self._folder.parent.parent / "discovery", Path(config.env["TMPDIR"])
         discovery.lend(store, temporary)
 
-        output, theirs = os.pipe()
+        output = self._process.output
         events = Events(config, self._send_event, keep=request.artifacts is not None)
         enlarge(output)
         enlarge(events.pipe)
-        signals = self._signals = processes.Signals()
-
-        def become_ansible() -> int:
-            signals.close()
-            self._channel.close()
-            os.close(output)
-            os.close(events.pipe)
-            return self._start(request, config, theirs)
-
-        pid = processes.fork(become_ansible)
-        os.close(theirs)
-        status, code = self._follow(pid, output, events, signals, deadline)
+        self._process.start(
+            Launch(
+                python=request.python,
+                command=config.command,
+                variables=config.env,
+                working_folder=config.cwd,
+                directory=request.directory,
+                playbook=request.playbook,
+                project=request.project,
+                only_warm_up=request.only_warm_up,
+            )
+        )
+        status, code = self._follow(events, deadline)
         if processes.reap()[1]:
             if request.spare_async and code != _ENDED_EARLY:
                 self._spared = processes.async_tasks()
@@ -112,17 +160,8 @@ class Supervisor:
         discovery.collect(store, temporary)
         return status, code
 
-    def _start(self, request: Request, config: RunnerConfig, output: int) -> int:
-        os.setsid()
-        os.dup2(output, 1)
-        os.dup2(output, 2)
-        os.close(output)
-        os.chdir(config.cwd)
-        return self._launcher.launch(request, config)
-
-    def _follow(
-        self, pid: int, output: int, events: Events, signals: processes.Signals, deadline: float
-    ) -> tuple[str, int]:
+    def _follow(self, events: Events, deadline: float) -> tuple[str, int]:
+        pid, output, signals = self._process.pid, self._process.output, self._signals
         waiting = select.poll()
         waiting.register(output, select.POLLIN)
         waiting.register(events.pipe, select.POLLIN)

@@ -14,9 +14,8 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
-from ansible_runner import RunnerConfig
 
-from anarchy_operator.execution.engines.host.launcher import Launcher
+from anarchy_operator.execution.engines.host.launcher import Launch, Launcher
 from anarchy_operator.execution.engines.host.messages import Request
 from anarchy_operator.execution.engines.host.preparation import prepare
 from anarchy_operator.execution.engines.host.processes import set_environment
@@ -34,6 +33,8 @@ MAX_RESIDENT_BYTES = 160 * 2**20
 
 class WarmLauncher(Launcher):
     """Exits, with the reason as its last line of output, if this Ansible cannot be kept warm."""
+
+    wants_spares = True
 
     def __init__(self, folder: Path, project: Path | None) -> None:
         self._started = time.time_ns()
@@ -66,30 +67,30 @@ class WarmLauncher(Launcher):
         changed = self._variables.changed_by(variables)
         return f"imports depend on {', '.join(changed)}" if changed else None
 
-    def launch(self, request: Request, config: RunnerConfig) -> int:
+    def launch(self, launch: Launch) -> int:
         from anarchy_operator.execution.engines.warm.internals import caching
 
-        if self.obstacle(config.env):
-            return super().launch(request, config)
-        set_environment(config.env)
-        sys.argv = list(config.command)
+        if self.obstacle(launch.variables):
+            return super().launch(launch)
+        set_environment(launch.variables)
+        sys.argv = list(launch.command)
         sys.meta_path.insert(0, self._imports)
         self._ansible.report_plugin_loads(self._imports.report)
-        roots = [*self._ansible.content_folders(), *filter(None, [request.project])]
+        roots = [*self._ansible.content_folders(), *filter(None, [launch.project])]
         caching.begin(
             self._store,
             ProjectFiles(
-                roots, playbook=request.playbook, private=request.directory, host_started=self._started
+                roots, playbook=launch.playbook, private=launch.directory, host_started=self._started
             ),
         )
 
         def main() -> None:
             atexit.register(multiprocessing.util._exit_function)  # type: ignore[attr-defined]
             atexit.register(resident.stop)
-            if request.project and request.only_warm_up:
+            if launch.project and launch.only_warm_up:
                 from anarchy_operator.execution.engines.warm.internals.warm_up import warm_up
 
-                warm_up(Path(request.project))
+                warm_up(Path(launch.project))
             else:
                 self._ansible.play(sys.argv)
 
@@ -98,9 +99,10 @@ class WarmLauncher(Launcher):
     def is_stale(self) -> bool:
         return self._files.have_changed()
 
-    def learn(self) -> None:
+    def learn(self) -> bool:
         if names := self._imports.take():
             self._preload(names)
+        return bool(names)
 
     def _preload(self, names: list[str]) -> None:
         process = psutil.Process()
