@@ -1,12 +1,12 @@
 """The runner's side of the protocol in `docs/runner-protocol.md`. Each method is one request."""
 
+import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, cast
 from urllib.parse import quote
 
-import requests
-from requests.adapters import HTTPAdapter
+import urllib3
 
 from anarchy_operator.execution.settings import Identity
 from anarchy_operator.protocol import (
@@ -41,12 +41,11 @@ class OperatorClient:
         self._url = identity.url
         self._poll_timeout = poll_timeout
         self._features = ",".join([HEARTBEATS_FEATURE, *features])
-        self._session = requests.Session()
-        # A proxy or a .netrc that is there for the plays must not catch the pool's token.
-        self._session.trust_env = False
-        self._session.verify = os.environ.get("SSL_CERT_FILE") or True
-        self._session.headers["Authorization"] = identity.authorization(identity.token)
-        self._session.mount(self._url, HTTPAdapter(pool_maxsize=2 * slots + 2))
+        self._authorization = identity.authorization(identity.token)
+        # Unlike `requests`, this heeds no proxy or .netrc that is there for the plays, and is 3 MiB smaller.
+        self._pools = urllib3.PoolManager(
+            maxsize=2 * slots + 2, retries=False, ca_certs=os.environ.get("SSL_CERT_FILE") or None
+        )
 
     def poll(self, slot: int) -> Assignment | None:
         headers = {SLOT_HEADER: str(slot), FEATURES_HEADER: self._features}
@@ -63,29 +62,42 @@ class OperatorClient:
         self._request("DELETE", "/run", _CONNECT_TIMEOUT)
 
     def heartbeat(self, run: str, heartbeat: HeartbeatMessage, timeout: float) -> None:
-        self._request("POST", f"/run/{quote(run)}/heartbeat", timeout, json=heartbeat)
+        self._request("POST", f"/run/{quote(run)}/heartbeat", timeout, body=heartbeat)
 
     def post_result(self, run: str, result: PlayResult, attempt: str | None) -> None:
         body = {"result": result, "attempt": attempt} if attempt else {"result": result}
-        self._request("POST", f"/run/{quote(run)}", _READ_TIMEOUT, json=body)
+        self._request("POST", f"/run/{quote(run)}", _READ_TIMEOUT, body=body)
 
     def post(self, path: str, body: object, timeout: float) -> Any:
-        response = self._request("POST", path, timeout, json=body)
+        response = self._request("POST", path, timeout, body=body)
         try:
             return response.json()
         except ValueError:
             raise OperatorError(f"the answer from {self._url}{path} is not JSON") from None
 
-    def _request(self, method: str, path: str, timeout: float, **options: Any) -> requests.Response:
-        timeouts = (min(_CONNECT_TIMEOUT, timeout), timeout)
+    def _request(
+        self,
+        method: str,
+        path: str,
+        timeout: float,
+        *,
+        headers: Mapping[str, str] | None = None,
+        body: object = None,
+    ) -> urllib3.BaseHTTPResponse:
+        own = {"Authorization": self._authorization, "Content-Type": "application/json"}
         try:
-            response = self._session.request(
-                method, self._url + path, timeout=timeouts, allow_redirects=False, **options
+            response = self._pools.urlopen(
+                method,
+                self._url + path,
+                body=None if body is None else json.dumps(body, allow_nan=False).encode(),
+                headers={**own, **(headers or {})},
+                timeout=urllib3.Timeout(connect=min(_CONNECT_TIMEOUT, timeout), read=timeout),
+                redirect=False,
             )
-        except requests.RequestException as error:
+        except (urllib3.exceptions.HTTPError, OSError, ValueError) as error:
             raise OperatorError(f"cannot reach {self._url}: {_root_cause(error)}") from None
-        if response.status_code >= 300:
-            raise OperatorError(_reason(response), response.status_code)
+        if response.status >= 300:
+            raise OperatorError(_reason(response), response.status)
         return response
 
 
@@ -95,8 +107,8 @@ def _root_cause(error: BaseException) -> BaseException:
     return error
 
 
-def _reason(response: requests.Response) -> str:
+def _reason(response: urllib3.BaseHTTPResponse) -> str:
     try:
         return str(response.json()["error"])
     except (ValueError, LookupError, TypeError):
-        return f"HTTP {response.status_code} {response.reason}"
+        return f"HTTP {response.status} {response.reason}"
