@@ -7,6 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from anarchy_operator.cli.main import cli
+from anarchy_operator.execution.init import fork_under_init
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -18,6 +19,11 @@ if TYPE_CHECKING:
 
 def serve(*, with_governors: bool = True) -> None:
     """Wire the parts together and run them. They are imported here so that other commands start quickly."""
+    # Operator SDK's Deployments request little memory, and expect Kubernetes to restart what dies.
+    parent = os.getpid() if with_governors else None
+    if parent:
+        fork_under_init(restart_if_killed=True)
+
     from anarchy_operator.controller import preflight
     from anarchy_operator.controller.operator import Operator
     from anarchy_operator.logs import configure_logging
@@ -32,13 +38,12 @@ def serve(*, with_governors: bool = True) -> None:
         parse_url(settings.anarchy_history_url.get_secret_value())
     if settings.watches_file:
         make_operator = _with_watches(settings, settings.watches_file, with_governors)
-        # Operator SDK's Deployments request little memory, and expect Kubernetes to restart what dies.
-        server.serve(settings, make_operator, with_master=with_governors)
+        server.serve(settings, make_operator, parent=parent)
         return
     client = preflight.connect(settings)
     preflight.check_installation(client, settings)
     client.close()
-    server.serve(settings, lambda: Operator(client, settings))
+    server.serve(settings, lambda: Operator(client, settings), parent=parent)
 
 
 def _with_watches(settings: "Settings", file: "Path", with_governors: bool) -> "Callable[[], Operator]":

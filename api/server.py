@@ -1,4 +1,4 @@
-"""gunicorn with one threaded worker, which also runs the operator's loops."""
+"""gunicorn with one threaded worker, which also runs the operator's loops, and without its master."""
 
 import gc
 import logging
@@ -65,7 +65,7 @@ class _Worker(ThreadWorker):  # type: ignore[misc]
         self.method_queue.defer(self._exit_now)
 
     def is_parent_alive(self) -> bool:
-        if not super().is_parent_alive():
+        if self.ppid and not super().is_parent_alive():
             self._exit_now()
         return True
 
@@ -79,13 +79,6 @@ class _Worker(ThreadWorker):  # type: ignore[misc]
     def _exit_now(self) -> None:
         self.wsgi.extensions["anarchy"].stop()
         os._exit(0)
-
-
-class _LoneWorker(_Worker):
-    """Has no master to die with."""
-
-    def is_parent_alive(self) -> bool:
-        return True
 
 
 class _Logger(Logger):  # type: ignore[misc]
@@ -107,24 +100,20 @@ class _Application(BaseApplication):  # type: ignore[misc]
         settings, threads = self._settings, MAX_POLLS + _SPARE_THREADS
         options = {
             "bind": [f"fd://{self._descriptor}"],
-            "workers": 1,
-            "worker_class": _Worker,
             "threads": threads,
             "worker_connections": 3 * threads,
             "keepalive": 75,
             "timeout": 120,
             "graceful_timeout": int(settings.drain_timeout + settings.shutdown_delay) + 20,
             "worker_tmp_dir": "/dev/shm" if os.access("/dev/shm", os.W_OK) else tempfile.gettempdir(),
-            "control_socket_disable": True,
-            "logger_class": _Logger,
         }
         for name, value in options.items():
             self.cfg.set(name, value)
 
-    def run_without_master(self) -> None:
+    def run_worker(self, parent: int | None) -> None:
         logger = _Logger(self.cfg)
         sockets = create_sockets(self.cfg, logger)
-        _LoneWorker(1, os.getppid(), sockets, self, self.cfg.timeout / 2, self.cfg, logger).init_process()
+        _Worker(1, parent, sockets, self, self.cfg.timeout / 2, self.cfg, logger).init_process()
 
     def load(self) -> Flask:
         operator = self._make_operator()
@@ -136,22 +125,15 @@ class _Application(BaseApplication):  # type: ignore[misc]
         return app
 
 
-def serve(settings: Settings, make_operator: Callable[[], Operator], *, with_master: bool = True) -> None:
-    """`make_operator` is called in the worker, after the fork.
-
-    The master replaces a worker that dies, and costs about 20 MiB. Without it, this process is the worker.
-    """
+def serve(settings: Settings, make_operator: Callable[[], Operator], *, parent: int | None) -> None:
+    """This process becomes the worker. It ends at once if `parent` does."""
     descriptor = bind_address(settings.anarchy_api_bind, "ANARCHY_API_BIND").detach()
     _allow_more_open_files()
-    # What is imported stays shared with the worker only if the collector leaves it alone.
+    # The collector need not look at what is imported again.
     gc.collect()
     gc.freeze()
     log.info("Serving on %s", settings.anarchy_api_bind)
-    application = _Application(settings, descriptor, make_operator)
-    if with_master:
-        application.run()
-    else:
-        application.run_without_master()
+    _Application(settings, descriptor, make_operator).run_worker(parent)
 
 
 def _allow_more_open_files() -> None:

@@ -246,5 +246,5 @@ def _restart(plane: ControlPlane, installation: Installation, count: int) -> Ite
     name = f"Restart with {count:,} finished runs"
     basis = f"{seconds:.1f} s; listing {listed:,} objects takes {listing:.1f} s"
     yield Figure(f"{name}: first dispatch", seconds / listing, "times", basis, at_most=2)
-    yield Figure(f"{name}: peak memory", max(sizes), "MiB", "gunicorn's two processes", at_most=600)
+    yield Figure(f"{name}: peak memory", max(sizes), "MiB", "the operator and its parent", at_most=600)
     yield Figure(f"{name}: needless writes", len(writes), "", at_most=0)

@@ -1,6 +1,7 @@
 """The operator process: its start-up checks, election and metrics. It wires the other packages together.
 
-Under `ansible-operator run` gunicorn's worker has no master, to save memory. `checkup/` is `anarchy doctor`.
+A small parent starts this process again if it is killed, except under `ansible-operator run`.
+`checkup/` is `anarchy doctor`.
 
 Threads on every replica:
 

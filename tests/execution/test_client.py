@@ -19,7 +19,7 @@ class Answering(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body.encode())
 
-    do_GET = do_POST = answer  # noqa: N815
+    do_GET = do_POST = answer
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,8 @@
 """Settings, limits, folders, logs and the duties of PID 1."""
 
 import json
+import os
+import signal
 import subprocess
 import sys
 from contextlib import closing
@@ -183,3 +185,16 @@ def test_init_reaps_orphans_and_passes_on_signals_and_the_exit_code():
             init.terminate()
 
     assert init.returncode == 15
+
+
+def test_init_starts_a_killed_program_again_unless_it_is_stopping():
+    program = (
+        "import os, time; from anarchy_operator.execution.init import fork_under_init; "
+        "fork_under_init(restart_if_killed=True); print(os.getpid(), flush=True); time.sleep(60)"
+    )
+    with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) as init:
+        first = int(init.stdout.readline())
+        os.kill(first, signal.SIGKILL)
+        assert int(init.stdout.readline()) != first
+        init.terminate()
+        assert init.wait(30) == 128 + signal.SIGTERM

@@ -84,7 +84,7 @@ class OperatorProcess:
 
     @property
     def worker(self):
-        """gunicorn's worker, in which the loops run. `ansible-operator run` has no master."""
+        """gunicorn's worker, in which the loops run. `ansible-operator run` has no parent."""
         if self._arguments[0] == "ansible-operator":
             return psutil.Process(self.process.pid)
         return wait_for(psutil.Process(self.process.pid).children, "the worker")[0]
@@ -95,8 +95,8 @@ class OperatorProcess:
         return wait_for(self.worker.children, "the runner")[0]
 
     def processes(self):
-        master = psutil.Process(self.process.pid)
-        return [master, *master.children(recursive=True)]
+        first = psutil.Process(self.process.pid)
+        return [first, *first.children(recursive=True)]
 
     def stop(self, how=signal.SIGINT):
         """By default without waiting for plays; SIGTERM drains them. Returns the exit code."""

@@ -39,7 +39,6 @@ class WarmLauncher(Launcher):
     def __init__(self, folder: Path, project: Path | None) -> None:
         self._started = time.time_ns()
         _require_a_tested_version()
-        gc.disable()
         # Ansible reads its settings at import, so they must first be what ansible-runner makes of them.
         request = Request(sys.executable, str(folder), "none.yml", 0, dict(os.environ))
         set_environment(prepare(request, folder / "start").env)
@@ -140,7 +139,6 @@ class WarmLauncher(Launcher):
         gc.freeze()
         # A play is short, and each collection in it copies pages.
         gc.set_threshold(50_000)
-        gc.enable()
 
 
 def _require_a_tested_version() -> None:
