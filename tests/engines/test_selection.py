@@ -131,3 +131,13 @@ def test_every_play_is_warned_of_a_broken_plugin(engine, tmp_path):
 )
 def test_only_known_code_is_preloaded(name, safe):
     assert is_safe_to_preload(name) == safe
+
+
+def test_a_play_after_short_ones_is_forked_ahead_and_an_unused_spare_goes(engine, tmp_path):
+    def play_in_a_spare():
+        host = psutil.Process(probe(engine, tmp_path)["host"])
+        forked_ahead = {process.pid for process in host.children(recursive=True)}
+        return probe(engine, tmp_path)["play"] in forked_ahead and host
+
+    host = wait_for(play_in_a_spare, "a play in a process that was forked ahead")
+    wait_for(lambda: not host.children(), "the last spare to go")

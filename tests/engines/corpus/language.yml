@@ -10,6 +10,17 @@
       listen: a topic
   tasks:
     - debug: {msg: "{{ prompted }} {{ from_group_vars }} {{ from_extra_vars }} {{ vaulted }}"}
+    - debug:
+        msg:
+          - &marked !unsafe "{{ 1 + 1 }}"
+          - *marked
+          - !unsafe 42
+          - !unsafe ["{{ 2 + 2 }}"]
+          - !!str 7
+          - "{{ 3 + 3 }}"
+    - name: fails, and says where the string stands
+      debug: {msg: [fine, "{{ absent }}"]}
+      ignore_errors: true
     - set_fact:
         numbers: [1, 2, 3]
         text: "naïve ☃"

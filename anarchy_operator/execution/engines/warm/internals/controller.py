@@ -21,7 +21,7 @@ from ansible.utils.display import Display
 
 from anarchy_operator.execution.engines.warm.internals import plugin_search
 from anarchy_operator.execution.engines.warm.internals.expectations import expect
-from anarchy_operator.execution.engines.warm.internals.rehearsal import rehearse
+from anarchy_operator.execution.engines.warm.internals.rehearsal import rehearse, rehearse_parsing
 
 _BUILTIN_PLUGIN = re.compile(r"(ansible|ansible_collections\.ansible\.builtin)\.plugins\.(\w+)\.(\w+)")
 _COLLECTION_CODE = re.compile(r"ansible_collections\.(?!ansible\.(builtin|_))\w+\.\w+\.plugins\.\w+\.")
@@ -30,6 +30,10 @@ _COMMON_PLUGINS = (
     *(f"inventory.{name}" for name in ("host_list", "script", "auto", "yaml", "ini")),
     *(f"action.{name}" for name in ("normal", "set_fact", "assert", "debug", "fail", "command")),
 )
+_COMMON_JINJA_PLUGINS = {
+    loaders.filter_loader: "b64decode b64encode bool combine default from_yaml int join length list map",
+    loaders.test_loader: "defined none undefined",
+}
 _ANSIBLE = Path(ansible.cli.__file__).parent.parent
 _LOADERS = {loader.package: loader for _, loader in loaders.get_all_plugin_loaders()}
 
@@ -52,13 +56,17 @@ class Controller:
         install()
         with suppress(Exception):  # Settings can rule out parts of it, such as an inventory plugin.
             rehearse(folder)
-        for loader in (loaders.filter_loader, loaders.test_loader):
-            self._preload_jinja_plugins(loader)
+        stay_loaded = [self._preload_jinja_plugins(loader) for loader in _COMMON_JINJA_PLUGINS]
+        if all(stay_loaded):
+            for loader, names in _COMMON_JINJA_PLUGINS.items():
+                for name in names.split():
+                    loader.get_with_context(name)
         constants.config.WARNINGS.update(unreported[0])
         constants.config.DEPRECATED[:] = unreported[1]
         self._forget_warnings()
         self._cli = PlaybookCLI(["ansible-playbook"])
         self._cli.init_parser()
+        rehearse_parsing(self._cli.parser)
         self._let_projects_shadow_what_is_loaded()
 
     def preload(self, name: str) -> None:
@@ -135,12 +143,14 @@ class Controller:
 
         PreparedCLI.cli_executor(arguments)
 
-    def _preload_jinja_plugins(self, loader: Any) -> None:
+    def _preload_jinja_plugins(self, loader: Any) -> bool:
+        """False if they warn, and so are left for each play to load."""
         loader._clear_caches()
         self._forget_warnings()
         list(loader.all())
-        if self._forget_warnings():
+        if warned := self._forget_warnings():
             loader._clear_caches()
+        return not warned
 
     def _preload_callbacks(self) -> None:
         """ansible-runner's rewires Display as it loads, so it is loaded again at its proper time."""

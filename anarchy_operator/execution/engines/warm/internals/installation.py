@@ -31,7 +31,11 @@ def install(
     guards.install()
     keywords.install()
     variables.install()
-    if not SINCE_2_19:
+    if SINCE_2_19:
+        from anarchy_operator.execution.engines.warm.internals import yaml_strings
+
+        yaml_strings.install()
+    else:
         from anarchy_operator.execution.engines.warm.internals import templating_2_18
 
         templating_2_18.install()

@@ -16,6 +16,7 @@ from ansible.playbook.play import Play
 from ansible.playbook.play_context import PlayContext
 from ansible.plugins import loader as loaders
 from ansible.template import Templar
+from ansible.utils.context_objects import CLIArgs
 from ansible.vars.clean import clean_facts
 
 from anarchy_operator.execution.engines.warm.internals.expectations import SINCE_2_19
@@ -25,7 +26,7 @@ if SINCE_2_19:
 
 _FILES = {
     "inventory/hosts": "[some]\nlocalhost ansible_connection=local\n",
-    "inventory/more.yml": "all: {hosts: {localhost: {word: a}}}\n",
+    "inventory/more.yml": "all: {hosts: {localhost: {word: a, text: !unsafe b}}}\n",
     "play.yml": """
         hosts: localhost
         gather_facts: false
@@ -55,6 +56,11 @@ def rehearse(folder: Path) -> None:
         for task in play.tasks[0].block[:-1]:
             _execute(task, play, loader)
         clean_facts({"word": "a"})
+
+
+def rehearse_parsing(parser: Any) -> None:
+    for _ in range(_REPETITIONS):
+        CLIArgs.from_options(parser.parse_args(["-i", "hosts", "play.yml"]))
 
 
 def _execute(task: Any, play: Any, loader: Any) -> None:
