@@ -6,11 +6,9 @@ That process runs this file in a bare Python, which takes a fraction of the memo
 import os
 import signal
 import sys
-import time
 
 _STOPPING = {signal.SIGTERM, signal.SIGINT, signal.SIGQUIT}
 _AWAITED = {*_STOPPING, signal.SIGHUP, signal.SIGCHLD}
-_RESTART_SECONDS = 1.0
 
 
 def fork_under_init(*, restart_if_killed: bool = False) -> None:
@@ -25,12 +23,9 @@ def fork_under_init(*, restart_if_killed: bool = False) -> None:
 def _stay_behind(child: int, restart: list[str]) -> None:
     """`restart` is the arguments with which to start Python again if the child is killed."""
     code, was_stopped = _wait_for(child)
-    if code >= 0 or was_stopped or not restart:
+    if code >= 0 or was_stopped or signal.sigpending() & _STOPPING or not restart:
         sys.exit(code if code >= 0 else 128 - code)
     print(f"Process {child} was killed by signal {-code}. Starting again", file=sys.stderr, flush=True)
-    time.sleep(_RESTART_SECONDS)
-    if signal.sigpending() & _STOPPING:
-        sys.exit(128 - code)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, _AWAITED)
     os.execv(sys.executable, [sys.executable, *restart])
 
