@@ -18,6 +18,11 @@ from tests.support.waiting import wait_for
 
 FAR = "2100-01-01T00:00:00Z"
 IDLE_SECONDS = 30
+_UNCHECKED = {
+    "type": "object",
+    "x-kubernetes-preserve-unknown-fields": True,
+    "x-kubernetes-map-type": "atomic",
+}
 
 
 def scale(size: int = 10_000) -> Iterator[Figure]:
@@ -183,7 +188,7 @@ def _run(subject: Subject, number: int, state: str) -> Json:
 def _finished_status() -> Json:
     """With the rest of its run, about 20 KiB."""
     now = format_time(utc_now())
-    host = {"ok": True, "args": {"cmd": "echo"}, "result": {"changed": False, "stdout": "x" * 1000}}
+    host = {"ok": True, "args": {"cmd": "echo"}, "result": {"changed": False, "stdout": "x" * 1055}}
     tasks = [
         {"name": f"task {n}", "action": "command", "start": now, "end": now, "hosts": {"localhost": host}}
         for n in range(15)
@@ -201,7 +206,10 @@ def add_finished_runs(plane: ControlPlane, space: Space, count: int, like: Json 
     """Without the status subresource, one write makes a whole run. `like` is a summary to copy."""
     (crd,) = (each for each in crds(DOMAIN) if each["spec"]["names"]["kind"] == RUNS.name)
     whole = copy.deepcopy(crd)
-    del whole["spec"]["versions"][0]["subresources"]
+    (version,) = whole["spec"]["versions"]
+    del version["subresources"]
+    # Checking each field and recording its owner is a fifth of what these writes cost the server.
+    version["schema"]["openAPIV3Schema"]["properties"] |= dict.fromkeys(("spec", "status"), _UNCHECKED)
     subjects = [Subject(DOMAIN, each) for each in space.list(SUBJECTS, f"{DOMAIN.governor_label}=fleet")]
     status = _finished_status()
 
