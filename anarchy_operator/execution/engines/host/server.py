@@ -93,8 +93,7 @@ class Server:
         except OSError:
             return
         while self._open or self._plays:
-            left = self._spare and max(0.0, self._spare.since + _SPARE_SECONDS - time.monotonic())
-            ready = dict(self._waiting.poll(None if left is None else left * 1000))
+            ready = dict(self._waiting.poll(self._milliseconds_left_for_spare()))
             if not ready:
                 self._dismiss_spare()
             if self._open and self._control.fileno() in ready:
@@ -142,6 +141,9 @@ class Server:
 
         with theirs:
             return _Child(processes.fork(become_supervisor), ours, folder)
+
+    def _milliseconds_left_for_spare(self) -> float | None:
+        return max(0.0, self._spare.since + _SPARE_SECONDS - time.monotonic()) * 1000 if self._spare else None
 
     def _dismiss_spare(self) -> None:
         if self._spare:
