@@ -4,7 +4,7 @@ import shutil
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -20,7 +20,7 @@ from anarchy_operator.cli.common import (
     printable,
     selector_option,
 )
-from anarchy_operator.cli.finding import watched_kind_named
+from anarchy_operator.cli.finding import kinds_named, not_found, watched_kind_named
 from anarchy_operator.cli.following import Informers
 from anarchy_operator.cli.operator_link import service_name
 from anarchy_operator.cli.overview import Overview, fitted
@@ -38,7 +38,7 @@ _SHORTEST_FRAME = 0.2
 
 
 @click.command()
-@click.argument("kinds", nargs=-1, metavar="[KIND]...")
+@click.argument("kinds", nargs=-1, metavar="[KIND[/NAME]]...")
 @click.option("-w", "--watch", is_flag=True, help="Keep the list up to date until Ctrl-C.")
 @click.option("--failing", is_flag=True, help="List only the subjects that are failing.")
 @click.option("-A", "--all-namespaces", is_flag=True, help="List every namespace.")
@@ -57,13 +57,19 @@ def status(
     """List the subjects with their state, work and wait, failing ones first. Then runners and limits.
 
     The objects of watched kinds are listed too. Name a KIND that is not found by itself, or whose
-    status does not tell how its runs go: then its operator is asked.
+    status does not tell how its runs go: then its operator is asked. With KIND/NAME, only what is
+    named is listed.
     """
     domain, namespace = current_domain(), None if all_namespaces else client.namespace
     where = "any namespace" if all_namespaces else f"the namespace {namespace}"
     events = watch_events(client, namespace)
-    named = [watched_kind_named(client, word) for word in kinds]
+    chosen = _chosen(client, kinds)
+    named = [kind for kind in chosen if kind != domain.subjects]
     objects, watched = _read(client, namespace, selector, named, events)
+    for kind, names in chosen.items():
+        for name in sorted((names or set()) - {raw["metadata"]["name"] for raw in objects.get(kind, ())}):
+            if not watch:
+                raise not_found(client, [kind], name)
     shown = [
         *(["subjects"] if domain.subjects in objects else []),
         *(kind.plural for kind in watched if kind in objects),
@@ -74,7 +80,7 @@ def status(
     asked: dict[str, Standing] = {}
 
     def overview(objects: dict[Kind, list[Json]], events: list[Json]) -> Overview:
-        found = Overview.of(domain, namespace, objects, events, asked)
+        found = Overview.of(domain, namespace, _only(chosen, objects), events, asked)
         subjects, others = (
             [each for each in rows if each[1].failing or not failing]
             for rows in (found.subjects, found.watched)
@@ -91,7 +97,7 @@ def status(
 
     if not watch:
         for kind in named:
-            asked |= ask_about_unknown(client, kind, objects[kind], events)
+            asked |= ask_about_unknown(client, kind, _only(chosen, objects)[kind], events)
         _print(overview(objects, events), output, all_namespaces, nothing)
         return
     with Informers(client) as watches:
@@ -111,6 +117,31 @@ def status(
             _redraw(frames, all_namespaces, nothing)
         else:
             _stream_rows(frames, all_namespaces)
+
+
+def _chosen(client: KubeClient, words: Sequence[str]) -> dict[Kind, set[str] | None]:
+    """For each kind on the command line, the names of its objects there, or None for all of them."""
+    chosen: dict[Kind, set[str] | None] = {}
+    for word in words:
+        if "/" not in word:
+            chosen[watched_kind_named(client, word)] = None
+            continue
+        (kind,), name = kinds_named(client, word, [current_domain().subjects], watched=True)
+        if (names := chosen.setdefault(kind, set())) is not None:
+            names.add(name)
+    return chosen
+
+
+def _only(chosen: dict[Kind, set[str] | None], objects: dict[Kind, list[Json]]) -> dict[Kind, list[Json]]:
+    """Once any object is named, the subjects that are not named are left out too."""
+    if not any(chosen.values()):
+        return objects
+    limits = {current_domain().subjects: set[str](), **chosen}
+    return objects | {
+        kind: [raw for raw in objects[kind] if raw["metadata"]["name"] in names]
+        for kind, names in limits.items()
+        if names is not None and kind in objects
+    }
 
 
 def _read(

@@ -77,7 +77,13 @@ class EnvironmentSettings(BaseModel):
             raise SettingError("; ".join(map(str, problems_in(error)))) from None
 
 
-class RunnerSettings(EnvironmentSettings):
+class CacheSettings(EnvironmentSettings):
+    """The operator reads these too, since it installs Ansible ahead of its all-in-one runner."""
+
+    anarchy_cache_dir: _Folder | None = None
+
+
+class RunnerSettings(CacheSettings):
     anarchy_url: Annotated[str, AfterValidator(_url)]
     runner_name: _HeaderWord
     runner_token: _HeaderWord = Field(repr=False)
@@ -88,7 +94,6 @@ class RunnerSettings(EnvironmentSettings):
     # None leaves it to the container's memory limit.
     anarchy_engine_idle_timeout: Annotated[_Seconds, Field(gt=0)] | None = None
     anarchy_scratch_dir: _Folder | None = None
-    anarchy_cache_dir: _Folder | None = None
     # None leaves it to the container's limits.
     runner_concurrency: Annotated[int, Field(ge=1, le=1000)] | None = None
     runner_parent_pid: Annotated[int, Field(ge=1)] | None = None

@@ -25,7 +25,7 @@ from anarchy_operator.resources.domain import Domain
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.times import parse_time
 from anarchy_operator.resources.view import as_count, as_mapping, as_time
-from anarchy_operator.watches.report import AttemptReport, Report
+from anarchy_operator.watches.report import AttemptReport, ObjectReport
 
 UNKNOWN = "Unknown"
 CANCELED = "Canceled"
@@ -107,7 +107,7 @@ def watched_standing(domain: Domain, obj: Json, events: Sequence[Json] = ()) -> 
 
 
 def explain_watched(
-    standing: Standing, report: Report | None, now: datetime, reference: str, options: str = ""
+    standing: Standing, report: ObjectReport | None, now: datetime, reference: str, options: str = ""
 ) -> Explanation:
     """`reference` and `options` are for the commands, such as "awx/demo" and "-n prod"."""
     facts = [("Error", standing.cause)] if standing.cause else []
@@ -129,7 +129,7 @@ def explain_watched(
     return Explanation(standing, f"{summary[:1].upper()}{summary[1:].removesuffix('.')}.", facts, hints)
 
 
-def entries_from_report(name: str, report: Report) -> list[Entry]:
+def entries_from_report(name: str, report: ObjectReport) -> list[Entry]:
     return [_entry(name, attempt) for attempt in report["attempts"]]
 
 
@@ -157,7 +157,7 @@ def _conditions(obj: Json) -> dict[str, Json]:
     return {str(each.get("type")): each for each in conditions_in(as_mapping(obj.get("status")))}
 
 
-def _facts(report: Report, now: datetime) -> Iterator[tuple[str, str]]:
+def _facts(report: ObjectReport, now: datetime) -> Iterator[tuple[str, str]]:
     if report["triggers"]:
         yield "Trigger", "\n".join(trigger["message"] for trigger in report["triggers"])
     if report["selfTriggering"]:

@@ -1,4 +1,4 @@
-"""Status conditions."""
+"""Reads and sets the conditions in an object's status."""
 
 from datetime import datetime
 

@@ -1,4 +1,4 @@
-"""AnarchySubject."""
+"""Reads an AnarchySubject: a thing that a governor manages."""
 
 import json
 from functools import cached_property

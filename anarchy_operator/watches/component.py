@@ -30,7 +30,7 @@ from anarchy_operator.watches.objects import Key
 from anarchy_operator.watches.plays import ObjectPlays
 from anarchy_operator.watches.questions import Questions
 from anarchy_operator.watches.reconciler import ObjectReconciler
-from anarchy_operator.watches.report import EVENT_SOURCE, MOST_RECORDS, Answer, Report
+from anarchy_operator.watches.report import EVENT_SOURCE, MOST_RECORDS, Answer, ObjectReport
 from anarchy_operator.watches.reporting import Reporter, empty_report
 from anarchy_operator.watches.writes import ObjectWrites
 
@@ -176,7 +176,7 @@ class Watches:
         watched = self._kinds.get(_gvk(kind))
         return [obj.raw for obj in watched.all() if obj.selected or obj.has_finalizer] if watched else []
 
-    def report(self, kind: Kind, namespace: str | None, name: str) -> Report:
+    def report(self, kind: Kind, namespace: str | None, name: str) -> ObjectReport:
         """Why it waits, why it ran, and its recent attempts."""
         if _gvk(kind) not in self._kinds:
             return empty_report(Wait("NotWatched", "Its kind is not watched"))

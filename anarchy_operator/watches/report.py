@@ -28,7 +28,7 @@ class AttemptReport(TypedDict):
     triggers: list[Json]
 
 
-class Report(TypedDict):
+class ObjectReport(TypedDict):
     reason: str
     message: str
     # Those of the play in progress, or of the run that is due.
@@ -45,7 +45,7 @@ class Report(TypedDict):
 
 
 class Answer(TypedDict):
-    report: Report
+    report: ObjectReport
     # The report's message.
     standing: str
     # The masked output, if it was asked for, and the offset to go on from.

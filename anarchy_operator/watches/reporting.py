@@ -12,7 +12,7 @@ from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.times import format_interval, format_precise_time, utc_now
 from anarchy_operator.watches.objects import Key, Watched
 from anarchy_operator.watches.reconciler import ObjectReconciler, describe_loop, waiting_for_lock
-from anarchy_operator.watches.report import Answer, AttemptReport, Report
+from anarchy_operator.watches.report import Answer, AttemptReport, ObjectReport
 from anarchy_operator.watches.schedule import RunSchedule
 
 
@@ -39,7 +39,7 @@ class Reporter:
         schedule = self._reconciler.schedules.get(key)
         return self._recent.output(schedule.uid, self._hold(key), offset) if schedule else ("", offset, False)
 
-    def report(self, key: Key) -> Report:
+    def report(self, key: Key) -> ObjectReport:
         reconciler = self._reconciler
         obj, hold = reconciler.kinds[key.gvk].cached(key), self._hold(key)
         schedule = reconciler.schedules.get(key) or (obj and RunSchedule.of(obj))
@@ -58,7 +58,7 @@ class Reporter:
         else:
             triggers = () if obj.skipped else reconciler.triggers(obj, schedule)
             wait = self._wait(key, obj, schedule, triggers)
-        return Report(
+        return ObjectReport(
             reason=wait.reason,
             message=wait.message,
             triggers=_as_json(triggers),
@@ -93,8 +93,8 @@ class Reporter:
         return Wait("RunFailed", f"Trying again in {when}, {failure}")
 
 
-def empty_report(wait: Wait) -> Report:
-    return Report(
+def empty_report(wait: Wait) -> ObjectReport:
+    return ObjectReport(
         reason=wait.reason,
         message=wait.message,
         triggers=[],

@@ -20,7 +20,7 @@ from api.inputs import current_domain, current_operator, watched_kind
 
 if TYPE_CHECKING:
     from anarchy_operator.watches.component import Watches
-    from anarchy_operator.watches.report import Report
+    from anarchy_operator.watches.report import ObjectReport
 
 blueprint = Blueprint("watched", __name__)
 
@@ -80,7 +80,7 @@ def steer(resource: str, name: str, verb: str) -> Json:
     return done(edit(client, domain, kind, obj))
 
 
-def _explain(kind: Kind, obj: Json, report: "Report | None") -> Explanation:
+def _explain(kind: Kind, obj: Json, report: "ObjectReport | None") -> Explanation:
     metadata = obj["metadata"]
     found = watched_standing(current_domain(), obj)
     options = f"-n {metadata['namespace']}" if kind.namespaced else ""

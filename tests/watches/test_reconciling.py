@@ -249,6 +249,9 @@ def test_the_commands_where_the_operator_has_no_service_lease_events_or_conditio
     assert re.search(f"Not listed: .*mutes.{site.group}", listed.stderr)
     assert "1 of the kind hushed may be failing" in anarchy("status", "--failing").stderr
     assert re.search(f"{name} +RunFailed .*not yet", anarchy("status", "mute", "--failing").stdout)
+    one = json.loads(anarchy("status", name, "-o", "json").stdout)["watched"]
+    assert [(each["name"], each["reason"]) for each in one] == [(name_of(mute), "RunFailed")]
+    assert "There is no Mute nobody" in anarchy("status", "mute/nobody", expect=4).stderr
 
     assert "not yet" in anarchy("history", name, "--failed", "--since=1h").stdout
     assert "Nothing on record matches" in anarchy("history", name, "--since=0s").stderr

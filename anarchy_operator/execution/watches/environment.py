@@ -22,7 +22,7 @@ from anarchy_operator.execution.environments import BUILT_IN, Environments, coll
 from anarchy_operator.execution.folders import cache_folder
 from anarchy_operator.execution.install_cache import InstallError, InstallStopped
 from anarchy_operator.execution.requirements import PYTHON_REQUIREMENTS, Requirements
-from anarchy_operator.execution.settings import SettingError
+from anarchy_operator.execution.settings import CacheSettings, SettingError
 from anarchy_operator.execution.watches.settings import WatchSettings, artifacts_folder, read_watch_settings
 from anarchy_operator.resources.text import text_of
 
@@ -86,12 +86,12 @@ def installer_for_child() -> Callable[[threading.Event, Callable[[str], None]], 
 
     The installer returns once it has succeeded or its event is set. It reports each failure.
     """
-    settings, configured = read_watch_settings(os.environ), os.environ.get("ANARCHY_CACHE_DIR", "").strip()
+    settings = read_watch_settings(os.environ)
     if not settings:
         raise SettingError("WATCHES_FILE must be set")
     artifacts_folder(settings)
     try:
-        cache = cache_folder(Path(configured).absolute() if configured else None)
+        cache = cache_folder(CacheSettings.read(os.environ).anarchy_cache_dir)
     except OSError as error:
         raise SettingError(f"ANARCHY_CACHE_DIR: no usable cache folder: {error}") from None
 

@@ -204,7 +204,7 @@ def _apply_spec(pair: Pair, obj: View, subject: Subject) -> Step | None:
 
 
 def _allowed_spec(pair: Pair, obj: View) -> tuple[Json, Notice | None, str]:
-    """Also what there is to say about the rest."""
+    """The keys of its spec that the object may set, and what there is to say about the others."""
     governors = filter(None, (pair.governor, pair.subjects_governor))
     reserved = sorted({key for each in governors for key in reserved_keys(each.spec, obj.spec)})
     spec = {key: value for key, value in obj.spec.items() if key not in reserved}
