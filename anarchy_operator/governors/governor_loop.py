@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from anarchy_operator.governors.caches import Caches, changed_governor
 from anarchy_operator.governors.object_loop import ObjectLoop
-from anarchy_operator.governors.rules.eviction import Census, ask_to_stop, census
+from anarchy_operator.governors.rules.eviction import CapacityUse, ask_to_stop, census
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.errors import Forbidden, Invalid, NotFound
 from anarchy_operator.kube.workqueue import WorkQueue
@@ -76,7 +76,7 @@ class GovernorLoop(Observer):
             return _COUNT_DELAY
         return _REFUSED_DELAY if is_over else None
 
-    def _count(self, governor: Governor) -> Census:
+    def _count(self, governor: Governor) -> CapacityUse:
         return census(governor, self._caches.subjects_of(governor.name) if governor.capacity else [])
 
     def _evict(self, name: str) -> bool:
@@ -107,7 +107,7 @@ class GovernorLoop(Observer):
             self._term.events.emit(involved, reason, message, warning=refused)
         return not refused
 
-    def _status(self, governor: Governor, found: Census) -> Json:
+    def _status(self, governor: Governor, found: CapacityUse) -> Json:
         capacity = found.counts | self._work_counts(governor)
         for key, subjects in (("wouldStop", found.to_stop), ("wouldDelete", found.to_delete)):
             if subjects and governor.capacity.get("dryRun"):
@@ -155,10 +155,10 @@ class GovernorLoop(Observer):
             self._recount(name)
 
 
-def _must_evict(governor: Governor, found: Census) -> bool:
+def _must_evict(governor: Governor, found: CapacityUse) -> bool:
     return bool(found.to_stop or found.to_delete) and not governor.capacity.get("dryRun")
 
 
-def _excess(found: Census, key: str) -> str:
+def _excess(found: CapacityUse, key: str) -> str:
     what = "started subjects" if key == "started" else "subjects"
     return f"{found.counts[key]['count']} {what} and allows {found.counts[key]['limit']}"

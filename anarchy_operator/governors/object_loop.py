@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 
 from anarchy_operator.governors.caches import Caches, changed_governor
-from anarchy_operator.governors.rules.typed_objects import Pair, decide, report
+from anarchy_operator.governors.rules.typed_objects import ObjectAndSubject, decide, report
 from anarchy_operator.governors.typed_kinds import TypedKinds
 from anarchy_operator.kube.client import KubeClient
 from anarchy_operator.kube.errors import Forbidden, Invalid, KubeError, NotFound
@@ -64,25 +64,25 @@ class ObjectLoop:
                 raise
         return _UNSETTLED_SECONDS
 
-    def _report_refusal(self, pair: Pair, informer: Informer, error: KubeError) -> None:
+    def _report_refusal(self, pair: ObjectAndSubject, informer: Informer, error: KubeError) -> None:
         try:
             if pair.object and (step := report(pair, Wait("WriteRefused", str(error)))):
                 self._take(pair, informer, step, set())
         except (Forbidden, NotFound):
             self.kinds.look_again(pair.key.group_kind)
 
-    def _read(self, key: ObjectKey, informer: Informer, reread: set[str]) -> Pair:
+    def _read(self, key: ObjectKey, informer: Informer, reread: set[str]) -> ObjectAndSubject:
         domain, raw = self._caches.domain, informer.get(key.name, key.namespace)
         saw_deletion = key in self._deleted_subjects
         subject = self._caches.subject(key.subject_name)
         governor = self.kinds.governor_for(key.group_kind, subject)
         obj = View(domain, raw) if raw else None
         own = self._caches.governor_of(subject) if subject else None
-        return Pair(
+        return ObjectAndSubject(
             utc_now(), domain, self._client.namespace, key, obj, subject, governor, saw_deletion, reread, own
         )
 
-    def _take(self, pair: Pair, informer: Informer, step: Step, reread: set[str]) -> bool:
+    def _take(self, pair: ObjectAndSubject, informer: Informer, step: Step, reread: set[str]) -> bool:
         """False if the cache turned out to be stale."""
         (operation,) = step.operations
         writer = Writer(self._client, [informer, self._caches.subjects], self._term)

@@ -181,7 +181,7 @@ class Capacity(Spec):
     """The value that means stopped. Defaults to stopped."""
 
 
-class Api(Spec):
+class ApiSpec(Spec):
     group: Annotated[str, AfterValidator(_api_group)]
     """The API group, a domain of yours such as db.example.com."""
     version: Annotated[str, Field(pattern=_DNS_LABEL)] | None = None
@@ -207,7 +207,7 @@ class GovernorSpec(WithVars):
     """What to run when a subject is created, updated or deleted."""
     actions: dict[str, ActionHandler] | None = None
     """The actions that can be scheduled for a subject, by type."""
-    api: Api | None = None
+    api: ApiSpec | None = None
     """A kind of its own, each of whose objects gets a subject of this governor."""
     vars_schema: FreeForm | None = None
     """An OpenAPI schema for its subjects' vars. A subject that does not fit is not played."""

@@ -14,7 +14,7 @@ from anarchy_operator.resources.durations import parse_duration
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.manifests import Document, ManifestError, read_documents
 from anarchy_operator.resources.text import text_of
-from anarchy_operator.watches.content import Content, Finder
+from anarchy_operator.watches.content import Content, ContentFinder
 
 T = TypeVar("T")
 
@@ -81,7 +81,7 @@ def load_watches(path: Path, environment: Mapping[str, str]) -> WatchesFile:
     """Raises a ManifestError that names the line, the entry and the cause."""
     file = _ExpandedFile(path)
     file.environment = environment
-    finder = Finder(path.parent, environment)
+    finder = ContentFinder(path.parent, environment)
     watches: dict[GVK, Watch] = {}
     warnings: list[ManifestError] = []
     for document in read_documents(file):
@@ -177,7 +177,7 @@ def _title(number: int, body: object) -> str:
     return f"entry {number} ({kinds[-1]})" if kinds and kinds[-1] else f"entry {number}"
 
 
-def _watch(entry: _Section, finder: Finder) -> Watch:
+def _watch(entry: _Section, finder: ContentFinder) -> Watch:
     gvk, content = _gvk(entry), _content(entry, finder)
     if not content:
         raise entry.error("it needs a playbook or a role")
@@ -220,12 +220,12 @@ def _blacklisted(section: _Section) -> GVK:
     return gvk
 
 
-def _content(section: _Section, finder: Finder) -> Content | None:
+def _content(section: _Section, finder: ContentFinder) -> Content | None:
     playbook = section.get("playbook", lambda name: finder.playbook(_text(name)), None)
     return section.get("role", lambda name: playbook or finder.role(_text(name)), playbook)
 
 
-def _finalizer(section: _Section, finder: Finder) -> Finalizer:
+def _finalizer(section: _Section, finder: ContentFinder) -> Finalizer:
     finalizer = Finalizer(
         section.require("name"), _content(section, finder), section.get("vars", _mapping, {})
     )

@@ -17,7 +17,7 @@ class Content:
     path: Path
 
 
-class Finder:
+class ContentFinder:
     """Relative paths start at the working directory, and failing that at the watches file's."""
 
     def __init__(self, project: Path, environment: Mapping[str, str]) -> None:

@@ -18,7 +18,7 @@ _ECHO_SECONDS = 1.0
 
 
 @dataclass(slots=True)
-class Echoes:
+class SelfTriggerCounts:
     """For each cause, counts the plays in a row during which it triggered the object again."""
 
     counts: dict[Cause, int] = field(default_factory=dict)
@@ -68,7 +68,7 @@ class RunSchedule:
     orders: tuple[str | None, str | None] = (None, None)
     canceled: bool = False
     killed: bool = False
-    echoes: Echoes = field(default_factory=Echoes)
+    echoes: SelfTriggerCounts = field(default_factory=SelfTriggerCounts)
 
     @classmethod
     def of(cls, obj: Watched, because: Trigger | None = None) -> Self:
@@ -117,7 +117,7 @@ class RunSchedule:
         self.orders = obj.orders
         if cancel or kill:
             self.canceled, self.killed = True, self.killed or kill
-            self.noted, self.again_at, self.echoes = (), None, Echoes()
+            self.noted, self.again_at, self.echoes = (), None, SelfTriggerCounts()
         return cancel or kill
 
     def begin(self, obj: Watched, attempt: str | None) -> None:
@@ -152,7 +152,7 @@ class RunSchedule:
         self.failures, self.last_failure = self.failures + 1, message[:2000]
         if self.canceled:
             # What the play changed before it ended must not start it again.
-            self.noted, self.echoes = (), Echoes()
+            self.noted, self.echoes = (), SelfTriggerCounts()
         else:
             self.again_at = now + self.backoff.after(self.failures)
 

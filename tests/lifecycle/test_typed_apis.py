@@ -8,7 +8,7 @@ import yaml
 from anarchy_operator.governors.assignment import assignment, read_layers
 from anarchy_operator.governors.rules.object_vars import with_edit
 from anarchy_operator.governors.rules.scheduling import ScheduleCall
-from anarchy_operator.governors.rules.typed_objects import Pair, report
+from anarchy_operator.governors.rules.typed_objects import ObjectAndSubject, report
 from anarchy_operator.governors.var_secrets import SecretReader
 from anarchy_operator.resources.claim import Slot
 from anarchy_operator.resources.conditions import ready_condition
@@ -216,7 +216,7 @@ class Typed(World):
         self.settle("s")
         self.tidy("s")
         obj, subject = self.object, self.settle("s").subject
-        pair = Pair(self.now, DOMAIN, "test", ObjectKey.of_object(obj.raw), obj, subject, None)
+        pair = ObjectAndSubject(self.now, DOMAIN, "test", ObjectKey.of_object(obj.raw), obj, subject, None)
         ready = ready_condition(report(pair).operations[0].values["status",])
         assert ready["status"] == str(ready["reason"] == "Idle")
         return ready["reason"]

@@ -47,7 +47,7 @@ class Call:
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class ModuleChecks:
     modules: KnownModules
     # For Anarchy's own modules.
     check_own_call: Callable[[Call], Iterator[Finding]]
@@ -102,7 +102,7 @@ def check_play(play: Place) -> Iterator[Finding]:
             yield entry.finding(f"{key}: expected a list, each item starting with `- `")
 
 
-def check_tasks(tasks: Iterable[Place], around: Surroundings) -> Iterator[Finding]:
+def check_tasks(tasks: Iterable[Place], around: ModuleChecks) -> Iterator[Finding]:
     for task in tasks:
         if not isinstance(task.value, dict):
             yield task.finding("expected a task, which is a mapping")
@@ -117,7 +117,7 @@ def check_tasks(tasks: Iterable[Place], around: Surroundings) -> Iterator[Findin
                 yield from check_templates(entry, "warning" if key == "name" else "error")
 
 
-def _check_block(block: Place, around: Surroundings) -> Iterator[Finding]:
+def _check_block(block: Place, around: ModuleChecks) -> Iterator[Finding]:
     keywords = {key: value for key, value in block.value.items() if key not in BLOCK_PARTS}
     yield from _try_loading(block, lambda: Block.load(keywords | {"block": []}, play=Play()))
     for part in (block.at(name) for name in BLOCK_PARTS):
@@ -126,7 +126,7 @@ def _check_block(block: Place, around: Surroundings) -> Iterator[Finding]:
         yield from check_tasks(part.items(), around)
 
 
-def _check_task(task: Place, around: Surroundings) -> Iterator[Finding]:
+def _check_task(task: Place, around: ModuleChecks) -> Iterator[Finding]:
     others = [key for key in task.value if key not in _KEYWORDS and not key.startswith("with_")]
     misspelt = {key: hint for key in others if (hint := did_you_mean(key, _KEYWORDS)) and not can_load(key)}
     if misspelt and len(others) > 1:

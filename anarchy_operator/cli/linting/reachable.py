@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from anarchy_operator.cli.linting.ansible_syntax import Call, Surroundings, check_tasks
+from anarchy_operator.cli.linting.ansible_syntax import Call, ModuleChecks, check_tasks
 from anarchy_operator.cli.linting.findings import Finding, Place
 from anarchy_operator.cli.linting.includes import Walk
 from anarchy_operator.cli.linting.modules import KnownModules
@@ -43,7 +43,7 @@ def check_reachable(
         is_applied = applied is not None and tasks.document is applied.document
         # In an object, the schema reports what is no mapping.
         items = [task for task in tasks.items() if isinstance(task.value, dict) or not is_applied]
-        yield from check_tasks(items, Surroundings(known, check_own_call, is_applied))
+        yield from check_tasks(items, ModuleChecks(known, check_own_call, is_applied))
     # A variable or a template is only a mistake once a task uses it.
     for variables in walk.variables:
         yield from check_templates(variables, "warning")

@@ -13,7 +13,7 @@ from anarchy_operator.resources.view import as_count, as_time
 
 
 @dataclass(frozen=True)
-class Census:
+class CapacityUse:
     # Each count with its limit, for the governor's status.
     counts: Json
     to_stop: list[Subject]
@@ -31,7 +31,7 @@ def started_since(subject: Subject, now: datetime) -> datetime:
     return as_time(subject.status.get("startedTimestamp")) or (now if just_started else subject.created)
 
 
-def census(governor: Governor, subjects: Sequence[Subject]) -> Census:
+def census(governor: Governor, subjects: Sequence[Subject]) -> CapacityUse:
     """What is already stopping or deleting counts as gone, so that never one too many goes."""
     words = governor.state_words
     staying = [subject for subject in subjects if not subject.deleting]
@@ -54,7 +54,7 @@ def census(governor: Governor, subjects: Sequence[Subject]) -> Census:
         ]
         counts["subjects"] = {"count": len(staying), "limit": limit}
         to_delete = _first(sorted(stopped, key=_by_creation), len(staying) - limit)
-    return Census(counts, to_stop, to_delete)
+    return CapacityUse(counts, to_stop, to_delete)
 
 
 def ask_to_stop(governor: Governor, subject: Subject) -> Edit:

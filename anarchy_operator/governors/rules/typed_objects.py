@@ -40,7 +40,7 @@ _PENDING = Wait("Pending", "the latest change has yet to be handled")
 
 
 @dataclass(frozen=True)
-class Pair:
+class ObjectAndSubject:
     now: datetime
     domain: Domain
     # The operator's.
@@ -68,7 +68,7 @@ class Pair:
         return f"{self.namespace}/{self.key.subject_name}"
 
 
-def decide(pair: Pair) -> Step | None:
+def decide(pair: ObjectAndSubject) -> Step | None:
     obj, subject = pair.object, pair.subject
     if not obj:
         return _report_orphan(pair, subject) if subject and not subject.deleting else None
@@ -85,7 +85,7 @@ def decide(pair: Pair) -> Step | None:
     return _hold(pair, obj) or (_follow(pair, obj, subject, obstacle) if subject else _create(pair, obj))
 
 
-def report(pair: Pair, wait: Wait | None = None) -> Step | None:
+def report(pair: ObjectAndSubject, wait: Wait | None = None) -> Step | None:
     """Write the object's status: its subject's, unless there is a `wait` of its own."""
     obj, subject, api = pair.object, pair.subject, pair.governor.api if pair.governor else None
     assert obj
@@ -118,13 +118,13 @@ def _readiness(obj: View, subject: Subject | None) -> tuple[bool, Wait]:
     return ready.get("status") == "True", Wait(str(ready.get("reason")), str(ready.get("message")))
 
 
-def _served_from(pair: Pair, obj: View) -> str | None:
+def _served_from(pair: ObjectAndSubject, obj: View) -> str | None:
     """The namespace of the operator that has taken the object. A mark copied from another object is none."""
     namespace, _, name = obj.annotations.get(pair.domain.subject_annotation, "").partition("/")
     return namespace if name == pair.key.subject_name else None
 
 
-def _obstacle(pair: Pair, obj: View) -> Wait | None:
+def _obstacle(pair: ObjectAndSubject, obj: View) -> Wait | None:
     api = pair.governor.api if pair.governor else None
     if not api:
         message = f"no governor in the namespace {pair.namespace} offers {pair.key.group_kind} any more"
@@ -139,20 +139,20 @@ def _obstacle(pair: Pair, obj: View) -> Wait | None:
     return Wait("InvalidSubject", defect) if (defect := next(filter(None, unread), None)) else None
 
 
-def _hold(pair: Pair, obj: View) -> Step | None:
+def _hold(pair: ObjectAndSubject, obj: View) -> Step | None:
     domain = pair.domain
     finalizers = list(dict.fromkeys([*obj.finalizers, domain.object_finalizer]))
     address = {} if _served_from(pair, obj) else {domain.subject_annotation: pair.address}
     return step(f"taking {pair.key}", edit_metadata(obj, finalizers=finalizers, annotations=address))
 
 
-def _mark(pair: Pair, obj: View, has_subject: bool) -> Step | None:
+def _mark(pair: ObjectAndSubject, obj: View, has_subject: bool) -> Step | None:
     mark = {pair.domain.has_subject_annotation: pair.key.subject_name if has_subject else None}
     because = f"{pair.key} {'has its subject' if has_subject else 'is owed a new subject'}"
     return step(because, edit_metadata(obj, annotations=mark))
 
 
-def _create(pair: Pair, obj: View) -> Step | None:
+def _create(pair: ObjectAndSubject, obj: View) -> Step | None:
     domain, name = pair.domain, pair.key.subject_name
     assert pair.governor
     if obj.annotations.get(domain.has_subject_annotation) == name:
@@ -176,7 +176,7 @@ def _create(pair: Pair, obj: View) -> Step | None:
     return step(because, Create(subject), notice or Notice("SubjectCreated"))
 
 
-def _follow(pair: Pair, obj: View, subject: Subject, obstacle: Wait | None) -> Step | None:
+def _follow(pair: ObjectAndSubject, obj: View, subject: Subject, obstacle: Wait | None) -> Step | None:
     if subject.deleting:
         why = ready_condition(subject.status).get("message")
         wait = Wait(
@@ -192,7 +192,7 @@ def _follow(pair: Pair, obj: View, subject: Subject, obstacle: Wait | None) -> S
     )
 
 
-def _apply_spec(pair: Pair, obj: View, subject: Subject) -> Step | None:
+def _apply_spec(pair: ObjectAndSubject, obj: View, subject: Subject) -> Step | None:
     spec, notice, remark = _allowed_spec(pair, obj)
     values = metadata_values(subject, annotations=_link(obj, spec))
     if not values:
@@ -203,7 +203,7 @@ def _apply_spec(pair: Pair, obj: View, subject: Subject) -> Step | None:
     return step(f"applying generation {obj.generation} of {pair.key}{remark}", Edit(subject, values), notice)
 
 
-def _allowed_spec(pair: Pair, obj: View) -> tuple[Json, Notice | None, str]:
+def _allowed_spec(pair: ObjectAndSubject, obj: View) -> tuple[Json, Notice | None, str]:
     """The keys of its spec that the object may set, and what there is to say about the others."""
     governors = filter(None, (pair.governor, pair.subjects_governor))
     reserved = sorted({key for each in governors for key in reserved_keys(each.spec, obj.spec)})
@@ -224,7 +224,7 @@ def _link(obj: View, spec: Json) -> dict[str, str]:
     }
 
 
-def _delete(pair: Pair, obj: View) -> Step | None:
+def _delete(pair: ObjectAndSubject, obj: View) -> Step | None:
     if not (subject := pair.subject):
         return _release(pair, obj)
     if pair.domain.object_finalizer not in obj.finalizers:
@@ -234,18 +234,18 @@ def _delete(pair: Pair, obj: View) -> Step | None:
     return step(f"{pair.key} is being deleted: deleting subject {subject.name}", Delete(subject))
 
 
-def _release(pair: Pair, obj: View) -> Step | None:
+def _release(pair: ObjectAndSubject, obj: View) -> Step | None:
     others = [name for name in obj.finalizers if name != pair.domain.object_finalizer]
     release = step(f"releasing {pair.key}: it has no subject", edit_metadata(obj, finalizers=others))
     return release and (_confirm_no_subject(pair) or release)
 
 
-def _confirm_no_subject(pair: Pair) -> Step | None:
+def _confirm_no_subject(pair: ObjectAndSubject) -> Step | None:
     kind, name = pair.domain.subjects.name, pair.key.subject_name
     return None if kind in pair.reread else step(f"checking that subject {name} is gone", Reread(kind, name))
 
 
-def _report_orphan(pair: Pair, subject: Subject) -> Step | None:
+def _report_orphan(pair: ObjectAndSubject, subject: Subject) -> Step | None:
     """The subject is kept, since its object may be on its way back from a backup."""
     edit = edit_metadata(subject, annotations={pair.domain.object_missing_annotation: ""})
     kind = pair.key.group_kind.kind

@@ -13,7 +13,7 @@ BY_RULE = "as a rule of the simulated node says"
 _RESTARTS_OF_A_FAILING_CONTAINER = 100
 
 
-class Need(NamedTuple):
+class PodDependency(NamedTuple):
     kind: Kind
     name: str
     key: str | None = None
@@ -54,10 +54,10 @@ def claims_of(pod: Json) -> list[str]:
     return [each["persistentVolumeClaim"]["claimName"] for each in volumes if "persistentVolumeClaim" in each]
 
 
-def needs_of(pod: Json) -> list[Need]:
+def needs_of(pod: Json) -> list[PodDependency]:
     """The Secrets and ConfigMaps that the pod mounts or reads variables from, unless they are optional."""
     found = (
-        Need(kind, reference.get("name") or reference["secretName"], key)
+        PodDependency(kind, reference.get("name") or reference["secretName"], key)
         for kind, reference in _references(pod)
         if not reference.get("optional") and (reference.get("name") or reference.get("secretName"))
         for key in [item["key"] for item in reference.get("items", ())] or [reference.get("key")]
