@@ -37,6 +37,7 @@ def server_context(*names: str) -> tuple[ssl.SSLContext, str]:
     """With its certificate. Another process makes that, since the cryptography package is large."""
     printed = subprocess.check_output([sys.executable, "-P", __file__, *names], text=True)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.num_tickets = 0  # Few clients resume a session, and tickets cost a quarter of each handshake.
     with tempfile.NamedTemporaryFile("w") as file:  # The ssl module reads keys only from files.
         file.write(printed)
         file.flush()
