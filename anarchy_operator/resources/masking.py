@@ -20,6 +20,10 @@ _SECRET_FIELDS = ("data", "stringData")
 _DEFINITIONS = ("definition", "resource_definition", "inline")
 _YAML_SECRET = re.compile(r"""^[ -]*kind: +["']?Secret(List)?\b""", re.MULTILINE)
 _YAML_SEPARATOR = re.compile(r"^---(?=\s)", re.MULTILINE)
+# A line of a .env, INI, properties or YAML file. Other settings have values too common to mask.
+_SECRET_SETTING = re.compile(
+    r"""^(?=[^:=\n]{0,80}(?:pass|secret|token|key))[^:=\n]{1,100}+[:=](.+)""", re.MULTILINE | re.IGNORECASE
+)
 # Kubernetes stores no larger Secret, and YAML is slow to parse.
 _LONGEST_YAML = 2 * 1024 * 1024
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
@@ -166,7 +170,8 @@ def _secret_data(secret: Json) -> Iterator[str]:
             yield encoded
             with suppress(ValueError, RecursionError):
                 yield (text := base64.b64decode(encoded, validate=True).decode())
-                # Such as .dockerconfigjson, of which a play would use one part.
+                # Of a file, such as .dockerconfigjson or .env, a play would use one part.
+                yield from (value.strip().strip("\"',") for value in _SECRET_SETTING.findall(text))
                 if text.startswith("{"):
                     yield from secret_strings(json.loads(text))
     # It also holds the values that are too short to be masked on their own.

@@ -115,6 +115,21 @@ def test_the_parts_of_a_secrets_json_and_a_requested_token_are_masked():
     assert masker.text("inner-s3cret issued-token") == f"{MASK} {MASK}"
 
 
+@pytest.mark.parametrize(
+    "file",
+    [
+        "host=database.example\r\nexport DB_PASSWORD='inner=s3cret'\r\n",
+        "[default]\nhost = database.example\naws_secret_access_key = inner=s3cret",
+        'host: database.example\nusers:\n- user:\n    token: "inner=s3cret"\n',
+    ],
+)
+def test_the_secret_settings_of_a_file_in_a_secret_are_masked(file):
+    masker = Masker([])
+    masker.learn({"kind": "Secret", "data": {"file": encode(file)}})
+
+    assert masker.text("database.example inner=s3cret") == f"database.example {MASK}"
+
+
 def test_a_secret_is_masked_as_a_key(masker):
     users = {"Tr0ub4dor&3": "pat", "token=pass phrase": "kim", "other-key": "lee"}
 
