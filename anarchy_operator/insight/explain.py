@@ -11,7 +11,7 @@ from anarchy_operator.governors.rules.actions import obstacle
 from anarchy_operator.governors.rules.giving_up import deadline_of
 from anarchy_operator.governors.rules.outcomes import ACTION_FAILED
 from anarchy_operator.governors.rules.queue import takes_current_vars
-from anarchy_operator.governors.rules.readiness import FAILING_REASONS, OBJECT_NOT_FOUND
+from anarchy_operator.governors.rules.readiness import FAILING_REASONS, OBJECT_NOT_FOUND, why_kept
 from anarchy_operator.governors.rules.state import State
 from anarchy_operator.governors.rules.triggers import trigger_of
 from anarchy_operator.insight.run_log import failed_task
@@ -209,8 +209,14 @@ def _summary(state: State, found: Standing) -> str:
     if found.reason == "Running" and state.playing and run:
         again = f", for attempt {run.failures + 1}" if run.failures else ""
         return f"Pod {state.playing.slot.pod} is playing {run_title(run, state.action_of(run))}{again}."
-    message = " ".join(found.message.split()).partition(" Run the handler again")[0]
-    return f"{message[:1].upper()}{message[1:].removesuffix('.')}."
+    if found.reason == "DeletionStalled" and not any(each.handles_delete for each in state.open_actions):
+        return sentence(why_kept(state))
+    return sentence(found.message)
+
+
+def sentence(phrase: str) -> str:
+    words = " ".join(phrase.split())
+    return f"{words[:1].upper()}{words[1:].removesuffix('.')}."
 
 
 def _how_long(state: State, run: Run) -> str:

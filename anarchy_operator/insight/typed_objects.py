@@ -1,6 +1,6 @@
 """How an object of a typed API stands, from its own status, which is all that its users can read."""
 
-from anarchy_operator.insight.explain import Explanation, Standing
+from anarchy_operator.insight.explain import Explanation, Standing, sentence
 from anarchy_operator.resources.conditions import failing_condition, ready_condition
 from anarchy_operator.resources.kinds import Json
 from anarchy_operator.resources.times import parse_time
@@ -37,4 +37,4 @@ def explain_object(obj: Json) -> Explanation:
     ]
     if found.cause not in found.message:
         facts.append(("Error", found.cause))
-    return Explanation(found, f"{found.message[:1].upper()}{found.message[1:].removesuffix('.')}.", facts, [])
+    return Explanation(found, sentence(found.message), facts, [])

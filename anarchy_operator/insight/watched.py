@@ -16,6 +16,7 @@ from anarchy_operator.insight.explain import (
     Standing,
     relative,
     rough,
+    sentence,
     task_and_error,
 )
 from anarchy_operator.insight.timeline import Entry
@@ -117,8 +118,9 @@ def explain_watched(
         failing = reason in _FAILING or (bool(report["failures"]) and reason not in (PAUSED, CANCELED))
         cause = task_and_error(report["error"] or message) if failing else ""
         standing = replace(standing, reason=reason, message=message, failing=failing, cause=cause)
-        facts, summary = list(_facts(report, now)), message.partition(", after failure")[0]
-        summary = f"Its last run failed. {summary}" if reason == "RunFailed" else summary
+        facts, summary = list(_facts(report, now)), message
+        if reason == "RunFailed":
+            summary = f"Its last run failed. Trying again in {report['nextRunIn']}"
     remedies = _REMEDIES.get(standing.reason, [])
     if report and report["selfTriggering"]:
         remedies = [*remedies, ("See what each run was for", "anarchy history {object}"), _READ_LOG]
@@ -126,7 +128,7 @@ def explain_watched(
         f"{command.format(object=reference)} {options}".rstrip(): purpose for purpose, command in remedies
     }
     hints = [Hint(purpose, command) for command, purpose in commands.items()]
-    return Explanation(standing, f"{summary[:1].upper()}{summary[1:].removesuffix('.')}.", facts, hints)
+    return Explanation(standing, sentence(summary), facts, hints)
 
 
 def entries_from_report(name: str, report: ObjectReport) -> list[Entry]:

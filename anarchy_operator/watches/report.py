@@ -36,6 +36,8 @@ class ObjectReport(TypedDict):
     # In a row, and the message of the last.
     failures: int
     error: str
+    # An interval, such as "2m5s", if a timer is set.
+    nextRunIn: str
     # A sentence, if the object keeps triggering itself.
     selfTriggering: str
     # A sentence for each kind whose changes go unnoticed.

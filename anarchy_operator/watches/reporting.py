@@ -64,6 +64,7 @@ class Reporter:
             triggers=_as_json(triggers),
             failures=schedule.failures,
             error=schedule.last_failure,
+            nextRunIn=self._next_run_in(obj, schedule),
             selfTriggering=describe_loop(schedule) or "",
             warnings=reconciler.blind_spots(key),
             attempts=attempts,
@@ -73,6 +74,10 @@ class Reporter:
         hold = self._dispatcher.hold(key)
         return hold if hold and not hold.loss else None
 
+    def _next_run_in(self, obj: Watched, schedule: RunSchedule) -> str:
+        due = schedule.next_run(self._reconciler.period(obj))
+        return "" if due is None else format_interval(timedelta(seconds=max(0, due - time.monotonic())))
+
     def _wait(self, key: Key, obj: Watched, schedule: RunSchedule, triggers: Triggers) -> Wait:
         reconciler = self._reconciler
         if wait := obj.skipped or obj.problem or reconciler.fence.wait:
@@ -81,10 +86,9 @@ class Reporter:
             return waiting_for_lock(obstacle)
         if triggers or schedule.attempt:
             return self._dispatcher.why_queued(reconciler.groups[key.gvk], obj.target)
-        due = schedule.next_run(reconciler.period(obj))
-        when = format_interval(timedelta(seconds=max(0, (due or 0) - time.monotonic())))
+        when = self._next_run_in(obj, schedule)
         cause = "the periodic run" if schedule.again_at is None else "the run that requeue_after asked for"
-        idle = "Waiting for a change" if due is None else f"Waiting for a change, or {when} for {cause}"
+        idle = f"Waiting for a change, or {when} for {cause}" if when else "Waiting for a change"
         if not schedule.failures:
             return Wait("Idle", idle)
         if schedule.canceled:
@@ -100,6 +104,7 @@ def empty_report(wait: Wait) -> ObjectReport:
         triggers=[],
         failures=0,
         error="",
+        nextRunIn="",
         selfTriggering="",
         warnings=[],
         attempts=[],

@@ -145,12 +145,17 @@ def _wait_of_deletion(state: State) -> Wait | None:
             wait = obstacle(state, action)
             why = wait.message if wait else f"it has the label {state.domain.ignore_label}"
             return Wait("DeletionStalled", f"the deletion waits for action {action.name}, but {why}")
-    what = "the delete handler's work was canceled or deleted before it succeeded"
-    if abandoned := abandoned_action(state):
-        what = f"action {abandoned.name} gave up ({str(abandoned.failure.get('message'))[:500]})"
     return Wait(
         "DeletionStalled",
-        f"{what}, so the subject is kept. "
+        f"{why_kept(state)}. "
         f"Run the handler again with `anarchy retry {subject.name}`, "
         f"or give up with `anarchy delete --force {subject.name}`",
     )
+
+
+def why_kept(state: State) -> str:
+    """For a subject that is being deleted, and has no work left that could release it."""
+    what = "the delete handler's work was canceled or deleted before it succeeded"
+    if abandoned := abandoned_action(state):
+        what = f"action {abandoned.name} gave up ({str(abandoned.failure.get('message'))[:500]})"
+    return f"{what}, so the subject is kept"
