@@ -25,6 +25,10 @@ LONGEST = (
     "tests/api/test_browser.py",
     "tests/faults/",
     "tests/watches/",
+    "tests/takeover/",
+    "tests/runners/",
+    "tests/communes/",
+    "tests/shipping/",
 )
 
 

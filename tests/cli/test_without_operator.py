@@ -101,5 +101,5 @@ def test_ui_links_to_the_forwarded_port_and_ends_the_forwarding(anarchy, space, 
 
 
 def test_a_missing_crd_is_named(anarchy):
-    result = anarchy("why", "lonely", env={"ANARCHY_DOMAIN": "other.example.com"}, expect=1)
+    result = anarchy("why", "lonely", env={"ANARCHY_DOMAIN": "never-installed.example.com"}, expect=1)
     assert "is its CustomResourceDefinition installed?" in result.stderr

@@ -10,10 +10,10 @@ import pytest
 import requests
 from flask import Flask
 
-from anarchy_operator import sockets
+from anarchy_operator import side_port, sockets
+from anarchy_operator.certificates import server_context
 from anarchy_operator.resources.conditions import ready_condition
 from anarchy_operator.resources.kinds import SECRET
-from api import sdk_ports
 from tests.faults.site import Site, awaiting_callbacks, handler_of
 from tests.support.space import ACTIONS, RUNNERS, status_of
 from tests.support.waiting import wait_for
@@ -94,11 +94,12 @@ def test_the_waits_for_one_request_add_up(monkeypatch):
 
 
 @pytest.mark.parametrize("secure", [False, True])
-def test_the_ports_of_operator_sdk_drop_a_client_that_keeps_dripping(monkeypatch, secure):
+def test_a_side_port_drops_a_client_that_keeps_dripping(monkeypatch, secure):
     monkeypatch.setattr(sockets, "READ_SECONDS", 0.3)
-    bound = sdk_ports._listen("127.0.0.1:0", "a test")
-    sdk_ports._serve(bound, Flask("empty"), secure=secure)
-    with bound, socket.create_connection(bound.getsockname()) as client:
+    listening = socket.create_server(("127.0.0.1", 0))
+    address = listening.getsockname()
+    side_port.serve(listening, Flask("empty"), server_context()[0] if secure else None)
+    with socket.create_connection(address) as client:
         client.sendall(b"\x16\x03\x01\x20\x00" if secure else b"GET /")  # The start of a long record or line.
 
         def drips_in_vain():
