@@ -44,6 +44,7 @@ def test_the_description_has_every_route_and_no_other():
     } == routes
 
 
+@pytest.mark.slow
 def test_the_operator_answers_generated_requests_as_described(control_plane, space, leader, runner, admin):
     served = requests.get(f"{leader.url}/openapi.json").json()
     schema = schemathesis.openapi.from_dict(served)

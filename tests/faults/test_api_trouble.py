@@ -4,6 +4,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
 
+import pytest
 import requests
 
 from anarchy_operator.resources.times import format_time, utc_now
@@ -114,6 +115,7 @@ def test_a_rotated_token_and_an_outage_at_the_end_cost_a_play_nothing(all_in_one
     assert "Lost the leader's Lease" not in operator.log
 
 
+@pytest.mark.slow
 def test_a_short_stall_changes_nothing_and_a_long_one_ends_plays_before_the_takeover(all_in_one, tmp_path):
     leader, standby = all_in_one.pair(CLAIM_TIMEOUT="4", **SHORT_LEASE)
     gate = Gate(all_in_one.space, tmp_path).reach()

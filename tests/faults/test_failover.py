@@ -71,6 +71,7 @@ def test_a_standby_takes_over_from_a_frozen_leader_with_all_that_its_watches_mis
     assert name_of(assignment["governor"]) not in reads
 
 
+@pytest.mark.slow
 def test_a_rolling_update_refuses_no_callback(scaled_out):
     space, settings = scaled_out.space, {"SHUTDOWN_DELAY": "2", "LEASE_RETRY_PERIOD": "0.5"}
     old = scaled_out.pair(**settings)

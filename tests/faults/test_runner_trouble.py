@@ -67,6 +67,7 @@ def test_a_run_that_was_handed_to_a_paused_runner_is_not_played_once_it_has_move
     assert (tmp_path / "begun").read_text() == "\n"
 
 
+@pytest.mark.slow
 def test_as_pid_1_under_a_cpu_limit_it_sizes_itself_and_leaves_no_zombies(tmp_path, full_size):
     if sys.platform != "linux" or subprocess.run([*CONTAINER, "true"], capture_output=True).returncode:
         pytest.skip("needs user and PID namespaces")

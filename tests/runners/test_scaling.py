@@ -1,10 +1,13 @@
 """Pools grow, shrink and replace their pods, and no play suffers."""
 
+import pytest
+
 from anarchy_operator.resources.kinds import POD
 from tests.runners.pools import UNSCHEDULED
 from tests.support.space import RUNNERS, label, name_of, status_of
 
 
+@pytest.mark.slow
 def test_a_pool_wakes_grows_and_shrinks_around_its_busy_pod(site):
     pool = site.pool(minReplicas=0, maxReplicas=2, concurrency=1, scaleDownDelay="0s")
     governor = site.governor(pool)

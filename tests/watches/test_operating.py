@@ -149,6 +149,7 @@ def test_priorities_and_backoff(site, full_size):
     assert {play() for _ in periodic} == periodic
 
 
+@pytest.mark.slow
 def test_a_runner_pod_plays_watches_and_a_new_leader_waits_for_its_earlier_play(site):
     pool = ScaledOut(site, "- {group: GROUP, version: v1, kind: Plain, role: probe, watchReads: true}")
     operator = pool.start()
