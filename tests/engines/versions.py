@@ -39,7 +39,8 @@ def make_environment(folder, core):
     if layered:
         (packages / "ours.pth").write_text(f"{OUR_PACKAGES}\n")
     else:
-        install(python, *(f"{name}=={version(name)}" for name in ("ansible-runner", "kubernetes", "psutil")))
+        needed = ("ansible-runner", "jmespath", "kubernetes", "psutil")
+        install(python, *(f"{name}=={version(name)}" for name in needed))
         (packages / "ansible_collections").symlink_to(OUR_PACKAGES / "ansible_collections")
     return python
 
