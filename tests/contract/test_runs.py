@@ -87,11 +87,10 @@ def test_a_failed_run_keeps_the_head_and_the_same_object_is_retried(space, gover
         runner.play("failed", statusMessage=["a", "list"])["run"]["metadata"]["uid"] == run["metadata"]["uid"]
     )
 
-    condition = space.wait_reason(subject, "RunFailed")
     status = space.get(RUNS, run)["status"]
     assert status["failures"] == 2
     assert backoff_in(status) in (2, 3)
-    assert status["retryAfter"] in condition["message"]
+    space.wait_reason(subject, "RunFailed", saying=status["retryAfter"])
     assert [space.status(subject)[key] for key in ("runStatus", "runStatusMessage")] == [
         "failed",
         "['a', 'list']",

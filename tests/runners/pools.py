@@ -86,11 +86,11 @@ class Site:
     def wait_pods(self, pool, count):
         return wait_for(lambda: len(pods := self.pods(pool)) == count and [pods], f"{count} pods")[0]
 
-    def wait_reason(self, pool, reason):
+    def wait_reason(self, pool, reason, saying=""):
         def has_reason(found):
             condition = ready_condition(status_of(found))
             is_current = condition.get("observedGeneration") == found["metadata"]["generation"]
-            return is_current and condition["reason"] == reason
+            return is_current and condition["reason"] == reason and saying in condition["message"]
 
         return ready_condition(self.space.wait(RUNNERS, pool, has_reason)["status"])
 

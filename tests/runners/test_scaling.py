@@ -78,7 +78,7 @@ def test_a_failing_pod_is_replaced_once_its_other_play_has_ended(site):
     retired = site.space.wait(POD, pod, lambda found: label(found, "runner-terminating"))
     assert label(retired, "runner-terminating") == "consecutiveFailureLimit"
     site.wait_listed(pool, name=pod, runCount=1, consecutiveFailureCount=1)
-    assert pod in site.wait_reason(pool, "Serving")["message"]
+    site.wait_reason(pool, "Serving", saying=f"taking no more runs: {pod}")
     assert status_of(failing.run)["failures"] == 1
     assert not site.kubelet.pods[pod].was_terminated
     play.assert_played_once()

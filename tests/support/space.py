@@ -118,13 +118,13 @@ class Space:
         """The value of a key in the subject's status, once it is there."""
         return self.wait(SUBJECTS, subject, lambda found: key in status_of(found), timeout)["status"][key]
 
-    def wait_reason(self, subject, reason, timeout=60):
-        """The Ready condition, once it has this reason for the current spec."""
+    def wait_reason(self, subject, reason, timeout=60, saying=""):
+        """The Ready condition, once it has this reason and these words for the current spec."""
 
         def has_reason(found):
             condition = ready_condition(status_of(found))
             is_current = condition.get("observedGeneration") == found["metadata"]["generation"]
-            return is_current and condition["reason"] == reason
+            return is_current and condition["reason"] == reason and saying in condition["message"]
 
         return ready_condition(self.wait(SUBJECTS, subject, has_reason, timeout)["status"])
 
