@@ -8,7 +8,6 @@ from types import SimpleNamespace
 import pytest
 
 from anarchy_operator.local.node.node import SimulatedNode
-from anarchy_operator.resources.conditions import ready_condition
 from anarchy_operator.resources.kinds import DEPLOYMENT, ROUTE, SERVICE, SERVICE_ACCOUNT, Kind
 from anarchy_operator.resources.times import format_time, utc_now
 from tests.support.cluster import REPOSITORY
@@ -86,14 +85,7 @@ def site(control_plane, tmp_path_factory):
 
 
 def wait_reason(space, name, reason):
-    def has_reason(commune):
-        ready = ready_condition(commune.get("status", {}))
-        return (ready.get("reason"), ready.get("observedGeneration")) == (
-            reason,
-            commune["metadata"]["generation"],
-        )
-
-    return ready_condition(space.wait(COMMUNES, name, has_reason, timeout=120)["status"])
+    return space.wait_reason(name, reason, timeout=120, kind=COMMUNES)
 
 
 def names(space, kind):

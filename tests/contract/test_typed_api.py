@@ -7,11 +7,10 @@ import pytest
 import yaml
 
 from anarchy_operator.kube.errors import Invalid
-from anarchy_operator.resources.conditions import ready_condition
 from anarchy_operator.resources.kinds import EVENT, Kind
 from tests.support.command_line import CommandLine, invoke
 from tests.support.hand_runner import HandRunner
-from tests.support.space import DOMAIN, GOVERNORS, SUBJECTS, D, Space, label, name_of, status_of, unique
+from tests.support.space import DOMAIN, GOVERNORS, SUBJECTS, D, Space, label, name_of, unique
 from tests.support.waiting import wait_for
 
 SCHEMA = {
@@ -47,27 +46,16 @@ class Service:
         return self
 
     def wait_governor(self, reason, name=None):
-        return wait_reason(self.space, GOVERNORS, name or self.governor, reason)
+        return self.space.wait_reason(name or self.governor, reason, kind=GOVERNORS)
 
     def wait(self, name, reason):
-        return wait_reason(self.team, self.kind, name, reason)
+        return self.team.wait_reason(name, reason, kind=self.kind)
 
     def subjects(self):
         return self.space.list(SUBJECTS, f"{D}/object-namespace={self.team.namespace}")
 
     def edit(self, name, **spec):
         return self.team.patch(self.kind, name, {"spec": spec})
-
-
-def wait_reason(space, kind, name, reason):
-    def has_reason(found):
-        ready = ready_condition(status_of(found))
-        return (ready.get("reason"), ready.get("observedGeneration")) == (
-            reason,
-            found["metadata"]["generation"],
-        )
-
-    return ready_condition(space.wait(kind, name, has_reason)["status"])
 
 
 def as_backed_up(obj):
@@ -259,7 +247,7 @@ def test_a_subject_that_does_not_fit_the_vars_schema_is_not_played(space, govern
     space.wait_ready(subject)
 
     space.patch(GOVERNORS, name, {"spec": {"varsSchema": {"requried": ["size"]}}})
-    assert "varsSchema.requried" in wait_reason(space, GOVERNORS, name, "Invalid")["message"]
+    assert "varsSchema.requried" in space.wait_reason(name, "Invalid", kind=GOVERNORS)["message"]
     space.patch(GOVERNORS, name, {"spec": {"varsSchema": {"requried": None}}})
     space.set_vars(subject, size=3)
     space.wait_reason(subject, "InvalidSubject")

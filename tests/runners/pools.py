@@ -2,7 +2,6 @@
 
 import contextlib
 
-from anarchy_operator.resources.conditions import ready_condition
 from anarchy_operator.resources.kinds import DEPLOYMENT, POD
 from tests.support.kubelet import Kubelet
 from tests.support.operator import Installation
@@ -87,12 +86,7 @@ class Site:
         return wait_for(lambda: len(pods := self.pods(pool)) == count and [pods], f"{count} pods")[0]
 
     def wait_reason(self, pool, reason, saying=""):
-        def has_reason(found):
-            condition = ready_condition(status_of(found))
-            is_current = condition.get("observedGeneration") == found["metadata"]["generation"]
-            return is_current and condition["reason"] == reason and saying in condition["message"]
-
-        return ready_condition(self.space.wait(RUNNERS, pool, has_reason)["status"])
+        return self.space.wait_reason(pool, reason, saying=saying, kind=RUNNERS)
 
     def wait_listed(self, pool, **fields):
         """The runner's status, once it lists a pod with these fields."""

@@ -118,7 +118,7 @@ class Space:
         """The value of a key in the subject's status, once it is there."""
         return self.wait(SUBJECTS, subject, lambda found: key in status_of(found), timeout)["status"][key]
 
-    def wait_reason(self, subject, reason, timeout=60, saying=""):
+    def wait_reason(self, obj, reason, timeout=60, saying="", kind=SUBJECTS):
         """The Ready condition, once it has this reason and these words for the current spec."""
 
         def has_reason(found):
@@ -126,7 +126,7 @@ class Space:
             is_current = condition.get("observedGeneration") == found["metadata"]["generation"]
             return is_current and condition["reason"] == reason and saying in condition["message"]
 
-        return ready_condition(self.wait(SUBJECTS, subject, has_reason, timeout)["status"])
+        return ready_condition(self.wait(kind, obj, has_reason, timeout)["status"])
 
     def wait_ready(self, subject, timeout=60):
         self.wait_reason(subject, "Idle", timeout)
